@@ -1,0 +1,264 @@
+package envelope
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"github.com/agentfold/agentfold/internal/jsonx"
+)
+
+// Decoder reads the three wire shapes into canonical events. The zero value is ready. It reuses its memory from one
+// event to the next, so one goroutine owns it.
+type Decoder struct {
+	event    Event
+	text     []byte
+	members  jsonx.Object
+	payload  jsonx.Object
+	rejected bool // the event is Invalid because of what this decoder found
+	redacted bool // its payload was dropped
+
+	// Neighbouring events repeat most of their ids, which then cost no allocation and no check.
+	recent [32]string
+	epoch  struct {
+		text  string
+		value Epoch
+	}
+}
+
+// Decode reads exactly one event. What is no valid event comes back as one of the type Invalid, which keeps its epoch,
+// runtime and sequence where those could be read. The event aliases data and is valid until the decoder's next call.
+func (d *Decoder) Decode(data []byte) *Event {
+	err := d.parse(bytes.TrimSpace(data))
+	d.read()
+	if err != nil {
+		d.reject(err)
+	}
+	return &d.event
+}
+
+func (d *Decoder) parse(data []byte) (err error) {
+	d.text, d.members = data, d.members[:0]
+	switch {
+	case len(data) == 0:
+		return errors.New("it is empty")
+	case len(data) > MaxEventBytes:
+		return errTooLarge
+	case data[0] != '{':
+		return errors.New("not a JSON object")
+	}
+	if d.members, err = d.members.Parse(data); err != nil {
+		err = fmt.Errorf("not valid JSON: %w", jsonx.Explain(data))
+	} else if !utf8.Valid(data) {
+		err = errors.New("not valid UTF-8")
+	}
+	if tooDeep := checkDepth(data); tooDeep != nil {
+		return tooDeep
+	}
+	return err
+}
+
+func (d *Decoder) reject(reason error) {
+	e := &d.event
+	*e = Event{
+		Type: Invalid, Detail: strings.ToValidUTF8(reason.Error(), "\uFFFD"), LoggedAt: e.LoggedAt,
+		Epoch: e.Epoch, RuntimeID: strings.ToValidUTF8(e.RuntimeID, "\uFFFD"), Sequence: e.Sequence, ZeroSequence: e.ZeroSequence,
+	}
+	d.rejected = true
+}
+
+// read turns the parsed members into the event. It goes on after a fault, so that a sequence is read if there is one.
+func (d *Decoder) read() {
+	e := &d.event
+	*e = Event{unknown: e.unknown[:0]}
+	d.rejected, d.redacted = false, false
+	var fault error
+	for _, m := range d.members {
+		if m.Value.Present() {
+			if err := d.member(m); fault == nil {
+				fault = err
+			}
+		}
+	}
+	if err := d.normalize(); fault == nil {
+		fault = err
+	}
+	if fault != nil {
+		d.reject(fault)
+	}
+}
+
+// textIndex finds a member in textFields. The switch in front of it serves the members that every event has.
+func textIndex(name []byte) int {
+	switch string(name) {
+	case "type":
+		return 0
+	case "eventId":
+		return 1
+	}
+	for i := range textFields {
+		if textFields[i].name == string(name) {
+			return i
+		}
+	}
+	return -1
+}
+
+func (d *Decoder) member(m jsonx.Member) (err error) {
+	e := &d.event
+	switch string(m.Name) {
+	case "payload":
+		e.Payload = []byte(m.Value)
+	case "sequence":
+		err = e.setSequence(m)
+	case "timestamp":
+		e.Timestamp, err = readTime(m)
+	case "loggedAt":
+		e.LoggedAt, err = readTime(m)
+	case "refs":
+		err = e.addRefs(m.Value)
+	case "epoch":
+		if d.epoch.text != string(m.Value) {
+			if err := d.epoch.value.UnmarshalJSON(m.Value); err != nil {
+				return err
+			}
+			d.epoch.text = string(m.Value)
+		}
+		e.Epoch = d.epoch.value
+	default:
+		i := textIndex(m.Name)
+		if i < 0 {
+			e.unknown = append(e.unknown, m)
+			return nil
+		}
+		if text := m.Value.Bytes(); text == nil || d.recent[i] != string(text) {
+			value, err := readText(m, i < len(idFields))
+			if err != nil {
+				return err
+			}
+			d.recent[i] = value
+		}
+		*textFields[i].of(e) = d.recent[i]
+	}
+	return err
+}
+
+// readText reads a text member. A whole number may stand for an id, as databases hand them out.
+func readText(m jsonx.Member, id bool) (string, error) {
+	text := m.Value.Text()
+	if !m.Value.IsString() {
+		if _, whole := m.Value.Int(); !id || !whole || string(m.Name) == "type" {
+			return "", fmt.Errorf("%q must be text", m.Name)
+		}
+		text = string(m.Value)
+	}
+	if id {
+		if err := checkID(string(m.Name), text); err != nil {
+			return "", err
+		}
+	}
+	return text, nil
+}
+
+func checkID(name, id string) error {
+	if len(id) > MaxIDBytes {
+		return fmt.Errorf("%q is longer than the limit of %d bytes", strings.Clone(name), MaxIDBytes)
+	}
+	for i := range len(id) {
+		if id[i] < ' ' && name != "sessionId" {
+			return fmt.Errorf("%q holds a control character", strings.Clone(name))
+		}
+	}
+	return nil
+}
+
+func (e *Event) setSequence(m jsonx.Member) error {
+	n, whole := m.Value.Int()
+	if !whole || n < 0 {
+		return fmt.Errorf("%q must be a whole number, 0 or more", m.Name)
+	}
+	e.Sequence, e.ZeroSequence = n, n == 0
+	return nil
+}
+
+// readTime reads RFC 3339, the same without a zone as UTC, or Unix milliseconds.
+func readTime(m jsonx.Member) (t time.Time, err error) {
+	const lastMilli = 253402300799999 // the end of the year 9999
+	if text := m.Value.Bytes(); text != nil {
+		if err = t.UnmarshalText(text); err != nil && len(text) < 64 {
+			t, err = time.Parse("2006-01-02T15:04:05.999999999", string(text))
+		}
+		if t = t.UTC(); err == nil && t.Year() >= 0 && t.Year() <= 9999 {
+			return t, nil
+		}
+	} else if ms, ok := m.Value.Float(); ok && ms >= 0 && ms <= lastMilli {
+		return time.UnixMilli(int64(ms)).UTC(), nil
+	}
+	return time.Time{}, fmt.Errorf("%q must be an RFC 3339 time or Unix milliseconds", m.Name)
+}
+
+// normalize finishes the event according to its shape, which the members outside the canonical form give away.
+func (d *Decoder) normalize() error {
+	e := &d.event
+	var err error
+	switch {
+	case len(e.unknown) == 0:
+	case d.isAgentEvent():
+		err = d.readAgentEvent()
+	default:
+		err = d.readExecutionEvent()
+	}
+	if err != nil {
+		return err
+	}
+	if e.Type == deviceStatus || e.Type == pendingDevices { // whatever shape it claims to have
+		e.Payload, e.PayloadRef, d.redacted = nil, "", true
+	}
+	if e.Type != ModelDelta {
+		if known, ok := aliases[e.Type]; ok {
+			e.Type = known
+		}
+		err = d.readPayloadIDs()
+	}
+	switch {
+	case e.Type == "":
+		return errors.New(`it has no "type"`)
+	case e.EventID == "" && !e.Sequenced() && e.SchemaVersion != AgentEventSchema && e.Type != Invalid:
+		return errors.New(`it has no identity: give it an "eventId" or a "sequence"`)
+	}
+	return err
+}
+
+// take removes a member from those that the canonical form does not know, and returns it.
+func (e *Event) take(name string) (jsonx.Member, bool) {
+	for i, m := range e.unknown {
+		if string(m.Name) == name {
+			e.unknown = append(e.unknown[:i], e.unknown[i+1:]...)
+			return m, true
+		}
+	}
+	return jsonx.Member{}, false
+}
+
+// takeID moves a member into an id that is still empty.
+func (e *Event) takeID(name string, id *string) (err error) {
+	if *id == "" {
+		if m, ok := e.take(name); ok {
+			*id, err = readText(m, true)
+		}
+	}
+	return err
+}
+
+// takeTime moves a member into the timestamp, if there is none yet.
+func (e *Event) takeTime(name string) (err error) {
+	if e.Timestamp.IsZero() {
+		if m, ok := e.take(name); ok {
+			e.Timestamp, err = readTime(m)
+		}
+	}
+	return err
+}

@@ -1,0 +1,68 @@
+package envelope
+
+import (
+	"fmt"
+	"strconv"
+
+	"github.com/agentfold/agentfold/internal/jsonx"
+)
+
+// Epoch is what a runtime calls one of its lives: a number, a text label, or, as the zero value, nothing.
+type Epoch struct {
+	label    string
+	number   int64
+	numbered bool
+}
+
+// EpochNumber returns a numbered epoch. The highest number is the newest.
+func EpochNumber(n int64) Epoch { return Epoch{number: n, numbered: true} }
+
+// EpochLabel returns a labelled epoch. The label that the log saw first most recently is the newest.
+func EpochLabel(label string) Epoch { return Epoch{label: label} }
+
+// IsZero reports whether there is no epoch.
+func (e Epoch) IsZero() bool { return e == Epoch{} }
+
+// Number returns the number of a numbered epoch.
+func (e Epoch) Number() (int64, bool) { return e.number, e.numbered }
+
+// String returns the label, or the number in decimal.
+func (e Epoch) String() string {
+	if e.numbered {
+		return strconv.FormatInt(e.number, 10)
+	}
+	return e.label
+}
+
+func (e Epoch) appendJSON(dst []byte) []byte {
+	switch {
+	case e.numbered:
+		return strconv.AppendInt(dst, e.number, 10)
+	case e.label == "":
+		return append(dst, "null"...)
+	}
+	return jsonx.AppendString(dst, e.label)
+}
+
+// MarshalJSON gives a number, a string or null.
+func (e Epoch) MarshalJSON() ([]byte, error) { return e.appendJSON(nil), nil }
+
+// UnmarshalJSON reads a number, a string or null.
+func (e *Epoch) UnmarshalJSON(data []byte) error {
+	v := jsonx.Value(data)
+	switch n, whole := v.Int(); {
+	case !v.Present():
+		*e = Epoch{}
+	case whole && n >= 0:
+		*e = EpochNumber(n)
+	case v.IsString():
+		label := v.Text()
+		if err := checkID("epoch", label); err != nil {
+			return err
+		}
+		*e = EpochLabel(label)
+	default:
+		return fmt.Errorf("%q must be text or a whole number, 0 or more", "epoch")
+	}
+	return nil
+}

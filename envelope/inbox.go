@@ -1,0 +1,40 @@
+package envelope
+
+import (
+	"encoding/json"
+	"time"
+)
+
+// The kinds of InboxItem.
+const (
+	InboxAnswer = "answer"
+	InboxCancel = "cancel"
+	InboxPrompt = "prompt"
+)
+
+// MaxInputBytes bounds the payload of an answer, a cancel or a prompt, and the request that an InboxItem repeats.
+const MaxInputBytes = 256 << 10
+
+// InboxItem is an answer, a cancel or a prompt that a session accepted, as its runtime receives it.
+type InboxItem struct {
+	ID        string    `json:"id"` // the id of the event that brought it
+	Kind      string    `json:"kind"`
+	SessionID string    `json:"sessionId"`
+	Epoch     Epoch     `json:"epoch,omitzero"` // the session's epoch when it was accepted, as runtimes name it
+	RuntimeID string    `json:"runtimeId,omitempty"`
+	ThreadID  string    `json:"threadId,omitempty"`
+	TurnID    string    `json:"turnId,omitempty"`
+	By        string    `json:"by,omitempty"`
+	At        time.Time `json:"at,omitzero"`
+
+	// An answer. Action ids come again, so RequestEventID says which request it is for.
+	ActionID       string          `json:"actionId,omitempty"`
+	RequestEventID string          `json:"requestEventId,omitempty"`
+	ToolCallID     string          `json:"toolCallId,omitempty"`
+	Request        json.RawMessage `json:"request,omitzero"` // left out if over MaxInputBytes
+	Decision       string          `json:"decision,omitempty"`
+	Value          json.RawMessage `json:"value,omitzero"`
+
+	// Text is a prompt's text, or the reason given with a cancel or an answer.
+	Text string `json:"text,omitempty"`
+}

@@ -1,0 +1,79 @@
+package envelope
+
+import (
+	"bufio"
+	"bytes"
+	"fmt"
+	"io"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+)
+
+var errTooLarge = fmt.Errorf("larger than the limit of %d MiB for one event", MaxEventBytes>>20)
+
+// Record is the text of one event in a file or a stream, not yet checked.
+type Record struct {
+	Line int    // where it starts, from 1
+	Data []byte // valid until the next call of Next
+	Err  error  // set in place of Data if it is larger than MaxEventBytes
+}
+
+// Reader cuts a file or a live stream into records: JSON Lines, pretty-printed objects or the elements of an array. A
+// broken record does not damage its neighbours.
+type Reader struct {
+	scanner  *bufio.Scanner
+	framer   framer
+	line     int
+	record   Record
+	oversize bool // the rest of a record that is too large is being dropped
+}
+
+// NewReader reads UTF-8, or UTF-16 that starts with a byte-order mark.
+func NewReader(input io.Reader) *Reader {
+	r := &Reader{line: 1, scanner: bufio.NewScanner(transform.NewReader(input, unicode.BOMOverride(transform.Nop)))}
+	r.scanner.Buffer(make([]byte, 0, 64<<10), 2*MaxEventBytes)
+	r.scanner.Split(r.split)
+	return r
+}
+
+// Next returns the next record as soon as its last byte has arrived, and io.EOF after the last one.
+func (r *Reader) Next() (Record, error) {
+	if r.scanner.Scan() {
+		return r.record, nil
+	}
+	if err := r.scanner.Err(); err != nil {
+		return Record{}, err
+	}
+	return Record{}, io.EOF
+}
+
+func (r *Reader) split(data []byte, atEOF bool) (advance int, token []byte, err error) {
+	defer func() { r.line += bytes.Count(data[:advance], []byte("\n")) }()
+	start := 0
+	if r.oversize {
+		if start = bytes.Index(data, []byte("\n{")); start < 0 {
+			return max(len(data)-1, 0), nil, nil
+		}
+		r.oversize = false
+	}
+	if r.framer.at == 0 {
+		start += r.framer.skip(data[start:])
+	}
+	rest := data[start:]
+	if len(rest) == 0 {
+		return start, nil, nil
+	}
+	length, whole := r.framer.measure(rest)
+	if !whole {
+		if length = len(rest); !atEOF && length <= MaxEventBytes {
+			return start, nil, nil
+		}
+		r.framer.at, r.oversize = 0, !atEOF
+	}
+	r.record = Record{Line: r.line + bytes.Count(data[:start], []byte("\n")), Data: bytes.TrimSpace(rest[:length])}
+	if length > MaxEventBytes {
+		r.record.Data, r.record.Err = nil, errTooLarge
+	}
+	return start + length, rest[:length], nil
+}

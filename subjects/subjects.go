@@ -1,0 +1,164 @@
+// Package subjects holds every name that agentfold uses on a NATS server: subjects, streams, buckets and keys.
+package subjects
+
+import (
+	"fmt"
+	"hash/fnv"
+	"regexp"
+	"strconv"
+	"strings"
+)
+
+// DefaultNamespace is the namespace of a deployment that sets none.
+const DefaultNamespace Namespace = "agent"
+
+// Namespace prefixes every name, so that several deployments can share a server.
+type Namespace string
+
+var namespacePattern = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_-]{0,31}$`)
+
+// Check says why ns cannot be a namespace, or returns nil.
+func (ns Namespace) Check() error {
+	if !namespacePattern.MatchString(string(ns)) {
+		return fmt.Errorf(`the namespace %q must be 1 to 32 letters, digits, "-" or "_", starting with a letter or digit`, string(ns))
+	}
+	return nil
+}
+
+// Events is the subject on which a session's events are published.
+func (ns Namespace) Events(session string) string { return ns.subject("events", session) }
+
+// Tail is the subject on which the server repeats each of a session's messages once it is stored.
+func (ns Namespace) Tail(session string) string { return ns.subject("tail", session) }
+
+// Inbox is the stored subject of the answers, cancels and prompts that a session accepted.
+func (ns Namespace) Inbox(session string) string { return ns.subject("inbox", session) }
+
+// Sync is the subject of a session's replay requests.
+func (ns Namespace) Sync(session string) string { return ns.subject("sync", session) }
+
+// Epoch is the subject on which workers announce a session's current epoch, so that a replaced runtime learns of it.
+func (ns Namespace) Epoch(session string) string { return ns.subject("epoch", session) }
+
+// Workers is the subject of one kind of message among workers and their operators, such as "heartbeat".
+func (ns Namespace) Workers(kind string) string { return string(ns) + ".workers." + kind }
+
+func (ns Namespace) subject(kind, session string) string {
+	return string(ns) + "." + kind + "." + InSubject(session)
+}
+
+// AllEvents matches the Events subject of every session.
+func (ns Namespace) AllEvents() string { return string(ns) + ".events.>" }
+
+// AllTails matches the Tail subject of every session.
+func (ns Namespace) AllTails() string { return string(ns) + ".tail.>" }
+
+// AllInboxes matches the Inbox subject of every session.
+func (ns Namespace) AllInboxes() string { return string(ns) + ".inbox.>" }
+
+// AllSyncs matches the Sync subject of every session.
+func (ns Namespace) AllSyncs() string { return string(ns) + ".sync.>" }
+
+// Session returns the session that an Events, Tail, Inbox, Sync or Epoch subject names.
+func (ns Namespace) Session(subject string) string {
+	_, spelled, _ := strings.Cut(strings.TrimPrefix(subject, string(ns)+"."), ".")
+	return Unescape(spelled)
+}
+
+// InboxStream is the stream that stores the inboxes.
+func (ns Namespace) InboxStream() string { return string(ns) + "_inbox" }
+
+// LogStream is the stream that stores the events.
+func (ns Namespace) LogStream() string { return string(ns) + "_events" }
+
+// SnapshotsBucket holds heads, pages and checkpoints.
+func (ns Namespace) SnapshotsBucket() string { return string(ns) + "_snapshots" }
+
+// SessionsBucket holds one small summary per session, under SessionKey.
+func (ns Namespace) SessionsBucket() string { return string(ns) + "_sessions" }
+
+// MarksBucket holds read marks, under MarkKey.
+func (ns Namespace) MarksBucket() string { return string(ns) + "_marks" }
+
+// ObjectsBucket is the object store for payloads that do not fit a message, under ObjectName.
+func (ns Namespace) ObjectsBucket() string { return string(ns) + "_objects" }
+
+// AllSessionKeys matches every SessionKey.
+const AllSessionKeys = "session.>"
+
+// SessionKey is the key of a session's head, and of its summary.
+func SessionKey(session string) string { return "session." + InKey(session) }
+
+// SessionOfKey is the inverse of SessionKey.
+func SessionOfKey(key string) string { return Unescape(strings.TrimPrefix(key, "session.")) }
+
+// PageKey is the key of one page of a session. The id "*" matches them all, and no other session's.
+func PageKey(session, id string) string { return "page." + InKey(session) + "." + id }
+
+// CheckpointKey is the key of a partition's checkpoint.
+func CheckpointKey(partition int) string { return "checkpoint." + strconv.Itoa(partition) }
+
+// MarkKey is the key of one user's read mark on a session.
+func MarkKey(user, session string) string { return UserMarks(user) + InKey(session) }
+
+// UserMarks is what all of a user's MarkKeys start with. The user is one token, so "mark.*." stands for every user.
+func UserMarks(user string) string {
+	return "mark.u" + strings.ReplaceAll(InKey(user), ".", "=2E") + "."
+}
+
+// ObjectName is the name of one stored payload of a session.
+func ObjectName(session, id string) string { return InKey(session) + "." + id }
+
+// Log names the parts of a namespace's partitioned log.
+type Log struct {
+	Namespace  Namespace
+	Partitions int
+}
+
+// Transform is the destination of the stream's subject transform, whose source is AllEvents.
+func (l Log) Transform() string {
+	return fmt.Sprintf("%s.events.{{partition(%d)}}.>", l.Namespace, l.Partitions)
+}
+
+// AllStored matches every stored subject. It is the source of the stream's republish, whose destination is AllTails.
+func (l Log) AllStored() string { return string(l.Namespace) + ".events.*.>" }
+
+// Partition returns the partition of a session.
+func (l Log) Partition(session string) int { return l.partitionOf(l.Namespace.Events(session)) }
+
+// partitionOf repeats what the server's transform computes: FNV-1a of the whole subject.
+func (l Log) partitionOf(published string) int {
+	h := fnv.New32a()
+	_, _ = h.Write([]byte(published))
+	return int(h.Sum32() % uint32(l.Partitions))
+}
+
+// Stream returns the stream that stores a partition.
+func (l Log) Stream(int) string { return l.Namespace.LogStream() }
+
+// Filter matches the stored subjects of one partition.
+func (l Log) Filter(partition int) string { return l.stored(partition, ">") }
+
+// Stored is the subject under which the stream keeps a session's messages.
+func (l Log) Stored(session string) string { return l.StoredAs(InSubject(session)) }
+
+// StoredAs is the subject under which the stream keeps what was published under one spelling of a session id.
+func (l Log) StoredAs(spelled string) string {
+	return l.stored(l.partitionOf(string(l.Namespace)+".events."+spelled), spelled)
+}
+
+func (l Log) stored(partition int, rest string) string {
+	return string(l.Namespace) + ".events." + strconv.Itoa(partition) + "." + rest
+}
+
+// ParseStored reads a stored subject. canonical is false if the publisher spelled the session otherwise than InSubject
+// does; such a message may have landed in another partition than the session's. err says why it names no session.
+func (l Log) ParseStored(subject string) (partition int, session string, canonical bool, err error) {
+	number, spelled, _ := strings.Cut(subject[min(len(subject), len(l.Namespace)+len(".events.")):], ".")
+	partition, err = strconv.Atoi(number)
+	if err != nil || partition < 0 || partition >= l.Partitions {
+		return 0, "", false, fmt.Errorf("the subject %q has no partition", subject)
+	}
+	session = Unescape(spelled)
+	return partition, session, InSubject(session) == spelled, CheckSession(session)
+}
