@@ -1,0 +1,155 @@
+// Package auth signs and verifies the gateway's tokens, and says what each allows.
+package auth
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/golang-jwt/jwt/v5"
+
+	"github.com/agentfold/agentfold/subjects"
+)
+
+// Right is one thing that a token may do with the sessions in its scope.
+type Right string
+
+// The rights. None implies another.
+const (
+	Read    Right = "read"    // snapshots, streams, replays, lists and read marks
+	Publish Right = "publish" // a runtime's side: its events and its inbox
+	Answer  Right = "answer"  // a person's side: answers, cancels and prompts
+)
+
+var allRights = []Right{Read, Publish, Answer}
+
+// Scope is a set of sessions. The zero value holds none, so a claim that was left empty by mistake opens nothing.
+type Scope struct {
+	All bool `json:"all,omitempty"`
+	// Prefix is a tenant. One that ends in a letter or digit must be followed by ".", "/" or ":", so that "acme" does
+	// not reach "acme2.chat".
+	Prefix   string   `json:"prefix,omitempty"`
+	Sessions []string `json:"sessions,omitempty"`
+}
+
+// Covers reports whether the session is in the scope.
+func (s Scope) Covers(session string) bool {
+	if s.All || slices.Contains(s.Sessions, session) {
+		return true
+	}
+	rest, ok := strings.CutPrefix(session, s.Prefix)
+	if !ok || s.Prefix == "" {
+		return false
+	}
+	if rest == "" || rest[0] == '.' || rest[0] == '/' || rest[0] == ':' {
+		return true
+	}
+	last, _ := utf8.DecodeLastRuneInString(s.Prefix)
+	return !unicode.IsLetter(last) && !unicode.IsNumber(last)
+}
+
+// Grant is what a token says.
+type Grant struct {
+	Subject string  `json:"subject"` // the user: it stands in answers, and owns read marks
+	Rights  []Right `json:"rights"`
+	Scope
+	Expires time.Time `json:"expiresAt,omitzero"`
+}
+
+// LocalUser is the subject of whoever reaches a gateway that has no secret, and of the command line.
+const LocalUser = "local"
+
+// Local is the grant of a gateway that has no secret.
+func Local() *Grant { return &Grant{Subject: LocalUser, Rights: allRights, Scope: Scope{All: true}} }
+
+// Has reports whether the grant includes the right.
+func (g *Grant) Has(right Right) bool { return slices.Contains(g.Rights, right) }
+
+const (
+	minSecretBytes  = 32 // the size of the hash, as RFC 7518 demands for HS256
+	maxSubjectBytes = 256
+)
+
+func (g *Grant) check() error {
+	switch {
+	case g.Subject == "":
+		return errors.New(`it names no user ("sub")`)
+	case len(g.Subject) > maxSubjectBytes:
+		return fmt.Errorf("its user is longer than %d bytes", maxSubjectBytes)
+	case !g.All && g.Prefix == "" && len(g.Sessions) == 0:
+		return errors.New(`it has no scope ("sessions", "prefix" or "all")`)
+	case len(g.Rights) == 0:
+		return errors.New(`it has no "rights"`)
+	}
+	for _, right := range g.Rights {
+		if !slices.Contains(allRights, right) {
+			return fmt.Errorf("%q is no right; the rights are read, publish and answer", right)
+		}
+	}
+	for _, session := range g.Sessions {
+		if err := subjects.CheckSession(session); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// ErrExpired is Verify's error for a token that was good until its time ran out.
+var ErrExpired = errors.New("the token has expired; get a new one")
+
+// Key signs and verifies HS256 tokens.
+type Key struct {
+	secret []byte
+	parser *jwt.Parser
+}
+
+// NewKey refuses a secret that is short enough to be guessed from a token.
+func NewKey(secret string) (*Key, error) {
+	if n := len(strings.TrimSpace(secret)); n < minSecretBytes {
+		return nil, fmt.Errorf(`AGENTFOLD_AUTH_SECRET has %d bytes and needs at least %d; make one with "openssl rand -hex 32"`, n, minSecretBytes)
+	}
+	parser := jwt.NewParser(jwt.WithValidMethods([]string{jwt.SigningMethodHS256.Alg()}), jwt.WithExpirationRequired())
+	return &Key{secret: []byte(secret), parser: parser}, nil
+}
+
+type claims struct {
+	jwt.RegisteredClaims
+	Rights []Right `json:"rights"`
+	Scope
+}
+
+// Sign returns a token for the grant.
+func (k *Key) Sign(g Grant) (string, error) {
+	if err := g.check(); err != nil {
+		return "", fmt.Errorf("cannot make this token: %w", err)
+	}
+	registered := jwt.RegisteredClaims{Subject: g.Subject, ExpiresAt: jwt.NewNumericDate(g.Expires)}
+	return jwt.NewWithClaims(jwt.SigningMethodHS256, claims{registered, g.Rights, g.Scope}).SignedString(k.secret)
+}
+
+// Verify returns a token's grant. Its errors never quote the token.
+func (k *Key) Verify(token string) (*Grant, error) {
+	var c claims
+	_, err := k.parser.ParseWithClaims(token, &c, func(*jwt.Token) (any, error) { return k.secret, nil })
+	switch {
+	case errors.Is(err, jwt.ErrTokenExpired):
+		return nil, ErrExpired
+	case errors.Is(err, jwt.ErrTokenRequiredClaimMissing):
+		return nil, errors.New(`the token has no expiry ("exp")`)
+	case errors.Is(err, jwt.ErrTokenNotValidYet):
+		return nil, errors.New(`the token is not valid yet ("nbf")`)
+	case errors.Is(err, jwt.ErrTokenSignatureInvalid):
+		return nil, errors.New("the token was not signed with HS256 and this gateway's secret")
+	case err != nil:
+		return nil, errors.New(`the token is malformed; "agentfold token" makes one`)
+	}
+	g := &Grant{Subject: c.Subject, Rights: c.Rights, Scope: c.Scope, Expires: c.ExpiresAt.UTC()}
+	if err := g.check(); err != nil {
+		return nil, fmt.Errorf("the token cannot be used: %w", err)
+	}
+	return g, nil
+}

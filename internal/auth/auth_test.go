@@ -1,0 +1,93 @@
+package auth
+
+import (
+	"errors"
+	"reflect"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/golang-jwt/jwt/v5"
+)
+
+const secret = "4f1d7c0b9a6e48d2b35c8e7f10a9d6c4"
+
+func TestScope(t *testing.T) {
+	for _, c := range []struct {
+		scope   Scope
+		in, out []string
+	}{
+		{Scope{}, nil, []string{"a", ".a"}},
+		{Scope{All: true}, []string{"a"}, nil},
+		{Scope{Sessions: []string{"a", "b.c"}}, []string{"a", "b.c"}, []string{"a.b", "b", "A"}},
+		{Scope{Prefix: "acme."}, []string{"acme.a", "acme.a.b"}, []string{"acme", "acme2.a"}},
+		{Scope{Prefix: "acme"}, []string{"acme", "acme.a", "acme/a", "acme:a"}, []string{"acme2.a", "acme-corp.a"}},
+		{Scope{Prefix: "run-", Sessions: []string{"x"}}, []string{"run-1", "x"}, []string{"run"}},
+	} {
+		for _, id := range c.in {
+			if !c.scope.Covers(id) {
+				t.Errorf("%+v does not cover %q", c.scope, id)
+			}
+		}
+		for _, id := range c.out {
+			if c.scope.Covers(id) {
+				t.Errorf("%+v covers %q", c.scope, id)
+			}
+		}
+	}
+}
+
+func TestTokenRoundTrip(t *testing.T) {
+	key, _ := NewKey(secret)
+	want := Grant{Subject: "u1", Rights: []Right{Read}, Scope: Scope{Prefix: "acme."}, Expires: time.Now().Add(time.Hour).Truncate(time.Second).UTC()}
+	token, err := key.Sign(want)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if got, err := key.Verify(token); err != nil || !reflect.DeepEqual(*got, want) {
+		t.Fatalf("got %+v, %v", got, err)
+	}
+	want.Expires = time.Now().Add(-time.Second)
+	token, _ = key.Sign(want)
+	if _, err := key.Verify(token); !errors.Is(err, ErrExpired) {
+		t.Fatalf("an expired token gave %v", err)
+	}
+}
+
+func TestRefusedTokens(t *testing.T) {
+	key, _ := NewKey(secret)
+	sign := func(method jwt.SigningMethod, with any, without string) string {
+		c := jwt.MapClaims{"sub": "u1", "rights": []string{"read"}, "all": true, "prefix": "", "exp": time.Now().Add(time.Hour).Unix()}
+		delete(c, without)
+		token, err := jwt.NewWithClaims(method, c).SignedString(with)
+		if err != nil {
+			t.Fatal(err)
+		}
+		return token
+	}
+	if _, err := key.Verify(sign(jwt.SigningMethodHS256, []byte(secret), "")); err != nil {
+		t.Fatalf("a token from another program: %v", err)
+	}
+	for token, want := range map[string]string{
+		"nonsense": "malformed",
+		sign(jwt.SigningMethodNone, jwt.UnsafeAllowNoneSignatureType, ""): "not signed",
+		sign(jwt.SigningMethodHS512, []byte(secret), ""):                  "not signed",
+		sign(jwt.SigningMethodHS256, []byte(secret+"x"), ""):              "not signed",
+		sign(jwt.SigningMethodHS256, []byte(secret), "exp"):               "no expiry",
+		sign(jwt.SigningMethodHS256, []byte(secret), "all"):               "no scope",
+		sign(jwt.SigningMethodHS256, []byte(secret), "sub"):               "no user",
+		sign(jwt.SigningMethodHS256, []byte(secret), "rights"):            "rights",
+	} {
+		if _, err := key.Verify(token); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("want an error with %q, got %v", want, err)
+		}
+	}
+}
+
+func TestShortSecretIsRefused(t *testing.T) {
+	for _, weak := range []string{"", secret[:31], "x" + strings.Repeat(" ", 40)} {
+		if _, err := NewKey(weak); err == nil {
+			t.Errorf("%q was accepted", weak)
+		}
+	}
+}

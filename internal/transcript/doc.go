@@ -1,0 +1,2 @@
+// Package transcript writes sessions for a person at a terminal.
+package transcript
