@@ -1,0 +1,108 @@
+/** @import * as api from "../types/index.js" */
+
+/** @typedef {Record<string, string | number | undefined>} Query */
+/** @typedef {{query?: Query, body?: object, accept?: string, signal?: AbortSignal}} RequestOptions */
+
+/** @implements {api.GatewayError} */
+export class GatewayError extends Error {
+  /**
+   * @param {number} status
+   * @param {string} code
+   * @param {string} message
+   * @param {api.AcceptedAnswer} [winner]
+   */
+  constructor(status, code, message, winner) {
+    super(message);
+    this.name = "GatewayError";
+    this.status = status;
+    this.code = code;
+    this.winner = winner;
+  }
+}
+
+/** Gateway makes the requests of one client. */
+export class Gateway {
+  #base;
+  #token;
+  #fetch;
+
+  /** @param {api.ConnectOptions} options */
+  constructor({ url, token, silenceMs = 45_000, fetch = globalThis.fetch }) {
+    const page = globalThis.location?.href;
+    if (url === undefined && page === undefined) {
+      throw new TypeError('outside a browser, connect needs the gateway: connect({ url: "http://127.0.0.1:8080" })');
+    }
+    this.#base = new URL(url ?? "/", page);
+    if (!/^https?:$/.test(this.#base.protocol)) {
+      throw new TypeError("the gateway's url must start with http:// or https://");
+    }
+    if (!this.#base.pathname.endsWith("/")) this.#base.pathname += "/";
+    this.#token = token;
+    this.#fetch = fetch.bind(globalThis);
+    this.silenceMs = silenceMs;
+  }
+
+  /**
+   * Returns a successful response, or throws.
+   * @param {string} path
+   * @param {RequestOptions} options
+   */
+  async request(path, { query = {}, body, accept = "application/json", signal }) {
+    const url = new URL(path, this.#base);
+    for (const [name, value] of Object.entries(query)) {
+      if (value) url.searchParams.set(name, String(value));
+    }
+    for (let refresh = false; ; refresh = true) {
+      const token = typeof this.#token === "function" ? await this.#token({ refresh }) : this.#token;
+      const response = await this.#fetch(url, {
+        method: body ? "POST" : "GET",
+        headers: {
+          Accept: accept,
+          ...(body && { "Content-Type": "application/json" }),
+          ...(token && { Authorization: `Bearer ${token}` }),
+        },
+        body: body && JSON.stringify(body),
+        // Browsers queue requests for one URL behind their cache entry, which a stream never finishes writing.
+        cache: accept === "application/json" ? "default" : "no-store",
+        signal,
+      });
+      if (response.ok) return response;
+      const error = await refusal(response);
+      if (refresh || response.status !== 401 || typeof this.#token !== "function") throw error;
+    }
+  }
+
+  /**
+   * @template T
+   * @param {string} path
+   * @param {RequestOptions} [options]
+   * @returns {Promise<T>}
+   */
+  async json(path, options = {}) {
+    const text = await (await this.request(path, options)).text();
+    return JSON.parse(text || "null");
+  }
+}
+
+/** @param {Response} response */
+async function refusal(response) {
+  // A proxy's error page is not JSON.
+  const body = await response.json().catch(() => undefined);
+  const { code = "http_error", message = `the gateway answered with the status ${response.status}` } = body?.error ?? {};
+  return new GatewayError(response.status, code, message, body?.answer);
+}
+
+/** @param {string} id */
+export function sessionPath(id) {
+  return `v1/sessions/${segment(id)}`;
+}
+
+/**
+ * Spells an id as one segment of a path.
+ * @param {string} id
+ */
+export function segment(id) {
+  // URL parsers resolve these even when they are escaped, and the request would reach another route.
+  if (!id || id === "." || id === "..") throw new TypeError(`the id ${JSON.stringify(id)} cannot stand in a URL`);
+  return encodeURIComponent(id);
+}

@@ -1,0 +1,3 @@
+export { connect } from "./client.js";
+export { GatewayError } from "./gateway.js";
+export { readSnapshot, sessionKey, watchSnapshot } from "./kv.js";

@@ -1,0 +1,202 @@
+/** @import * as api from "../types/index.js" */
+/** @import { Gateway } from "./gateway.js" */
+/** @import { Frame } from "./sse.js" */
+import { GatewayError, segment, sessionPath } from "./gateway.js";
+import { Stream } from "./stream.js";
+import { missingPage, View } from "./view.js";
+
+/**
+ * @extends {Stream<api.Change>}
+ * @implements {api.Session}
+ */
+export class Session extends Stream {
+  loaded = false;
+  deleted = false;
+
+  #gateway;
+  #path;
+  #background;
+  #view = new View();
+  #reset = false;
+  /** @type {string | undefined} The place that the view has reached; undefined while a snapshot is awaited. */
+  #cursor;
+  /** @type {api.PageRef[]} The pages that are not loaded, oldest first. */
+  #pages = [];
+  /** @type {Promise<void> | undefined} */
+  #loading;
+  /** @type {string | undefined} The page that was last found missing. If it is missed again, a head still names it. */
+  #lostPage;
+
+  /**
+   * @param {Gateway} gateway
+   * @param {string} id
+   * @param {boolean} background
+   */
+  constructor(gateway, id, background) {
+    const path = sessionPath(id);
+    super(gateway, {
+      path: `${path}/stream`,
+      query: () => ({ cursor: this.#cursor, view: this.#background ? "background" : undefined }),
+      receive: (frame) => this.#receive(frame),
+      change: () => this.#takeChange(),
+    });
+    this.id = id;
+    this.#gateway = gateway;
+    this.#path = path;
+    this.#background = background;
+  }
+
+  get state() {
+    return this.#view.state;
+  }
+
+  get runtime() {
+    return this.#view.runtime;
+  }
+
+  get hydration() {
+    return this.#view.hydration;
+  }
+
+  get facts() {
+    return this.#view.facts;
+  }
+
+  get hasOlder() {
+    return this.#pages.length > 0;
+  }
+
+  /**
+   * @template {api.ListName} L
+   * @param {L} list
+   * @param {number} order
+   * @returns {api.RowTypes[L] | undefined}
+   */
+  row(list, order) {
+    return this.#view.tables[list].get(order);
+  }
+
+  /** @returns {Promise<void>} */
+  ready() {
+    return new Promise((resolve, reject) => {
+      const check = () => {
+        const { status, error } = this.connection;
+        if (this.#cursor !== undefined) resolve();
+        else if (status === "failed" || status === "closed") reject(error ?? new Error("the session was closed"));
+        else return;
+        unsubscribe();
+      };
+      const unsubscribe = this.subscribe(check);
+      check();
+    });
+  }
+
+  loadOlder() {
+    return (this.#loading ??= this.#loadPage().finally(() => (this.#loading = undefined)));
+  }
+
+  async loadAll() {
+    do await this.loadOlder();
+    while (this.hasOlder);
+  }
+
+  /** @param {boolean} background */
+  setBackground(background) {
+    if (background === this.#background) return;
+    this.#background = background;
+    this.reconnect();
+  }
+
+  /** @type {api.Session["answer"]} */
+  async answer(action, answer) {
+    const [id, request] = typeof action === "string" ? [action] : [action.actionId, action.order];
+    await this.#gateway.json(`${this.#path}/actions/${segment(id)}`, { body: { ...answer, request } });
+  }
+
+  /** @param {string} text */
+  async prompt(text) {
+    await this.#gateway.json(`${this.#path}/inbox`, { body: { kind: "prompt", text } });
+  }
+
+  /** @param {string} [reason] */
+  async cancel(reason) {
+    await this.#gateway.json(`${this.#path}/inbox`, { body: { kind: "cancel", text: reason } });
+  }
+
+  /** @type {api.Session["ref"]} */
+  async ref(ref) {
+    return this.#gateway.json(`${this.#path}/refs/${segment(ref)}`);
+  }
+
+  /** @param {Frame} frame */
+  #receive({ event, id, data }) {
+    if (event === "snapshot") {
+      /** @type {api.Snapshot} */
+      const head = JSON.parse(data);
+      this.#view = new View();
+      this.#view.applyState(head.state);
+      this.#pages = [...(head.pages ?? [])];
+      this.#cursor = id ?? head.cursor;
+      this.#reset = this.loaded = true;
+      this.deleted = head.deleted ?? false;
+      return;
+    }
+    if (event !== "" && event !== "message") return;
+    /** @type {api.Patch | api.TextDelta} */
+    const update = JSON.parse(data);
+    if (!Array.isArray(update)) {
+      this.#view.apply(update);
+    } else if (!this.#view.applyDelta(update)) {
+      // A resume sends changed rows whole, so it brings the rows that this delta is about.
+      this.reconnect();
+      return;
+    }
+    this.deleted &&= this.hydration.eventCount === 0;
+    this.#cursor = id || this.#cursor;
+  }
+
+  #takeChange() {
+    const change = { reset: this.#reset, rows: this.#view.takeChanged() };
+    this.#reset = false;
+    return change;
+  }
+
+  async #loadPage() {
+    await this.ready();
+    // A snapshot that arrives meanwhile replaces both, and what was fetched for the old ones is void.
+    const view = this.#view;
+    const pages = this.#pages;
+    for (let ref; (ref = pages.at(-1)); ) {
+      const page = await this.#fetchPage(ref);
+      if (view !== this.#view) return;
+      if (!page) return this.#startOver();
+      pages.splice(-1, 1, ...(page.pages ?? []));
+      if (page.pages?.length) continue;
+      view.applyOlder(page.rows ?? {});
+      return this.notify();
+    }
+  }
+
+  /**
+   * Returns undefined for a page that a rebuild or a deletion has removed.
+   * @param {api.PageRef} ref
+   * @returns {Promise<api.Page | undefined>}
+   */
+  async #fetchPage({ id, pieces }) {
+    try {
+      return await this.#gateway.json(`${this.#path}/pages/${segment(id)}`, { query: { pieces } });
+    } catch (error) {
+      if (error instanceof GatewayError && error.status === 404) return undefined;
+      throw error;
+    }
+  }
+
+  async #startOver() {
+    const lost = this.#pages.at(-1)?.id;
+    if (lost === this.#lostPage) throw missingPage(this.id);
+    this.#lostPage = lost;
+    this.#cursor = undefined;
+    this.reconnect();
+    await this.ready();
+  }
+}

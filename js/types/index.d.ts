@@ -1,0 +1,168 @@
+import type {
+  AcceptedAnswer, Action, Facts, Hydration, HydrationStatus, Json, ListName, Rows, RowTypes, Runtime, SessionStatus,
+  Snapshot, State,
+} from "./state.js";
+
+export type * from "./state.js";
+
+/** Returns a client of one gateway. It makes no request until it is used. */
+export function connect(options?: ConnectOptions): Client;
+
+export interface ConnectOptions {
+  /** The gateway, with any path that a proxy adds. The default is the page's origin. */
+  url?: string | URL;
+  /**
+   * A token, or a function that is asked before each request. If the gateway refuses the token, the function is asked
+   * once more, with `refresh` set.
+   */
+  token?: string | ((reason: { refresh: boolean }) => string | undefined | Promise<string | undefined>);
+  /** A stream that is silent for this long is replaced. The default, 45,000, is three of the gateway's heartbeats. */
+  silenceMs?: number;
+  fetch?: typeof fetch;
+}
+
+export interface Client {
+  /** Follows a session until it is closed. A session with no events yet is empty. */
+  session(id: string, options?: { background?: boolean }): Session;
+  /** Returns one page of the session list, the most recent activity first. */
+  sessions(query?: SessionQuery): Promise<SessionPage>;
+  /** Follows one page of the session list until it is closed. */
+  watchSessions(query?: SessionQuery): SessionList;
+  /** Marks a session as read up to `seenAt`, its `lastActivity` as it was shown, on all of the user's devices. */
+  markRead(id: string, seenAt: string | Date): Promise<void>;
+  markUnread(id: string): Promise<void>;
+  /** Returns the workers and their lag, as `agentfold status --json` prints them. */
+  status(): Promise<unknown>;
+}
+
+/** A stream reconnects until it is closed or the gateway refuses it, which is `failed`. */
+export interface Connection {
+  readonly status: "connecting" | "live" | "reconnecting" | "paused" | "failed" | "closed";
+  readonly error?: Error;
+}
+
+export interface Live<T> {
+  readonly connection: Connection;
+  /** Calls the listener after each change, the connection's too. Returns what ends that. It needs no `this`. */
+  readonly subscribe: (listener: (change: T) => void) => () => void;
+  /** Gives up the connection and keeps what is held. */
+  pause(): void;
+  /** Goes on after `pause` or a failure, and cuts short the wait before a reconnection. */
+  resume(): void;
+  close(): void;
+}
+
+export interface Change {
+  /** Everything held before is void, and `rows` has all that is held now. */
+  readonly reset: boolean;
+  /** The rows that are new or changed, in no particular order. A withdrawn part has the state `retracted`. */
+  readonly rows: Rows;
+}
+
+export interface Session extends Live<Change> {
+  readonly id: string;
+  /** Never modified: a change makes a new object. Reading it copies the lists that changed since the last read. */
+  readonly state: State;
+  /** These three and `row` read the same data as `state`, and copy nothing. */
+  readonly runtime: Runtime;
+  readonly hydration: Hydration;
+  readonly facts: Facts;
+  row<L extends ListName>(list: L, order: number): RowTypes[L] | undefined;
+  /** Whether the first snapshot has arrived. */
+  readonly loaded: boolean;
+  readonly deleted: boolean;
+  /** Whether older rows are still to be loaded. */
+  readonly hasOlder: boolean;
+  /** Resolves once a snapshot is held. Rejects if the stream fails or is closed first. */
+  ready(): Promise<void>;
+  /** Loads one more page of older rows, if there is one. */
+  loadOlder(): Promise<void>;
+  loadAll(): Promise<void>;
+  /** In the background only the status and the actions stay current. The rest catches up on return. */
+  setBackground(background: boolean): void;
+  /**
+   * Answers an action. Pass its row, so that the answer cannot reach a later request with the same id.
+   * If another answer came first, it rejects with a GatewayError that has the status 409 and the `winner`.
+   */
+  answer(action: Action | string, answer: Answer): Promise<void>;
+  prompt(text: string): Promise<void>;
+  cancel(reason?: string): Promise<void>;
+  /** Fetches the whole value behind a tool's `inputRef` or `outputRef`. */
+  ref(ref: string): Promise<Json>;
+}
+
+export interface Answer {
+  /** `allow` or `deny` for an approval; `answer`, with a `value`, for a question. */
+  decision: string;
+  value?: Json;
+  text?: string;
+}
+
+export interface SessionQuery {
+  filter?: "needs-me" | "unread" | "active";
+  prefix?: string;
+  limit?: number;
+  /** The `next` of the page before. */
+  after?: string;
+}
+
+export interface SessionPage {
+  readonly sessions: readonly Summary[];
+  readonly next?: string;
+  readonly total: number;
+}
+
+export interface Summary {
+  sessionId: string;
+  title?: string;
+  preview?: string;
+  status: SessionStatus;
+  hydration: HydrationStatus;
+  epoch: number;
+  generation: number;
+  eventCount: number;
+  pendingActions: number;
+  backgroundWork: number;
+  lastActivity: string;
+  unread: boolean;
+}
+
+export interface SessionList extends Live<void> {
+  /** Undefined until the first page arrives. */
+  readonly page: SessionPage | undefined;
+}
+
+/** A request that the gateway refused. */
+export class GatewayError extends Error {
+  constructor(status: number, code: string, message: string, winner?: AcceptedAnswer);
+  readonly status: number;
+  readonly code: string;
+  readonly winner: AcceptedAnswer | undefined;
+}
+
+/** What is needed of a `KV` from `@nats-io/kv`, opened on the snapshots bucket. */
+export interface Bucket {
+  get(key: string): Promise<BucketEntry | null>;
+  watch(options: { key: string }): Promise<AsyncIterable<BucketEntry> & { stop(): void }>;
+}
+
+export interface BucketEntry {
+  operation: string;
+  value: Uint8Array;
+}
+
+export interface SnapshotOptions {
+  /** Return the head as it is stored, without joining its pages. */
+  headOnly?: boolean;
+}
+
+/** Reads a session straight from NATS. It is undefined if nothing is stored for it. */
+export function readSnapshot(kv: Bucket, id: string, options?: SnapshotOptions): Promise<Snapshot | undefined>;
+
+/** Yields the stored snapshot, then each later one, until the loop is left or the signal aborts. */
+export function watchSnapshot(
+  kv: Bucket, id: string, options?: SnapshotOptions & { signal?: AbortSignal },
+): AsyncGenerator<Snapshot, void>;
+
+/** Returns the key of a session's head. */
+export function sessionKey(id: string): string;
