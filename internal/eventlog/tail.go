@@ -1,0 +1,162 @@
+package eventlog
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/agentfold/agentfold/envelope"
+	"github.com/agentfold/agentfold/internal/store"
+)
+
+const (
+	// tailTick is how often a tail looks for signs that it may have missed a message. That costs no request of its own.
+	tailTick = 500 * time.Millisecond
+	// tailRecheck is how often a quiet tail asks for its session's last message while the log moves, with no such sign.
+	tailRecheck = 5 * time.Second
+	// What a tail queues for a slow caller. Past that it drops messages, and reads them from the log later.
+	tailQueueMessages, tailQueueBytes = 8192, 8 << 20
+)
+
+// Tail calls fn with each of a session's messages after a sequence, once and in order, until ctx ends or fn fails. It
+// calls caughtUp, unless that is nil, once it has delivered what was there at the start. It rides out any outage, and
+// returns ErrRewound if the log no longer continues from what it has delivered.
+//
+// It needs no consumer. The server repeats each stored message, at most once, with the sequence of the one before it;
+// whenever that chain breaks, or may have, the log fills the hole.
+func Tail(ctx context.Context, st *store.Store, session string, after uint64, fn func(envelope.Message) error, caughtUp func()) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	live := make(chan *nats.Msg, 16)
+	sub, err := st.Conn.Subscribe(st.NS.Tail(session), func(msg *nats.Msg) {
+		select {
+		case live <- msg:
+		case <-ctx.Done():
+		}
+	})
+	if err != nil {
+		return err
+	}
+	defer func() { _ = sub.Unsubscribe() }()
+	if err := sub.SetPendingLimits(tailQueueMessages, tailQueueBytes); err != nil {
+		return err
+	}
+
+	t := &tail{st: st, session: session, sub: sub, fn: fn, at: store.Position{Seq: after}}
+	t.signs.reconnects = st.Conn.Stats().Reconnects
+	if err := t.backfill(ctx); err != nil {
+		return err
+	}
+	if caughtUp != nil {
+		caughtUp()
+	}
+	// On a cluster the subscription may reach the leader only after the backfill has, so the first tick looks again.
+	t.checked = time.Time{}
+	ticker := time.NewTicker(tailTick)
+	defer ticker.Stop()
+	for {
+		select {
+		case msg := <-live:
+			err = t.receive(ctx, msg)
+		case <-ticker.C:
+			err = t.check(ctx)
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+		if err == nil {
+			continue
+		}
+		if t.failed || !errors.Is(err, store.ErrUnavailable) {
+			return err
+		}
+		t.signs = signs{doubt: true}
+	}
+}
+
+// signs are what changes when a republished message may have been lost.
+type signs struct {
+	reconnects uint64
+	dropped    int
+	leader     string
+	log        string
+	doubt      bool
+}
+
+type tail struct {
+	st      *store.Store
+	session string
+	sub     *nats.Subscription
+	fn      func(envelope.Message) error
+	failed  bool // fn has
+
+	at      store.Position
+	signs   signs
+	checked time.Time // when the tail was last known to have everything
+	logSeq  uint64    // the whole log's last sequence at the last backfill
+}
+
+func (t *tail) deliver(m envelope.Message) error {
+	t.at.Seq, t.at.Time = m.Seq, m.Time
+	err := t.fn(m)
+	t.failed = err != nil
+	return err
+}
+
+func (t *tail) receive(ctx context.Context, msg *nats.Msg) error {
+	r, previous, ok := store.Stamped(msg)
+	switch {
+	case ok && r.Seq <= t.at.Seq && !r.Time.After(t.at.Time):
+		return nil // a backfill got there first
+	case ok && r.Seq > t.at.Seq && previous == t.at.Seq && t.st.Conn.Stats().Reconnects == t.signs.reconnects:
+		t.checked = time.Now()
+		return t.deliver(message(t.session, r))
+	}
+	return t.backfill(ctx)
+}
+
+func (t *tail) check(ctx context.Context) error {
+	info, err := t.st.RecentLog(ctx, tailTick)
+	if err != nil {
+		return t.explain(err)
+	}
+	if t.signsNow(info) == t.signs && (info.State.LastSeq == t.logSeq || time.Since(t.checked) < tailRecheck) {
+		return nil
+	}
+	return t.backfill(ctx)
+}
+
+func (t *tail) signsNow(info *jetstream.StreamInfo) signs {
+	now := signs{reconnects: t.st.Conn.Stats().Reconnects, log: store.ID(info)}
+	now.dropped, _ = t.sub.Dropped()
+	if info.Cluster != nil {
+		now.leader = info.Cluster.Leader
+	}
+	return now
+}
+
+// backfill makes sure that the log still continues from the tail's position, and reads on from there.
+func (t *tail) backfill(ctx context.Context) error {
+	reconnects := t.st.Conn.Stats().Reconnects
+	at, info, err := t.st.Locate(ctx, streamOf(t.st, t.session), t.at)
+	if err != nil {
+		return t.explain(err)
+	}
+	t.at, t.signs, t.logSeq, t.checked = at, t.signsNow(info), info.State.LastSeq, time.Now()
+	t.signs.reconnects = reconnects
+	for {
+		if err := Read(ctx, t.st, t.session, t.at.Seq, t.deliver); t.failed || !errors.Is(err, ErrRemoved) {
+			return err
+		}
+	}
+}
+
+// explain reports a log that was deleted under the tail as rewound.
+func (t *tail) explain(err error) error {
+	if errors.Is(err, store.ErrNotSetUp) && t.at.ID != "" {
+		return errors.Join(ErrRewound, err)
+	}
+	return err
+}

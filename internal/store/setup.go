@@ -1,0 +1,264 @@
+package store
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/agentfold/agentfold/subjects"
+)
+
+const (
+	// DefaultPartitions is the partition count of a new log.
+	DefaultPartitions = 32
+	// MaxPartitions bounds the partition count.
+	MaxPartitions = 1024
+
+	// format is the version of the streams' layout.
+	format = 1
+	// The oldest server that has all that is used here: per-message TTLs, batched direct gets, and a partition transform
+	// over the whole subject.
+	minMajor, minMinor = 2, 12
+	// maxConsumers replaces the server's default of 1,000 a stream: every runtime that waits on its inbox is a consumer.
+	maxConsumers = 100_000
+
+	// Stream metadata. The id is random rather than the creation time, which a restore would change.
+	metaFormat     = "agentfold.format"
+	metaID         = "agentfold.id"
+	metaPartitions = "agentfold.partitions"
+)
+
+// Config says how Ensure sets a namespace up.
+type Config struct {
+	Namespace  subjects.Namespace
+	Partitions int // 0: as found, or DefaultPartitions
+	Replicas   int // 0: as found, or 3 on a cluster and 1 elsewhere
+}
+
+// ID names the creation of one of the namespace's streams.
+func ID(info *jetstream.StreamInfo) string { return info.Config.Metadata[metaID] }
+
+// Ensure creates the streams that are missing and refuses, with ErrUnfit, those that do not fit. It changes none that
+// exists. Any number of processes may call it at once.
+func Ensure(ctx context.Context, nc *nats.Conn, cfg Config) (*Store, error) {
+	s, err := newStore(nc, cfg.Namespace)
+	if err != nil {
+		return nil, err
+	}
+	if cfg.Partitions < 0 || cfg.Partitions > MaxPartitions {
+		return nil, unfit("the partition count must be 1 to %d, not %d", MaxPartitions, cfg.Partitions)
+	}
+	var account struct {
+		apiReply
+		jetstream.AccountInfo
+	}
+	if err := s.api(ctx, "", "INFO", nil, &account); err != nil {
+		return nil, err
+	}
+	if err := checkVersion(nc.ConnectedServerVersion()); err != nil {
+		return nil, err
+	}
+
+	// Look at all of them first, so that a refusal leaves nothing behind.
+	var missing []jetstream.StreamConfig
+	replicas := cfg.Replicas
+	for _, want := range s.layout(cmp.Or(cfg.Partitions, DefaultPartitions)) {
+		info, err := s.Info(ctx, want.Name)
+		if errors.Is(err, ErrNotSetUp) {
+			missing = append(missing, want)
+			continue
+		}
+		if err == nil {
+			err = s.accept(info, cfg)
+		}
+		if err != nil {
+			return nil, err
+		}
+		replicas = cmp.Or(replicas, info.Config.Replicas)
+	}
+	for _, want := range missing {
+		want.MaxConsumers = consumerLimit(account.AccountInfo)
+		info, err := s.create(ctx, want, replicas)
+		if err == nil {
+			err = s.accept(info, cfg)
+		}
+		if err != nil {
+			return nil, err
+		}
+		replicas = info.Config.Replicas
+	}
+	return s, nil
+}
+
+func unfit(format string, args ...any) error {
+	return fmt.Errorf("%w: %s", ErrUnfit, fmt.Sprintf(format, args...))
+}
+
+func checkVersion(version string) error {
+	var major, minor int
+	if _, err := fmt.Sscanf(version, "%d.%d", &major, &minor); err == nil && (major < minMajor || major == minMajor && minor < minMinor) {
+		return unfit("it is version %s; upgrade it to %d.%d or later", version, minMajor, minMinor)
+	}
+	return nil
+}
+
+// consumerLimit stays within the account's own limit, which a stream may not exceed.
+func consumerLimit(account jetstream.AccountInfo) int {
+	limit := maxConsumers
+	lower := func(tier jetstream.Tier) {
+		if tier.Limits.MaxConsumers > 0 {
+			limit = min(limit, tier.Limits.MaxConsumers)
+		}
+	}
+	lower(account.Tier)
+	for _, tier := range account.Tiers {
+		lower(tier)
+	}
+	return limit
+}
+
+// layout returns the configuration of every stream, the log first. Each refuses writes when full, rather than drop what
+// it has acknowledged.
+func (s *Store) layout(partitions int) []jetstream.StreamConfig {
+	stream := func(name, description string, subjects ...string) jetstream.StreamConfig {
+		return jetstream.StreamConfig{
+			Name: name, Description: "agentfold: " + description, Subjects: subjects,
+			Storage: jetstream.FileStorage, Discard: jetstream.DiscardNew, AllowDirect: true,
+			Metadata: map[string]string{metaFormat: strconv.Itoa(format), metaID: rand.Text()[:12]},
+		}
+	}
+	bucket := func(b *Bucket, description string) jetstream.StreamConfig {
+		c := stream(b.Stream, description, b.prefix+">")
+		c.MaxMsgsPerSubject, c.AllowRollup, c.DenyDelete, c.AllowMsgTTL = 1, true, true, true
+		return c
+	}
+
+	// Rollups stay off: with them, any publisher could erase the log with one header.
+	names := subjects.Log{Namespace: s.NS, Partitions: partitions}
+	log := stream(s.NS.LogStream(), "every session's events", s.NS.AllEvents())
+	log.SubjectTransform = &jetstream.SubjectTransformConfig{Source: s.NS.AllEvents(), Destination: names.Transform()}
+	log.RePublish = &jetstream.RePublish{Source: names.AllStored(), Destination: s.NS.AllTails()}
+	log.Metadata[metaPartitions] = strconv.Itoa(partitions)
+
+	// An item is forwarded again if its worker dies before it commits, however long the next worker takes to come.
+	inbox := stream(s.NS.InboxStream(), "accepted answers, cancels and prompts", s.NS.AllInboxes())
+	inbox.Duplicates = 24 * time.Hour
+
+	prefix := "$O." + s.NS.ObjectsBucket()
+	objects := stream(objectsStream(s.NS), "payloads too large for a message", prefix+".C.>", prefix+".M.>")
+	objects.AllowRollup = true
+
+	return []jetstream.StreamConfig{
+		log, bucket(s.Snapshots, "heads, pages and checkpoints"), bucket(s.Sessions, "a summary per session"),
+		bucket(s.Marks, "read marks"), inbox, objects,
+	}
+}
+
+// create makes a stream, or returns the one that another process made meanwhile.
+func (s *Store) create(ctx context.Context, want jetstream.StreamConfig, replicas int) (*jetstream.StreamInfo, error) {
+	want.Replicas = cmp.Or(replicas, 3)
+	var reply infoReply
+	err := s.api(ctx, "", "STREAM.CREATE."+want.Name, want, &reply)
+	switch code := errorCode(err); {
+	case err == nil:
+		return &reply.StreamInfo, nil
+	case code == codeNameInUse:
+		return s.Info(ctx, want.Name)
+	case code == codeNotClustered && replicas == 0:
+		return s.create(ctx, want, 1)
+	case code == codeNotClustered:
+		return nil, unfit("it is no cluster, so it cannot keep %d replicas; unset AGENTFOLD_REPLICAS", replicas)
+	case code == codeNoPeers:
+		return nil, fmt.Errorf("cannot place %d replicas of the stream %s; start more servers, or lower AGENTFOLD_REPLICAS: %w", want.Replicas, want.Name, err)
+	case code == codeSubjectsOverlap:
+		return nil, unfit("another stream already takes the subjects %s; set AGENTFOLD_NAMESPACE to another name", want.Subjects[0])
+	}
+	return nil, fmt.Errorf("creating the stream %s: %w", want.Name, err)
+}
+
+// accept is adopt for a process that has wishes of its own.
+func (s *Store) accept(info *jetstream.StreamInfo, cfg Config) error {
+	if err := s.adopt(info); err != nil {
+		return err
+	}
+	have := info.Config
+	if have.Name == s.NS.LogStream() && cfg.Partitions != 0 && cfg.Partitions != s.Log.Partitions {
+		return unfit("the log %s has %d partitions, and that cannot change to %d; unset AGENTFOLD_PARTITIONS, or use a new AGENTFOLD_NAMESPACE",
+			have.Name, s.Log.Partitions, cfg.Partitions)
+	}
+	if cfg.Replicas != 0 && cfg.Replicas != have.Replicas {
+		return unfit(`the stream %s has %d replicas, not %d; unset AGENTFOLD_REPLICAS, or run "nats stream edit %[1]s --replicas %[3]d"`,
+			have.Name, have.Replicas, cfg.Replicas)
+	}
+	return nil
+}
+
+// adopt checks that a stream is ours and usable, and notes its identity.
+func (s *Store) adopt(info *jetstream.StreamInfo) error {
+	have := info.Config
+	version, err := strconv.Atoi(have.Metadata[metaFormat])
+	if err != nil || ID(info) == "" {
+		return unfit("it has a stream %s that agentfold did not create; set AGENTFOLD_NAMESPACE to another name", have.Name)
+	}
+	if version > format {
+		return unfit("the stream %s has format %d, and this agentfold knows only %d; upgrade agentfold", have.Name, version, format)
+	}
+	switch have.Name {
+	case s.NS.LogStream():
+		partitions, err := strconv.Atoi(have.Metadata[metaPartitions])
+		if err != nil || partitions < 1 || partitions > MaxPartitions {
+			return unfit("the stream %s has lost its metadata %s; restore it", have.Name, metaPartitions)
+		}
+		s.Log, s.LogID = subjects.Log{Namespace: s.NS, Partitions: partitions}, ID(info)
+	case s.Snapshots.Stream:
+		s.Snapshots.ID = ID(info)
+	case s.Sessions.Stream:
+		s.Sessions.ID = ID(info)
+	case s.Marks.Stream:
+		s.Marks.ID = ID(info)
+	}
+	for _, want := range s.layout(s.Log.Partitions) {
+		if want.Name != have.Name {
+			continue
+		}
+		if setting := misfit(have, want); setting != "" {
+			return unfit(`the stream %s was edited and needs %s; set that back with "nats stream edit %[1]s"`, have.Name, setting)
+		}
+	}
+	s.ids[have.Name] = ID(info)
+	return nil
+}
+
+// misfit names a setting on which correctness depends and which have lacks. Sizes, placement and compression are the
+// operator's.
+func misfit(have, want jetstream.StreamConfig) string {
+	switch {
+	case !slices.Equal(have.Subjects, want.Subjects):
+		return fmt.Sprintf("the subjects %v", want.Subjects)
+	case have.Retention != want.Retention:
+		return "limits retention"
+	case have.NoAck:
+		return "acknowledgements"
+	case !have.AllowDirect:
+		return "direct gets"
+	case have.AllowRollup && !want.AllowRollup:
+		return "rollups off"
+	case want.AllowMsgTTL && !have.AllowMsgTTL:
+		return "per-message TTLs"
+	case want.MaxMsgsPerSubject == 1 && (have.MaxMsgsPerSubject != 1 || have.MaxAge != 0):
+		return "one message per subject and no maximum age"
+	case want.SubjectTransform != nil && (have.SubjectTransform == nil || *have.SubjectTransform != *want.SubjectTransform):
+		return fmt.Sprintf("the subject transform from %s to %s", want.SubjectTransform.Source, want.SubjectTransform.Destination)
+	case want.RePublish != nil && (have.RePublish == nil || *have.RePublish != *want.RePublish):
+		return fmt.Sprintf("a republish from %s to %s", want.RePublish.Source, want.RePublish.Destination)
+	}
+	return ""
+}
