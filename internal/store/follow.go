@@ -14,6 +14,9 @@ type Reader struct {
 	Filters     []string // stored subjects; none reads everything, which is fastest
 	After       Position // the zero value is the stream's start
 	HeadersOnly bool
+	// Scoped makes only the calls that a permission can hold to the one filter. The reader then cannot check its
+	// position, so it ignores After and starts from the beginning after every interruption: Handle must skip repeats.
+	Scoped bool
 	// Heartbeat is how often an idle server says that it is there; after three silent periods the reader starts a new
 	// consumer. The default is half a second.
 	Heartbeat time.Duration
@@ -131,6 +134,10 @@ func (f *follower) read(ctx context.Context) error {
 }
 
 func (f *follower) locate(ctx context.Context) error {
+	if f.Scoped {
+		f.at = Position{}
+		return nil
+	}
 	at, info, err := f.store.Locate(ctx, f.Stream, f.at)
 	if err != nil {
 		return err

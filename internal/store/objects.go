@@ -53,7 +53,7 @@ func PutObject(ctx context.Context, js jetstream.JetStream, ns subjects.Namespac
 
 // GetObject reads a stored payload, or returns ErrNotFound.
 func GetObject(ctx context.Context, js jetstream.JetStream, ns subjects.Namespace, session, id string) ([]byte, error) {
-	s, err := newStore(js.Conn(), ns)
+	s, err := Bind(js.Conn(), ns)
 	if err != nil {
 		return nil, err
 	}

@@ -49,7 +49,7 @@ func ID(info *jetstream.StreamInfo) string { return info.Config.Metadata[metaID]
 // Ensure creates the streams that are missing and refuses, with ErrUnfit, those that do not fit. It changes none that
 // exists. Any number of processes may call it at once.
 func Ensure(ctx context.Context, nc *nats.Conn, cfg Config) (*Store, error) {
-	s, err := newStore(nc, cfg.Namespace)
+	s, err := Bind(nc, cfg.Namespace)
 	if err != nil {
 		return nil, err
 	}

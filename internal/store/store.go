@@ -54,7 +54,9 @@ type Store struct {
 	}
 }
 
-func newStore(nc *nats.Conn, ns subjects.Namespace) (*Store, error) {
+// Bind asks the server nothing. The Store that it returns knows the names but not Log or any ID, which is enough to
+// append, to read an inbox and to read a bucket.
+func Bind(nc *nats.Conn, ns subjects.Namespace) (*Store, error) {
 	if ns == "" {
 		ns = subjects.DefaultNamespace
 	}
@@ -72,7 +74,7 @@ func newStore(nc *nats.Conn, ns subjects.Namespace) (*Store, error) {
 
 // Open binds to a namespace that Ensure has set up, and creates nothing.
 func Open(ctx context.Context, nc *nats.Conn, ns subjects.Namespace) (*Store, error) {
-	s, err := newStore(nc, ns)
+	s, err := Bind(nc, ns)
 	if err != nil {
 		return nil, err
 	}
