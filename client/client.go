@@ -1,0 +1,228 @@
+// Package client is agentfold's Go API. A runtime opens a Session, publishes through it and hears back from it; a UI
+// reads snapshots, follows them, and answers. The package does not link the NATS server.
+package client
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"net/url"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/agentfold/agentfold/internal/store"
+	"github.com/agentfold/agentfold/subjects"
+)
+
+// Config says where a deployment is. The zero value finds a local "agentfold serve".
+type Config struct {
+	// URL is one NATS URL, or several with commas between them. New ignores it.
+	URL string
+	// Namespace defaults to "agent".
+	Namespace subjects.Namespace
+	// NATS holds options for the connection, such as credentials and TLS. New ignores them.
+	NATS []nats.Option
+
+	// MaxInFlight caps the unacknowledged messages of all sessions together; the default is 64. A lower cap packs more
+	// events into a message under load. A higher one serves many sessions better over a long round trip.
+	MaxInFlight int
+	// BufferBytes is how much one publisher holds unacknowledged before publishing blocks; the default is 1 MiB.
+	BufferBytes int
+}
+
+// ErrClosed is returned by a Client, Publisher or Session that was closed.
+var ErrClosed = errors.New("closed")
+
+// ErrNotSetUp means that the server has no streams for the namespace.
+var ErrNotSetUp = store.ErrNotSetUp
+
+// ErrFull means that the server refused a write for lack of room.
+var ErrFull = store.ErrFull
+
+// closeWait is how long Close waits for events that were published but not flushed.
+const closeWait = 5 * time.Second
+
+// Client is a connection to one namespace. It is safe for concurrent use, and one serves any number of sessions.
+type Client struct {
+	conn     *nats.Conn
+	names    *store.Store // knows the names only, which is enough to publish and to read an inbox
+	ns       subjects.Namespace
+	ownsConn bool
+
+	// life ends with Close, and takes all background work with it.
+	life context.Context
+	end  context.CancelCauseFunc
+
+	bufferBytes int
+	slots       chan struct{} // one element for each message in flight
+	sending     registry[*Publisher]
+	everAcked   atomic.Bool
+	denials     denials
+
+	store atomic.Pointer[store.Store]
+}
+
+// Connect dials NATS. Once connected, the client reconnects for ever.
+func Connect(ctx context.Context, config Config) (*Client, error) {
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	options := []nats.Option{
+		nats.Name("agentfold client"),
+		nats.MaxReconnects(-1),
+		nats.ReconnectWait(250 * time.Millisecond),
+		nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {}), // the calls that they concern return them
+	}
+	conn, err := nats.Connect(cmp.Or(config.URL, nats.DefaultURL), append(options, config.NATS...)...)
+	if err != nil {
+		return nil, connectError(err)
+	}
+	c, err := New(conn, config)
+	if err != nil {
+		conn.Close()
+		return nil, err
+	}
+	c.ownsConn = true
+	return c, nil
+}
+
+// New uses a connection that the caller keeps and closes. Give it nats.MaxReconnects(-1) to ride out any outage. New
+// wraps the connection's error handler, since that is the only place where NATS reports a missing permission.
+func New(conn *nats.Conn, config Config) (*Client, error) {
+	if config.MaxInFlight < 0 || config.BufferBytes < 0 {
+		return nil, errors.New("MaxInFlight and BufferBytes cannot be negative; leave them 0 for the defaults")
+	}
+	names, err := store.Bind(conn, config.Namespace)
+	if err != nil {
+		return nil, err
+	}
+	c := &Client{
+		conn: conn, names: names, ns: names.NS,
+		bufferBytes: cmp.Or(config.BufferBytes, 1<<20),
+		slots:       make(chan struct{}, cmp.Or(config.MaxInFlight, 64)),
+	}
+	c.life, c.end = context.WithCancelCause(context.Background())
+	c.denials.listen(conn)
+	return c, nil
+}
+
+// Conn returns the NATS connection.
+func (c *Client) Conn() *nats.Conn { return c.conn }
+
+// Namespace returns the namespace.
+func (c *Client) Namespace() subjects.Namespace { return c.ns }
+
+// Close ends the client, and the connection if Connect made it. It first waits up to 5 s for events that are not
+// acknowledged yet, and reports those that it has to give up. To wait longer, close the sessions and publishers first.
+func (c *Client) Close() error {
+	ctx, cancel := context.WithTimeout(context.Background(), closeWait)
+	defer cancel()
+	var errs []error
+	for _, p := range c.sending.list() {
+		errs = append(errs, p.Close(ctx))
+	}
+	c.end(fmt.Errorf("the client is %w", ErrClosed))
+	if c.ownsConn {
+		c.conn.Close()
+	}
+	return errors.Join(errs...)
+}
+
+// open finds the namespace's streams on first use, so that a user who only publishes needs no JetStream API permission.
+func (c *Client) open(ctx context.Context) (*store.Store, error) {
+	if err := context.Cause(c.life); err != nil {
+		return nil, err
+	}
+	if st := c.store.Load(); st != nil {
+		return st, nil
+	}
+	ctx, done := c.denials.guard(ctx, "STREAM.INFO."+c.ns.LogStream(), "STREAM.INFO."+c.names.Snapshots.Stream)
+	st, err := store.Open(ctx, c.conn, c.ns)
+	if err = done(err); err != nil {
+		return nil, err
+	}
+	c.store.CompareAndSwap(nil, st)
+	return c.store.Load(), nil
+}
+
+// nonce returns 64 random bits as 11 characters. It is short because every event carries several.
+func nonce() string {
+	var random [8]byte
+	_, _ = rand.Read(random[:]) // never fails
+	return base64.RawURLEncoding.EncodeToString(random[:])
+}
+
+// registry is a set that is safe for concurrent use.
+type registry[T comparable] struct {
+	mu      sync.Mutex
+	members map[T]struct{}
+}
+
+func (r *registry[T]) add(member T) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.members == nil {
+		r.members = map[T]struct{}{}
+	}
+	r.members[member] = struct{}{}
+}
+
+func (r *registry[T]) remove(member T) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	delete(r.members, member)
+}
+
+func (r *registry[T]) list() []T {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	members := make([]T, 0, len(r.members))
+	for member := range r.members {
+		members = append(members, member)
+	}
+	return members
+}
+
+// signal wakes everyone who waits for a change. Its owner's mutex guards it.
+type signal struct{ changed chan struct{} }
+
+func (s *signal) notify() {
+	if s.changed != nil {
+		close(s.changed)
+		s.changed = nil
+	}
+}
+
+// wait gives up mu until the next notify, or until ctx ends.
+func (s *signal) wait(ctx context.Context, mu *sync.Mutex) error {
+	if s.changed == nil {
+		s.changed = make(chan struct{})
+	}
+	changed := s.changed
+	mu.Unlock()
+	defer mu.Lock()
+	select {
+	case <-changed:
+		return nil
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
+
+// connectError says what to do, and never quotes the URL: it may hold a password.
+func connectError(err error) error {
+	var malformed *url.Error
+	switch {
+	case errors.As(err, &malformed):
+		return errors.New("the NATS URL is malformed; it should look like nats://127.0.0.1:4222")
+	case errors.Is(err, nats.ErrNoServers):
+		return fmt.Errorf(`%w; start one with "agentfold serve", or check the URL`, err)
+	}
+	return fmt.Errorf("connect to NATS: %w", err)
+}

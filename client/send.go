@@ -1,0 +1,84 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/agentfold/agentfold/internal/store"
+)
+
+const (
+	retryPause = 250 * time.Millisecond
+	// setUpWait is how long a stream that has taken events may be missing. A worker recreates one that was deleted.
+	setUpWait = 30 * time.Second
+)
+
+// send runs while the queue is not empty. It alone has a message of this publisher in flight, which keeps the order.
+func (p *Publisher) send(ctx context.Context) {
+	ctx, done := p.client.denials.guard(ctx, p.quoted)
+	for {
+		sent, seq, err := p.sendNext(ctx)
+		p.mu.Lock()
+		if err == nil {
+			p.acked.events += sent.events
+			p.acked.bytes += len(sent.data)
+			p.lastSeq = seq
+			sent.recycle()
+		}
+		p.progress.notify()
+		if err == nil && len(p.queue) > 0 {
+			p.mu.Unlock()
+			continue
+		}
+		if err = done(err); err != nil {
+			p.failed = p.unacknowledged(err)
+			p.closed, p.queue, err = p.failed, nil, p.failed
+		}
+		p.client.sending.remove(p)
+		p.sender(nil)
+		p.sender = nil
+		p.mu.Unlock()
+		if err != nil && p.onFailure != nil {
+			p.onFailure(err)
+		}
+		return
+	}
+}
+
+// sendNext takes the oldest pack only once it has a slot, so that packs grow while the client is at its cap.
+func (p *Publisher) sendNext(ctx context.Context) (sent *pack, seq uint64, err error) {
+	c := p.client
+	select {
+	case c.slots <- struct{}{}:
+		defer func() { <-c.slots }()
+	case <-ctx.Done():
+		return nil, 0, context.Cause(ctx)
+	}
+	p.mu.Lock()
+	sent = p.queue.pop()
+	p.mu.Unlock()
+	p.messages++
+	id := p.msgID + strconv.FormatUint(p.messages, 36)
+
+	for start := time.Now(); ; {
+		switch seq, err = c.names.Append(ctx, p.session, id, sent.data); {
+		case err == nil:
+			c.everAcked.Store(true)
+			return sent, seq, nil
+		case errors.Is(err, nats.ErrNoResponders) && !c.everAcked.Load():
+			// A user who may not ask whether the stream exists learns it from half a minute with nobody listening.
+			return nil, 0, fmt.Errorf("no stream takes the events of namespace %q; %w", c.ns, ErrNotSetUp)
+		case errors.Is(err, ErrNotSetUp) && c.everAcked.Load() && time.Since(start) < setUpWait:
+		case ctx.Err() == nil && !errors.Is(err, store.ErrUnavailable) && !errors.Is(err, nats.ErrDisconnected):
+			return nil, 0, err
+		}
+		if store.Sleep(ctx, retryPause) != nil {
+			return nil, 0, context.Cause(ctx)
+		}
+	}
+}
