@@ -1,0 +1,75 @@
+package adapt
+
+import (
+	"github.com/agentfold/agentfold/envelope"
+	"github.com/agentfold/agentfold/internal/jsonx"
+)
+
+// Call is one tool call.
+type Call struct {
+	ID, Name, Subagent string
+	HasInput, Ended    bool
+	turn               string
+}
+
+// Call returns the newest call to which the input gave that id, or nil.
+func (o *Output) Call(id string) *Call { return o.calls[id] }
+
+// StartCall starts a call. Input is nil while the arguments are still to come.
+func (o *Output) StartCall(id, name, subagent, messageID string, input jsonx.Value) *Call {
+	c := &Call{ID: id, Name: name, Subagent: subagent, HasInput: input != nil, turn: o.LastTurn}
+	// Some models number their calls from 0 in each message, and within a turn an id must mean one call.
+	if old := o.calls[id]; old != nil && old.Ended && old.turn == c.turn {
+		c.ID += "/" + o.NewID()
+	}
+	o.calls[id] = c
+	o.EmitCall(envelope.ToolStarted, c, Fields{}.Text("name", name).Text("messageId", messageID).Raw("input", input))
+	return c
+}
+
+// EmitCall adds an event about a call.
+func (o *Output) EmitCall(eventType string, c *Call, payload Fields) *envelope.Event {
+	e := o.Emit(eventType, c.Subagent, payload)
+	e.ToolCallID = c.ID
+	return e
+}
+
+// Args appends a JSON string to the text of a call's arguments.
+func (o *Output) Args(c *Call, delta jsonx.Value) {
+	if HasText(delta) && !c.HasInput {
+		o.EmitCall(envelope.ToolArgs, c, Fields{}.Raw("delta", delta))
+	}
+}
+
+// Input gives a call its whole arguments, unless it has them.
+func (o *Output) Input(c *Call, input jsonx.Value) {
+	if input != nil && !c.HasInput {
+		c.HasInput = true
+		o.EmitCall(envelope.ToolArgs, c, Fields{}.Raw("input", input))
+	}
+}
+
+// EndCall gives a call its result, and returns nil if it had one. The call may have started in an earlier input; about
+// then holds what else is known of it.
+func (o *Output) EndCall(id, subagent string, failed bool, output jsonx.Value, about Fields) *envelope.Event {
+	c := o.calls[id]
+	switch {
+	case c == nil:
+		c = &Call{ID: id, Subagent: subagent}
+		o.calls[id] = c
+	case c.Ended:
+		return nil
+	default:
+		about = nil
+	}
+	c.Ended = true
+	if blocks := output.Items(); len(blocks) == 1 {
+		if block := blocks[0].Object(); block.Text("type") == "text" {
+			output = block.Get("text")
+		}
+	}
+	if failed {
+		return o.EmitCall(envelope.ToolFailed, c, about.Raw("output", output))
+	}
+	return o.EmitCall(envelope.ToolResult, c, about.Raw("output", output))
+}

@@ -1,0 +1,130 @@
+package adapt
+
+import (
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/agentfold/agentfold/internal/jsonx"
+)
+
+// Fields is a JSON object under construction. Each method adds a member unless its value is empty, and uses up its
+// receiver, as append does.
+type Fields []byte
+
+// Raw adds a JSON value.
+func (f Fields) Raw(name string, value jsonx.Value) Fields {
+	if len(value) == 0 {
+		return f
+	}
+	return append(f.member(name), value...)
+}
+
+// Text adds a string.
+func (f Fields) Text(name, text string) Fields {
+	if text == "" {
+		return f
+	}
+	return jsonx.AppendString(f.member(name), text)
+}
+
+// Flag adds true.
+func (f Fields) Flag(name string, set bool) Fields {
+	if !set {
+		return f
+	}
+	return append(f.member(name), "true"...)
+}
+
+// Number adds a number.
+func (f Fields) Number(name string, n float64) Fields {
+	if n == 0 {
+		return f
+	}
+	return strconv.AppendFloat(f.member(name), n, 'f', -1, 64)
+}
+
+func (f Fields) member(name string) Fields {
+	if len(f) == 0 {
+		f = append(make(Fields, 0, 96), '{')
+	} else {
+		f = append(f, ',')
+	}
+	return append(jsonx.AppendString(f, name), ':')
+}
+
+// JSON returns the object, or nil if it has no members.
+func (f Fields) JSON() []byte {
+	if len(f) == 0 {
+		return nil
+	}
+	return append(f, '}')
+}
+
+// HasText reports whether v is a string that is not empty.
+func HasText(v jsonx.Value) bool { return v.IsString() && len(v) > len(`""`) }
+
+// Content splits a message's content, a string or a list of blocks, into its text and a list that describes the other
+// blocks. Inline data is left out: the list stands whole in the session's state.
+func Content(content jsonx.Value) (text string, attachments jsonx.Value) {
+	if !content.IsArray() {
+		return content.Text(), nil
+	}
+	var texts, others []string
+	for _, item := range content.Items() {
+		block := item.Object()
+		if block.Text("type") == "text" {
+			texts = append(texts, block.Text("text"))
+			continue
+		}
+		block = append(block.Get("source").Object(), block...)
+		about := Fields{}.Text("type", block.Text("type")).Text("mimeType", block.Text("mimeType", "media_type")).
+			Text("name", block.Text("filename", "title"))
+		if url := block.Text("url", "value"); strings.HasPrefix(url, "https://") || strings.HasPrefix(url, "http://") {
+			about = about.Text("url", url)
+		}
+		if len(about) > 0 {
+			others = append(others, string(about.JSON()))
+		}
+	}
+	if len(others) > 0 {
+		attachments = jsonx.Value("[" + strings.Join(others, ",") + "]")
+	}
+	return strings.Join(texts, "\n"), attachments
+}
+
+// ReadTime reads RFC 3339 or Unix milliseconds, and gives the zero time for anything else.
+func ReadTime(v jsonx.Value) time.Time {
+	t, _ := time.Parse(time.RFC3339Nano, v.Text())
+	if ms, ok := v.Int(); ok {
+		t = time.UnixMilli(ms)
+	}
+	if t = t.UTC(); t.Year() < 2000 || t.Year() > 9999 { // seconds or nanoseconds, by mistake
+		return time.Time{}
+	}
+	return t
+}
+
+// Usage counts tokens: input, output, cache reads, cache writes and reasoning.
+type Usage [5]int64
+
+var usageNames = [len(Usage{})]string{"inputTokens", "outputTokens", "cacheReadTokens", "cacheWriteTokens", "reasoningTokens"}
+
+// Plus adds the counts that from has under names, which are in the order of Usage.
+func (u Usage) Plus(from jsonx.Object, names ...string) Usage {
+	for i, name := range names {
+		if n, ok := from.Get(name).Int(); ok {
+			u[i] += n
+		}
+	}
+	return u
+}
+
+// JSON returns the canonical usage object, or nil if nothing was counted.
+func (u Usage) JSON() jsonx.Value {
+	var f Fields
+	for i, n := range u {
+		f = f.Number(usageNames[i], float64(n))
+	}
+	return f.JSON()
+}
