@@ -94,3 +94,7 @@ func (d *Decoder) Export(dst []byte, m Message) []byte {
 	}
 	return appendOneLine(dst, members.Append(nil))
 }
+
+// Source returns the text of the event that was last decoded, as a part of the text that it was decoded from. rejected
+// tells an event that this decoder found invalid from one that was published with the type Invalid.
+func (d *Decoder) Source() (text []byte, rejected bool) { return d.text, d.rejected }
