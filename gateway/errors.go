@@ -1,0 +1,96 @@
+package gateway
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/agentfold/agentfold/client"
+	"github.com/agentfold/agentfold/internal/auth"
+	"github.com/agentfold/agentfold/internal/store"
+)
+
+// httpError is a refusal as the caller gets it. Code is stable; Message is for a person.
+type httpError struct {
+	status  int
+	Code    string `json:"code"`
+	Message string `json:"message"`
+}
+
+func (e *httpError) Error() string { return e.Message }
+
+func errorf(status int, code, format string, args ...any) *httpError {
+	return &httpError{status, code, fmt.Sprintf(format, args...)}
+}
+
+func badRequest(format string, args ...any) *httpError {
+	return errorf(http.StatusBadRequest, "bad_request", format, args...)
+}
+
+// statusGone is nginx's number for a caller that left before its answer. Only the metrics see it.
+const statusGone = 499
+
+var (
+	errGone     = errorf(statusGone, "gone", "the caller has gone")
+	errStopping = errorf(http.StatusServiceUnavailable, "stopping", "this gateway is stopping; try again")
+)
+
+// knownErrors are the errors of other packages whose text is meant for the caller.
+var knownErrors = []struct {
+	err    error
+	status int
+	code   string
+}{
+	{auth.ErrExpired, http.StatusUnauthorized, "token_expired"},
+	{client.ErrInvalidEvent, http.StatusBadRequest, "bad_request"},
+	{store.ErrFull, http.StatusInsufficientStorage, "store_full"},
+	{store.ErrUnavailable, http.StatusServiceUnavailable, "unavailable"},
+	{store.ErrNotSetUp, http.StatusServiceUnavailable, "unavailable"},
+	{client.ErrClosed, http.StatusServiceUnavailable, "unavailable"},
+	{nats.ErrConnectionClosed, http.StatusServiceUnavailable, "unavailable"},
+	{context.DeadlineExceeded, http.StatusServiceUnavailable, "unavailable"},
+	{context.Canceled, statusGone, "gone"},
+}
+
+// classify returns nil for an error that nobody foresaw.
+func classify(err error) *httpError {
+	if refusal, ok := errors.AsType[*httpError](err); ok {
+		return refusal
+	}
+	for _, known := range knownErrors {
+		if errors.Is(err, known.err) {
+			return &httpError{known.status, known.code, err.Error()}
+		}
+	}
+	return nil
+}
+
+// fail answers with an error, unless the response has begun.
+func (s *Server) fail(c *call, route string, err error) {
+	if c.ctx.Err() != nil { // whatever failed, this is why
+		err = context.Cause(c.ctx)
+	}
+	refusal := classify(err)
+	if refusal == nil {
+		s.log.Error("request failed", "route", route, "session", c.session, "error", err)
+		refusal = errorf(http.StatusInternalServerError, "internal", "the gateway failed; its log has the cause")
+	}
+	if c.w.status != 0 {
+		return
+	}
+	switch refusal.status {
+	case http.StatusUnauthorized:
+		c.w.Header().Set("WWW-Authenticate", "Bearer")
+	case http.StatusServiceUnavailable:
+		c.w.Header().Set("Retry-After", "1")
+	}
+	if c.r.ContentLength != 0 && !c.bodyRead { // or net/http would wait for the body before it sends the refusal
+		c.w.Header().Set("Connection", "close")
+	}
+	_ = c.json(refusal.status, struct {
+		Error *httpError `json:"error"`
+	}{refusal})
+}

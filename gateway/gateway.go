@@ -1,0 +1,160 @@
+// Package gateway serves a namespace over HTTP: snapshots and their live streams for UIs, publishing and the inbox for
+// runtimes, and the inspector. It keeps nothing of its own, so any gateway can serve any request. docs/http.md describes
+// the routes.
+package gateway
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"net"
+	"net/http"
+	"sync/atomic"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/agentfold/agentfold/client"
+	"github.com/agentfold/agentfold/internal/store"
+)
+
+// Config says who may use a gateway, and how much. The zero value serves only programs on its own machine.
+type Config struct {
+	// Secret signs tokens. With one, every route that tells of sessions needs a token, and any address may be served.
+	Secret string
+	// Origins are the web pages that may call the gateway from another origin, such as "https://app.example.com".
+	Origins []string
+	// Hosts are the names, besides loopback, by which a gateway with no secret is reached through a proxy.
+	Hosts []string
+
+	// MaxConnections and MaxViewers bound the open connections and, among them, the streams. Whoever comes past a limit
+	// gets a 503 at once. The defaults are 20,000 and 10,000.
+	MaxConnections, MaxViewers int
+	// StallTimeout is how long a caller may neither read its response nor send its batch; the default is 20 s.
+	StallTimeout time.Duration
+	// KeepAlive is the longest silence on a stream. The default, 15 s, is within the read timeouts of common proxies.
+	KeepAlive time.Duration
+
+	// Logger defaults to slog.Default.
+	Logger *slog.Logger
+	// Metrics gets the gateway's metrics and is served at /metrics. The default is a registry of its own.
+	Metrics *prometheus.Registry
+	// Ready, if set, is a further condition of /readyz, such as that of a worker in the same process.
+	Ready func() error
+}
+
+const (
+	headerTimeout  = 10 * time.Second
+	idleTimeout    = 2 * time.Minute
+	maxHeaderBytes = 64 << 10
+	maxLargeBodies = 4
+	// stopGrace is how long requests may take to finish when the gateway stops. Streams end at once.
+	stopGrace = 8 * time.Second
+)
+
+// Server is a gateway. It is an http.Handler; Serve adds the limits on connections and the graceful stop.
+type Server struct {
+	client  *client.Client
+	store   *store.Store
+	log     *slog.Logger
+	guard   *guard
+	metrics *metrics
+	ready   func() error
+
+	maxConnections, maxViewers int
+	stall, keepAlive           time.Duration
+	connections, viewers       atomic.Int64
+	largeBodies                chan struct{} // one element for each body over smallBody that is in memory
+
+	life context.Context // ends when the gateway begins to stop
+	stop context.CancelFunc
+}
+
+// New returns a gateway over a namespace that is set up. When ctx ends, so do its streams and its background work.
+func New(ctx context.Context, c *client.Client, cfg Config) (*Server, error) {
+	guard, err := newGuard(cfg)
+	if err != nil {
+		return nil, err
+	}
+	if min(cfg.MaxConnections, cfg.MaxViewers) < 0 || min(cfg.StallTimeout, cfg.KeepAlive) < 0 {
+		return nil, errors.New("the gateway's limits cannot be negative; leave them 0 for the defaults")
+	}
+	st, err := store.Open(ctx, c.Conn(), c.Namespace())
+	if err != nil {
+		return nil, err
+	}
+	s := &Server{
+		client: c, store: st, log: cmp.Or(cfg.Logger, slog.Default()), guard: guard, ready: cfg.Ready,
+		maxConnections: cmp.Or(cfg.MaxConnections, 20_000), maxViewers: cmp.Or(cfg.MaxViewers, 10_000),
+		stall: cmp.Or(cfg.StallTimeout, 20*time.Second), keepAlive: cmp.Or(cfg.KeepAlive, 15*time.Second),
+		largeBodies: make(chan struct{}, maxLargeBodies),
+	}
+	s.metrics = newMetrics(s, cmp.Or(cfg.Metrics, prometheus.NewRegistry()))
+	s.life, s.stop = context.WithCancel(ctx)
+	return s, nil
+}
+
+// Check returns what New would find wrong with the secret, the origins or the hosts, and what Serve would with a
+// listener on addr, so that a program can refuse its settings before it starts anything.
+func (cfg Config) Check(addr string) error {
+	guard, err := newGuard(cfg)
+	if err != nil {
+		return err
+	}
+	return guard.checkAddress(addr)
+}
+
+func (g *guard) checkAddress(addr string) error {
+	if g.key == nil && !isLoopback(hostname(addr)) {
+		return fmt.Errorf(`other machines can reach %s, so the gateway needs authentication; set AGENTFOLD_AUTH_SECRET (from "openssl rand -hex 32"), or listen on 127.0.0.1`, addr)
+	}
+	return nil
+}
+
+// Serve blocks until ctx or New's context ends, then ends the streams, lets other requests finish, and returns nil. It
+// closes the listener. Without a secret it refuses one that is not on loopback.
+func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
+	defer listener.Close()
+	defer s.stop()
+	if err := s.guard.checkAddress(listener.Addr().String()); err != nil {
+		return err
+	}
+	server := &http.Server{
+		Handler: s, ReadHeaderTimeout: headerTimeout, IdleTimeout: idleTimeout, MaxHeaderBytes: maxHeaderBytes,
+		ConnState: s.countConnection, ErrorLog: slog.NewLogLogger(s.log.Handler(), slog.LevelWarn),
+	}
+	failed := make(chan error, 1)
+	go func() { failed <- server.Serve(listener) }()
+	var err error
+	select {
+	case err = <-failed:
+	case <-ctx.Done():
+	case <-s.life.Done():
+	}
+	s.stop()
+	grace, cancel := context.WithTimeout(context.WithoutCancel(ctx), stopGrace)
+	defer cancel()
+	if server.Shutdown(grace) != nil {
+		_ = server.Close()
+	}
+	return err
+}
+
+const tooManyConnections = "HTTP/1.1 503 Service Unavailable\r\nContent-Type: application/json\r\nRetry-After: 1\r\nConnection: close\r\n\r\n" +
+	`{"error":{"code":"too_many_connections","message":"this gateway has its limit of connections; try again, or raise AGENTFOLD_MAX_CONNECTIONS"}}`
+
+func (s *Server) countConnection(conn net.Conn, state http.ConnState) {
+	switch state {
+	case http.StateNew:
+		if s.connections.Add(1) > int64(s.maxConnections) {
+			_ = conn.SetDeadline(time.Now().Add(10 * time.Millisecond)) // this runs in the loop that accepts
+			_, _ = io.WriteString(conn, tooManyConnections)
+			_ = conn.Close()
+		}
+	case http.StateClosed, http.StateHijacked:
+		s.connections.Add(-1)
+	}
+}

@@ -1,0 +1,95 @@
+package gateway
+
+import (
+	"context"
+	"net/http"
+	"time"
+
+	"github.com/agentfold/agentfold/internal/auth"
+)
+
+// ServeHTTP takes a request through the guard, its route and its token to its handler.
+func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	c := &call{
+		server: s, r: r, query: r.URL.Query(),
+		w: &response{ResponseWriter: w, control: http.NewResponseController(w), stall: s.stall},
+	}
+	c.ctx, c.cancel = context.WithCancelCause(r.Context())
+	defer c.release()
+	if r.ContentLength != 0 { // net/http reads a body that no handler has read, with no deadline of its own
+		_ = c.w.control.SetReadDeadline(time.Now().Add(s.stall))
+	}
+	w.Header().Set("X-Content-Type-Options", "nosniff")
+	w.Header().Set("Cache-Control", "no-store")
+
+	name, err := s.dispatch(c)
+	if c.out != nil {
+		c.out.close()
+	}
+	if err != nil || c.w.status == 0 && c.ctx.Err() != nil {
+		s.fail(c, name, err)
+	}
+	if c.out != nil && c.out.err == nil { // the stream's last chunk is written after a silence of any length
+		_ = c.w.control.SetWriteDeadline(time.Now().Add(time.Second))
+	}
+	s.metrics.count(name, c.w.status)
+}
+
+// dispatch returns the route's name, for logs and metrics: unlike the URL, it holds no token and has few values.
+func (s *Server) dispatch(c *call) (name string, err error) {
+	const noRoute = "none"
+	if err := s.guard.admit(c.w, c.r); err != nil {
+		return noRoute, err
+	}
+	if isPreflight(c.r) {
+		answerPreflight(c.w, c.r)
+		return noRoute, nil
+	}
+	rt, err := find(c.w, c.r)
+	if err != nil {
+		return noRoute, err
+	}
+	if err = c.authorize(rt); err == nil {
+		err = rt.handle(s, c)
+	}
+	return rt.method + " " + rt.path, err
+}
+
+func (c *call) authorize(rt *route) (err error) {
+	if rt.right == "" {
+		return nil
+	}
+	if c.grant, err = c.server.guard.authenticate(c, rt); err != nil {
+		return err
+	}
+	if !c.grant.Expires.IsZero() {
+		expiry := time.AfterFunc(time.Until(c.grant.Expires), func() { c.cancel(auth.ErrExpired) })
+		c.releases = append(c.releases, func() { expiry.Stop() })
+	}
+	if err := c.allow(rt.right); err != nil {
+		return err
+	}
+	if rt.everySession && !c.grant.All {
+		return errorf(http.StatusForbidden, "forbidden", `this route tells of all sessions, and needs a token from "agentfold token --all"`)
+	}
+	if id := c.pathSession(); id != "" {
+		return c.setSession(id)
+	}
+	return nil
+}
+
+// endAtStop marks a call that would not end by itself, so that a stopping gateway does not wait for it.
+func (c *call) endAtStop() {
+	stop := context.AfterFunc(c.server.life, func() {
+		c.cancel(errStopping)
+		_ = c.w.control.SetWriteDeadline(time.Now().Add(time.Second)) // frees the writer of a stalled viewer
+	})
+	c.releases = append(c.releases, func() { stop() })
+}
+
+func (c *call) release() {
+	for _, release := range c.releases {
+		release()
+	}
+	c.cancel(nil)
+}

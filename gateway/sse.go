@@ -1,0 +1,144 @@
+package gateway
+
+import (
+	"errors"
+	"net/http"
+	"os"
+	"sync"
+	"time"
+)
+
+const (
+	eventStreamType = "text/event-stream"
+	// openAfter is how long a stream with nothing to say holds its headers back, so that a failure to start can still be
+	// told by the status.
+	openAfter = 250 * time.Millisecond
+	// maxUnsent is the most that waits for a viewer before send blocks.
+	maxUnsent = 128 << 10
+)
+
+// stream writes Server-Sent Events. The handler appends frames and a goroutine of the stream writes them, so a lone frame
+// leaves at once and all that gathered during one write leaves in the next.
+type stream struct {
+	call *call
+	wake chan struct{}
+	done chan struct{} // closed when the writer has returned
+
+	mu      sync.Mutex
+	drained sync.Cond
+	unsent  []byte
+	closed  bool
+	err     error
+}
+
+// stream counts a viewer and starts the response. Until the handler returns, only the stream may use c.w.
+func (c *call) stream() (*stream, error) {
+	s := c.server
+	if s.viewers.Add(1) > int64(s.maxViewers) {
+		s.viewers.Add(-1)
+		return nil, errorf(http.StatusServiceUnavailable, "too_many_viewers", "this gateway has its limit of %d open streams; try again, or raise AGENTFOLD_MAX_VIEWERS", s.maxViewers)
+	}
+	c.releases = append(c.releases, func() { s.viewers.Add(-1) })
+	c.endAtStop()
+	c.releases = append(c.releases, func() { c.out.close() }) // also if the handler panics
+	c.out = &stream{call: c, wake: make(chan struct{}, 1), done: make(chan struct{})}
+	c.out.drained.L = &c.out.mu
+	go c.out.run()
+	return c.out, nil
+}
+
+// send queues one frame, whose data is one line. An empty event or id is left out.
+func (s *stream) send(event, id string, data []byte) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for len(s.unsent) >= maxUnsent && s.err == nil {
+		s.drained.Wait()
+	}
+	if s.err != nil {
+		return s.err
+	}
+	if event != "" {
+		s.unsent = append(append(append(s.unsent, "event: "...), event...), '\n')
+	}
+	if id != "" {
+		s.unsent = append(append(append(s.unsent, "id: "...), id...), '\n')
+	}
+	s.unsent = append(append(append(s.unsent, "data: "...), data...), '\n', '\n')
+	s.signal()
+	return nil
+}
+
+func (s *stream) signal() {
+	select {
+	case s.wake <- struct{}{}:
+	default:
+	}
+}
+
+// close returns once what was queued has been written, or cannot be.
+func (s *stream) close() {
+	s.mu.Lock()
+	s.closed = true
+	s.mu.Unlock()
+	s.signal()
+	<-s.done
+}
+
+func (s *stream) run() {
+	defer close(s.done)
+	quiet := time.NewTimer(openAfter)
+	defer quiet.Stop()
+	var frames []byte
+	for closed, wrote := false, false; !closed; {
+		idle := false
+		select {
+		case <-s.wake:
+		case <-quiet.C:
+			idle, wrote = !wrote, false
+			quiet.Reset(s.call.server.keepAlive / 2)
+		}
+		s.mu.Lock()
+		frames, s.unsent, closed = s.unsent, frames[:0], s.closed
+		s.drained.Broadcast()
+		s.mu.Unlock()
+
+		if len(frames) > 0 {
+			wrote = true
+		} else if idle && !closed {
+			frames = append(frames, ":\n\n"...)
+		} else {
+			continue
+		}
+		if err := s.write(frames); err != nil {
+			s.fail(err)
+			return
+		}
+		if cap(frames) > maxUnsent/4 { // an idle viewer does not keep the room that its snapshot needed
+			frames = nil
+		}
+	}
+}
+
+func (s *stream) write(frames []byte) error {
+	w := s.call.w
+	if w.status == 0 {
+		w.Header().Set("Content-Type", eventStreamType)
+		w.Header().Set("Cache-Control", "no-store, no-transform")
+		w.Header().Set("X-Accel-Buffering", "no")
+	}
+	if _, err := w.Write(frames); err != nil {
+		return err
+	}
+	return w.control.Flush()
+}
+
+func (s *stream) fail(err error) {
+	if errors.Is(err, os.ErrDeadlineExceeded) {
+		s.call.server.metrics.dropped.Inc()
+	}
+	s.mu.Lock()
+	s.err = errGone
+	s.drained.Broadcast()
+	s.mu.Unlock()
+	s.call.cancel(errGone)
+}
