@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
-	"net/http"
 	"strconv"
 	"sync"
 
@@ -12,12 +11,7 @@ import (
 
 	"github.com/agentfold/agentfold/client"
 	"github.com/agentfold/agentfold/envelope"
-	"github.com/agentfold/agentfold/internal/auth"
 )
-
-func init() {
-	routes = append(routes, route{method: http.MethodPost, path: "/v1/sessions/{id}/events", right: auth.Publish, handle: (*Server).publish})
-}
 
 const (
 	maxBatchBytes = envelope.MaxEventBytes + 1<<20
@@ -29,55 +23,6 @@ const (
 	// grow fiftyfold on its way into the log.
 	maxBadLines = 1000
 )
-
-// forbiddenError is the fault of an event that is well formed, but not a publisher's to send.
-type forbiddenError struct{ error }
-
-// vet keeps the right to publish from forging an answer or a deletion, and from naming a stored payload.
-func vet(e *envelope.Event) error {
-	switch {
-	case envelope.IsControl(e.Type):
-		return forbiddenError{fmt.Errorf("a publisher may not send %s", e.Type)}
-	case e.PayloadRef != "":
-		return forbiddenError{errors.New(`a publisher may not set "payloadRef"; send the payload itself`)}
-	}
-	return nil
-}
-
-// receipt is the reply to a publisher. Whatever its status, the valid events have been stored.
-type receipt struct {
-	Error    *httpError `json:"error,omitempty"`
-	Accepted int        `json:"accepted"`
-	Rejected int        `json:"rejected"`
-	Invalid  []badLine  `json:"invalid,omitempty"`
-
-	forbidden bool
-}
-
-type badLine struct {
-	Line   int    `json:"line"`
-	Reason string `json:"reason"`
-}
-
-func (r *receipt) reject(line int, cause error) {
-	if r.Rejected++; r.Rejected <= maxBadLines {
-		r.Invalid = append(r.Invalid, badLine{line, cause.Error()})
-	}
-	r.forbidden = r.forbidden || errors.As(cause, new(forbiddenError))
-}
-
-func (r *receipt) reply(c *call) error {
-	c.server.metrics.accepted.Add(float64(r.Accepted))
-	c.server.metrics.rejected.Add(float64(r.Rejected))
-	if r.Rejected == 0 {
-		return c.json(http.StatusOK, r)
-	}
-	r.Error = errorf(http.StatusBadRequest, "invalid_events", "line %d: %s (%d refused, %d stored)", r.Invalid[0].Line, r.Invalid[0].Reason, r.Rejected, r.Accepted)
-	if r.forbidden {
-		r.Error.status, r.Error.Code = http.StatusForbidden, "forbidden_events"
-	}
-	return c.json(r.Error.status, r)
-}
 
 // batch stores one body. Each event is decoded once, and its own text goes into the log, on a line of its own: the
 // worker must not be able to cut the message into other events than those that were vetted.
@@ -100,7 +45,7 @@ type scratch struct {
 
 var scratches = sync.Pool{New: func() any { return new(scratch) }}
 
-func (s *Server) publish(c *call) error {
+func (s *Server) publishBatch(c *call) error {
 	data, err := c.readBody(maxBatchBytes)
 	if err != nil {
 		return err
@@ -146,10 +91,11 @@ func (b *batch) add(e *envelope.Event) error {
 			return fault
 		}
 	}
-	// text is a part of data, so their capacities give its offset.
-	offset := min(cap(b.data)-cap(text), len(b.data))
-	b.line += bytes.Count(b.data[b.counted:offset], []byte("\n"))
-	b.counted = offset
+	if len(text) > 0 { // a part of data, so their capacities give its offset
+		offset := cap(b.data) - cap(text)
+		b.line += bytes.Count(b.data[b.counted:offset], []byte("\n"))
+		b.counted = offset
+	}
 	if b.reject(b.line, fault); b.Rejected > maxBadLines {
 		return nil
 	}

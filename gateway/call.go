@@ -135,9 +135,6 @@ func (c *call) readBody(limit int64) ([]byte, error) {
 	if c.r.ContentLength > limit {
 		return nil, tooLarge()
 	}
-	if encoding := c.r.Header.Get("Content-Encoding"); encoding != "" && encoding != "identity" {
-		return nil, errorf(http.StatusUnsupportedMediaType, "unsupported_encoding", "send the body without a Content-Encoding")
-	}
 	body := c.body(c.server.stall)
 	var data bytes.Buffer
 	read := func(upTo int64) error {

@@ -72,6 +72,9 @@ func (c *call) authorize(rt *route) (err error) {
 	if rt.everySession && !c.grant.All {
 		return errorf(http.StatusForbidden, "forbidden", `this route tells of all sessions, and needs a token from "agentfold token --all"`)
 	}
+	if encoding := c.r.Header.Get("Content-Encoding"); encoding != "" && encoding != "identity" {
+		return errorf(http.StatusUnsupportedMediaType, "unsupported_encoding", "send the body without a Content-Encoding")
+	}
 	if id := c.pathSession(); id != "" {
 		return c.setSession(id)
 	}
