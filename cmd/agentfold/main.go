@@ -1,0 +1,88 @@
+// Command agentfold folds the events of AI agent runtimes into live UI state on NATS.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"runtime/debug"
+	"strings"
+	"syscall"
+	"unicode"
+
+	"github.com/spf13/cobra"
+)
+
+// commands is filled by each command's file.
+var commands []func() *cobra.Command
+
+// exitCode ends the program with that code and no message, for a command that has already said what is wrong.
+type exitCode int
+
+func (c exitCode) Error() string { return fmt.Sprint("exit code ", int(c)) }
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	context.AfterFunc(ctx, stop) // a second signal ends the process at once
+	os.Exit(run(ctx, newRootCommand()))
+}
+
+func run(ctx context.Context, root *cobra.Command) int {
+	cmd, err := root.ExecuteContextC(ctx)
+	if code, ok := errors.AsType[exitCode](err); ok || err == nil {
+		return int(code)
+	}
+	if ctx.Err() != nil && errors.Is(err, context.Canceled) {
+		fmt.Fprintln(root.ErrOrStderr(), "agentfold: interrupted")
+		return 130
+	}
+	fmt.Fprintln(root.ErrOrStderr(), "agentfold:", printable(err.Error()))
+	if cmd.Annotations["started"] == "" { // it never started, so the fault is in the command line
+		fmt.Fprintf(root.ErrOrStderr(), "Usage: %s\nRun \"%s --help\" for examples.\n", cmd.UseLine(), cmd.CommandPath())
+		return 2
+	}
+	return 1
+}
+
+func newRootCommand() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "agentfold",
+		Short: "Fold the events of AI agents into live UI state, on NATS",
+		Long: `agentfold keeps the events that AI agent runtimes publish, and folds each session into the state that a UI shows.
+
+Settings come from AGENTFOLD_ variables; a flag wins over its variable. docs/settings.md lists them all.`,
+		Example: `  agentfold serve --demo
+  agentfold publish --format claude s1 run.jsonl
+  agentfold get s1`,
+		Version:          version(),
+		SilenceErrors:    true,
+		SilenceUsage:     true,
+		PersistentPreRun: func(cmd *cobra.Command, _ []string) { cmd.Annotations = map[string]string{"started": "yes"} },
+	}
+	settingFlag(root.PersistentFlags(), "NATS_URL", `the NATS servers, separated by commas (default: that of "agentfold serve")`)
+	settingFlag(root.PersistentFlags(), "NAMESPACE", `the prefix of every subject, stream and bucket (default "agent")`)
+	settingFlag(root.PersistentFlags(), "LOG_LEVEL", `debug, info, warn or error (default "info")`)
+	for _, command := range commands {
+		root.AddCommand(command())
+	}
+	return root
+}
+
+func version() string {
+	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
+		return info.Main.Version
+	}
+	return "(devel)"
+}
+
+// printable keeps text that others wrote from steering the terminal. It leaves line ends and tabs.
+func printable(text string) string {
+	return strings.Map(func(r rune) rune {
+		if r != '\n' && r != '\t' && (unicode.IsControl(r) || unicode.Is(unicode.Bidi_Control, r)) {
+			return unicode.ReplacementChar
+		}
+		return r
+	}, text)
+}

@@ -1,0 +1,167 @@
+// Package embedded runs a real nats-server inside the process.
+package embedded
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/url"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/gofrs/flock"
+	"github.com/nats-io/nats-server/v2/server"
+)
+
+// Config says where the server keeps its data and listens. A port of 0 picks a free one.
+type Config struct {
+	Dir    string
+	Listen string // must be loopback, since the server asks for no credentials
+
+	WebSocket string   // off if empty; must be loopback
+	Origins   []string // the pages that may open the WebSocket
+
+	Sync     time.Duration // how often files are synced; zero is before every acknowledgement
+	MaxStore int64         // bytes; zero is three quarters of the free disk
+	Log      *slog.Logger
+}
+
+// Server is a running server.
+type Server struct {
+	server *server.Server
+	lock   *flock.Flock
+}
+
+// Start returns once the server has recovered its streams and takes connections.
+func Start(cfg Config) (*Server, error) {
+	options, err := cfg.options()
+	if err != nil {
+		return nil, err
+	}
+	lock, err := lockDir(cfg.Dir)
+	if err != nil {
+		return nil, err
+	}
+	ns, err := server.NewServer(options)
+	if err != nil {
+		return nil, errors.Join(fmt.Errorf("the embedded NATS server: %w", err), lock.Unlock())
+	}
+	s := &Server{server: ns, lock: lock}
+	log := &logger{log: cmp.Or(cfg.Log, slog.New(slog.DiscardHandler)).With("component", "nats"), fatal: make(chan string, 1)}
+	ns.SetLoggerV2(log, false, false, false)
+	ns.Start()
+	for !ns.ReadyForConnections(50*time.Millisecond) || len(log.fatal) > 0 {
+		if len(log.fatal) > 0 {
+			s.Stop()
+			return nil, cfg.explain(<-log.fatal)
+		}
+	}
+	return s, nil
+}
+
+func (cfg Config) options() (o *server.Options, err error) {
+	o = &server.Options{
+		ServerName: "agentfold", NoSigs: true, JetStream: true, StoreDir: cfg.Dir, DisableJetStreamBanner: true,
+		SyncAlways: cfg.Sync == 0, SyncInterval: cfg.Sync, JetStreamMaxStore: cmp.Or(cfg.MaxStore, -1), JetStreamMaxMemory: -1,
+	}
+	if o.Host, o.Port, err = loopback("AGENTFOLD_NATS_LISTEN", cfg.Listen); err != nil || cfg.WebSocket == "" {
+		return o, err
+	}
+	// Any page in the user's browser can reach a loopback port, so only named ones are let in.
+	if len(cfg.Origins) == 0 {
+		return nil, errors.New("the WebSocket port needs AGENTFOLD_NATS_WS_ORIGINS: the origins of the pages that may use it, such as http://localhost:5173")
+	}
+	o.Websocket.NoTLS = true
+	for _, origin := range cfg.Origins {
+		origin = strings.TrimSpace(origin)
+		if u, err := url.Parse(origin); err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Host == "" || strings.Contains(origin, "*") {
+			return nil, fmt.Errorf("AGENTFOLD_NATS_WS_ORIGINS has %q, but takes only whole origins, such as http://localhost:5173", origin)
+		}
+		o.Websocket.AllowedOrigins = append(o.Websocket.AllowedOrigins, origin)
+	}
+	o.Websocket.Host, o.Websocket.Port, err = loopback("AGENTFOLD_NATS_WS_LISTEN", cfg.WebSocket)
+	return o, err
+}
+
+func loopback(setting, addr string) (host string, port int, err error) {
+	host, number, _ := net.SplitHostPort(addr)
+	if host == "localhost" {
+		host = "127.0.0.1"
+	}
+	port, err = strconv.Atoi(number)
+	if err != nil || !net.ParseIP(host).IsLoopback() {
+		return "", 0, fmt.Errorf("%s is %q, but the embedded NATS server asks for no credentials and so listens only on loopback, "+
+			"such as 127.0.0.1:4222; to serve other machines, run nats-server and set AGENTFOLD_NATS_URL", setting, addr)
+	}
+	return host, cmp.Or(port, server.RANDOM_PORT), nil
+}
+
+// lockDir keeps a second server out of the directory, where both would write the same files. The lock dies with the process.
+func lockDir(dir string) (*flock.Flock, error) {
+	lock := flock.New(filepath.Join(dir, "lock"))
+	locked, err := false, os.MkdirAll(dir, 0o700)
+	if err == nil {
+		locked, err = lock.TryLock()
+	}
+	if err != nil {
+		return nil, fmt.Errorf("cannot use the data directory; set AGENTFOLD_DATA_DIR to another: %w", err)
+	}
+	if !locked {
+		return nil, fmt.Errorf(`another "agentfold serve" is using the data directory %s; stop it, or set AGENTFOLD_DATA_DIR to another`, dir)
+	}
+	return lock, nil
+}
+
+func (cfg Config) explain(fatal string) error {
+	switch {
+	case strings.Contains(fatal, "listen") && strings.Contains(fatal, "websocket"):
+		return fmt.Errorf("cannot listen on %s; set AGENTFOLD_NATS_WS_LISTEN to another port (%s)", cfg.WebSocket, fatal)
+	case strings.Contains(fatal, "listen"):
+		return fmt.Errorf("cannot listen on %s; to use a NATS server that is there, set AGENTFOLD_NATS_URL, "+
+			"or else set AGENTFOLD_NATS_LISTEN to another port (%s)", cfg.Listen, fatal)
+	}
+	return fmt.Errorf("the embedded NATS server did not start in %s: %s", cfg.Dir, fatal)
+}
+
+// URL is where clients connect.
+func (s *Server) URL() string { return s.server.ClientURL() }
+
+// WebSocketURL is where browsers connect, if that is on.
+func (s *Server) WebSocketURL() string { return s.server.WebsocketURL() }
+
+// Stop closes the server's files and releases its directory.
+func (s *Server) Stop() {
+	s.server.Shutdown()
+	s.server.WaitForShutdown()
+	_ = s.lock.Unlock()
+}
+
+// logger passes the server's log on. The stock one would end the process on a fatal error.
+type logger struct {
+	log   *slog.Logger
+	fatal chan string
+}
+
+func (l *logger) Noticef(format string, v ...any) { l.log.Debug(fmt.Sprintf(format, v...)) }
+func (l *logger) Warnf(format string, v ...any)   { l.log.Warn(unquoted(format, v)) }
+func (l *logger) Errorf(format string, v ...any)  { l.log.Error(unquoted(format, v)) }
+func (l *logger) Debugf(string, ...any)           {}
+func (l *logger) Tracef(string, ...any)           {}
+
+func (l *logger) Fatalf(format string, v ...any) {
+	select {
+	case l.fatal <- fmt.Sprintf(format, v...):
+	default:
+	}
+}
+
+// unquoted drops the bytes that the server quotes from a client that broke the protocol, which may be a payload.
+func unquoted(format string, v []any) string {
+	text, _, _ := strings.Cut(fmt.Sprintf(format, v...), "proto='")
+	return text
+}
