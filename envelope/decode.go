@@ -16,6 +16,7 @@ import (
 type Decoder struct {
 	event    Event
 	text     []byte
+	encoded  []byte
 	members  jsonx.Object
 	payload  jsonx.Object
 	rejected bool // the event is Invalid because of what this decoder found
@@ -262,3 +263,25 @@ func (e *Event) takeTime(name string) (err error) {
 	}
 	return err
 }
+
+// Recode returns an event that was built in memory as a reader of it would see it, like Decode.
+func (d *Decoder) Recode(e *Event) *Event {
+	if len(e.Payload) > 0 && !jsonx.Valid(e.Payload) {
+		return d.refuse(e, errors.New("the payload is not valid JSON"))
+	}
+	if e.Sequence < 0 {
+		return d.refuse(e, errors.New(`"sequence" must be a whole number, 0 or more`))
+	}
+	d.encoded = e.AppendJSON(d.encoded[:0])
+	return d.Decode(d.encoded)
+}
+
+func (d *Decoder) refuse(e *Event, reason error) *Event {
+	d.event, d.text = *e, nil
+	d.event.Sequence = max(e.Sequence, 0)
+	d.reject(reason)
+	return &d.event
+}
+
+// Bytes is the size of the text that the decoder still points into.
+func (d *Decoder) Bytes() int { return cap(d.text) + cap(d.encoded) }

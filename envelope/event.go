@@ -190,11 +190,9 @@ func (e *Event) Clone() Event {
 
 // Check returns what a reader of the published event would find wrong with it, or nil.
 func (e *Event) Check() error {
-	if len(e.Payload) > 0 && !jsonx.Valid(e.Payload) {
-		return errors.New("the payload is not valid JSON")
+	var d Decoder
+	if read := d.Recode(e); d.rejected {
+		return read.Err()
 	}
-	if e.Sequence < 0 {
-		return errors.New(`"sequence" must be a whole number, 0 or more`)
-	}
-	return new(Event).UnmarshalJSON(e.AppendJSON(nil))
+	return nil
 }

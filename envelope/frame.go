@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"fmt"
 	"strings"
+
+	"github.com/agentfold/agentfold/internal/jsonx"
 )
 
 const byteOrderMark = "\uFEFF"
@@ -122,26 +124,9 @@ func (f *framer) end(length int) (int, bool) {
 	return length, true
 }
 
-// checkDepth refuses text that nests deeper than MaxDepth.
 func checkDepth(data []byte) error {
-	if len(data) <= MaxDepth || bytes.Count(data, []byte("{"))+bytes.Count(data, []byte("[")) <= MaxDepth {
-		return nil
-	}
-	depth, inString := 0, false
-	for i := 0; i < len(data); i++ {
-		switch c := data[i]; {
-		case inString && c == '\\':
-			i++
-		case c == '"':
-			inString = !inString
-		case inString:
-		case c == '}' || c == ']':
-			depth--
-		case c == '{' || c == '[':
-			if depth++; depth > MaxDepth {
-				return fmt.Errorf("nested deeper than the limit of %d levels", MaxDepth)
-			}
-		}
+	if jsonx.Deeper(data, MaxDepth) {
+		return fmt.Errorf("nested deeper than the limit of %d levels", MaxDepth)
 	}
 	return nil
 }

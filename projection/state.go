@@ -152,13 +152,16 @@ const MainThread = "main"
 type Work struct {
 	Row
 	Scope
-	// Cause is set if the row's end was inferred and not reported: "turn", "epoch", "lease", "subagent" or "retracted".
+	// Cause is set if the row's end was inferred and not reported: "turn", "epoch", "lease", "subagent",
+	// "retracted" or "unlisted".
 	Cause string `json:"cause,omitempty"`
 	// Was is the status that the row gets back if its lost runtime returns.
 	Was Status `json:"was,omitempty"`
 	// Durable work outlives epochs and leases. Detached work has outlived its turn.
 	Durable  bool `json:"durable,omitzero"`
 	Detached bool `json:"detached,omitzero"`
+	// Superseded says that the row's id has been used again, and now names a newer row.
+	Superseded bool `json:"superseded,omitzero"`
 
 	SourceEventID string         `json:"sourceEventId,omitempty"`
 	Refs          []envelope.Ref `json:"refs"`
@@ -240,7 +243,9 @@ type Node struct {
 	ParentID    string `json:"parentId,omitempty"`
 	ParentOrder int64  `json:"parentOrder,omitzero"`
 	// Team marks a work item of the team workbench.
-	Team       bool   `json:"team,omitzero"`
+	Team bool `json:"team,omitzero"`
+	// Implied marks a node that other events name but that has had no event of its own. It ends with its turn.
+	Implied    bool   `json:"implied,omitzero"`
 	Background bool   `json:"background,omitzero"`
 	ToolCallID string `json:"toolCallId,omitempty"` // the call that started a subagent
 	Role       string `json:"role,omitempty"`

@@ -223,3 +223,25 @@ func Explain(data []byte) error {
 	}
 	return errors.New("a syntax error")
 }
+
+// Deeper reports whether the objects and arrays of data, which need not be valid, nest deeper than limit.
+func Deeper(data []byte, limit int) bool {
+	if len(data) <= limit || bytes.Count(data, []byte("{"))+bytes.Count(data, []byte("[")) <= limit {
+		return false
+	}
+	depth, inString := 0, false
+	for i := 0; i < len(data) && depth <= limit; i++ {
+		switch c := data[i]; {
+		case inString && c == '\\':
+			i++
+		case c == '"':
+			inString = !inString
+		case inString:
+		case c == '}' || c == ']':
+			depth--
+		case c == '{' || c == '[':
+			depth++
+		}
+	}
+	return depth > limit
+}

@@ -1,0 +1,136 @@
+package projection
+
+import (
+	"cmp"
+	"regexp"
+	"slices"
+
+	"github.com/agentfold/agentfold/envelope"
+	"github.com/agentfold/agentfold/internal/jsonx"
+)
+
+const (
+	refArtifact = "artifact"
+	refEvidence = "evidence"
+
+	artifactPreviewBytes = 280
+)
+
+type artifactRow struct {
+	plain
+	Artifact
+	evidence bool
+}
+
+func (r *artifactRow) key() string {
+	if r.evidence {
+		return keyOf(evidenceKey, r.ID)
+	}
+	return keyOf(artifactKey, r.ID)
+}
+
+func (r *artifactRow) weight() int {
+	return 100 + len(r.ID) + len(r.Title) + len(r.Path) + len(r.ContentRef) + len(r.Preview) + len(r.Metadata)
+}
+
+func (r *artifactRow) export(d *document, since int64) {
+	if r.evidence {
+		add(&d.Rows.Evidence, &r.Artifact, r.Rev, since)
+	} else {
+		add(&d.Rows.Artifacts, &r.Artifact, r.Rev, since)
+	}
+}
+
+// refsWith returns the current event's refs, and among them one for its own id.
+func (c *current) refsWith(kind, id string) []envelope.Ref {
+	refs := c.event.Refs
+	if id == "" || slices.ContainsFunc(refs, func(r envelope.Ref) bool { return r.Kind == kind && r.ID == id }) {
+		return refs
+	}
+	return append([]envelope.Ref{{Kind: kind, ID: id}}, refs...)
+}
+
+func (p *Projector) changeArtifacts() {
+	if !p.changeAll(refArtifact, p.cur.refsWith(refArtifact, p.cur.event.ArtifactID)) {
+		p.need("", "artifactId")
+	}
+}
+
+func (p *Projector) changeEvidence() {
+	if !p.changeAll(refEvidence, p.cur.refsWith(refEvidence, p.cur.event.EvidenceID)) {
+		p.need("", "evidenceId")
+	}
+}
+
+func (p *Projector) fileEvent() {
+	c := &p.cur
+	if p.need(c.payload.Text("path"), "path") && c.event.Type == envelope.FileChanged {
+		p.changeAll(refArtifact, c.refsWith(refArtifact, c.event.ArtifactID))
+	}
+}
+
+// changeAll updates the row of each ref of one kind, and reports whether there was any.
+func (p *Projector) changeAll(kind string, refs []envelope.Ref) bool {
+	refs = filter(refs, func(r *envelope.Ref) bool { return r.Kind == kind })
+	for _, ref := range refs {
+		p.change(ref)
+	}
+	if id := p.cur.scope.TaskID; id != "" && len(refs) > 0 {
+		if task := p.findTask(id); task != nil {
+			task.addRefs(refs)
+			p.touch(&task.Row)
+			p.keep(task)
+		}
+	}
+	return len(refs) > 0
+}
+
+// credentialParameter matches a URL that carries a secret, which a UI would put into a link.
+var credentialParameter = regexp.MustCompile(`(?i)[?&][\w-]*(token|secret|password|signature|api[-_]?key|credential)[\w-]*=`)
+
+func (p *Projector) change(ref envelope.Ref) {
+	c := &p.cur
+	evidence := ref.Kind == refEvidence
+	kind, partType := artifactKey, PartArtifact
+	if evidence {
+		kind, partType = evidenceKey, PartEvidence
+	}
+	r := find[*artifactRow](&p.table, kind, ref.ID)
+	isNew := r == nil
+	if isNew {
+		r = &artifactRow{Artifact: Artifact{ID: ref.ID, Row: p.newRow()}, evidence: evidence}
+	}
+	r.Version++
+	if version, given := c.payload.Get("version").Int(); given {
+		r.Version = version
+	}
+	update := func(field *string, limit int, values ...string) {
+		*field = cmp.Or(clip(cmp.Or(values...), limit), *field)
+	}
+	update(&r.Title, titleBytes, c.payload.Text("title"), c.event.Title)
+	update(&r.Status, titleBytes, c.payload.Text("status"), c.event.Status)
+	update(&r.Owner, titleBytes, ref.Owner, c.payload.Text("owner"))
+	update(&r.MimeType, titleBytes, c.payload.Text("mimeType"))
+	update(&r.Preview, artifactPreviewBytes, c.payload.Text("preview", "summary"), ref.Summary, c.event.Detail)
+	update(&r.ContentRef, PreviewBytes, c.payload.Text("contentRef", "packRef"), ref.URI)
+	if path := c.payload.Text("path"); !credentialParameter.MatchString(path) {
+		update(&r.Path, PreviewBytes, path)
+	}
+	if metadata := c.payload.Get("metadata"); metadata.IsObject() {
+		r.Metadata = jsonx.Compact(metadata)
+	}
+	r.SourceEventID = c.id
+	p.touch(&r.Row)
+	p.file(r)
+	if !isNew {
+		return
+	}
+	card := p.addPart(partType, roleAssistant, "", Available)
+	if card.Text = cmp.Or(r.Title, r.Path, r.ID); evidence {
+		card.EvidenceID = r.ID
+	} else {
+		card.ArtifactID = r.ID
+	}
+	card.Refs = []envelope.Ref{ref}
+	p.file(card)
+}

@@ -1,0 +1,99 @@
+package projection
+
+// document is records as they are stored: the rows that readers see, and beside them what only the fold needs.
+type document struct {
+	Rows Rows    `json:"rows"`
+	Fold private `json:"fold,omitzero"`
+}
+
+type private struct {
+	Streams   []stream         `json:"streams,omitempty"`
+	Held      []held           `json:"held,omitempty"`
+	Counters  []counter        `json:"counters,omitempty"`
+	Aliases   []alias          `json:"aliases,omitempty"`
+	Sources   []source         `json:"sources,omitempty"`
+	Machines  []threadMachine  `json:"machines,omitempty"`
+	Facts     map[string]int64 `json:"facts,omitempty"`     // the Rev of each fact of the session
+	Retracted []Part           `json:"retracted,omitempty"` // a complete head keeps these out of its state
+}
+
+// records is the inverse of record.export. The rows of one record share their Order.
+func (d *document) records() (records []record) {
+	rows := &d.Rows
+	parts, tools, actions := map[int64]*partRow{}, map[int64]*toolRow{}, map[int64]*actionRow{}
+	for _, tool := range rows.Tools {
+		tools[tool.Order] = &toolRow{Tool: tool}
+		records = append(records, tools[tool.Order])
+	}
+	for _, action := range rows.Actions {
+		actions[action.Order] = &actionRow{Action: action}
+		records = append(records, actions[action.Order])
+	}
+	for _, list := range [][]Part{rows.Messages, d.Fold.Retracted} {
+		for _, part := range list {
+			if part.Type != PartTool {
+				parts[part.Order] = restorePart(part)
+				records = append(records, parts[part.Order])
+			}
+		}
+	}
+	for _, entry := range rows.Timeline {
+		if part := parts[entry.Order]; part != nil {
+			part.deltas = entry
+		} else if tool := tools[entry.Order]; tool != nil {
+			tool.deltas = &entry
+		} else {
+			records = append(records, &entryRow{Entry: entry})
+		}
+	}
+	for _, node := range rows.Graph {
+		if tool := tools[node.Order]; tool != nil {
+			tool.link = linkOf(node)
+		} else if action := actions[node.Order]; action != nil {
+			action.link = linkOf(node)
+		} else {
+			records = append(records, &nodeRow{Node: node})
+		}
+	}
+	machines := map[int64]machine{}
+	for _, m := range d.Fold.Machines {
+		machines[m.Order] = m.Machine
+	}
+	records = wrap(records, rows.Threads, func(t Thread) record { return restoreThread(t, machines[t.Order]) })
+	records = wrap(records, rows.Tasks, func(t Task) record { return &taskRow{Task: t} })
+	records = wrap(records, rows.Artifacts, func(a Artifact) record { return &artifactRow{Artifact: a} })
+	records = wrap(records, rows.Evidence, func(a Artifact) record { return &artifactRow{Artifact: a, evidence: true} })
+	records = wrap(records, rows.Diagnostics, func(x Diagnostic) record { return &diagnosticRow{Diagnostic: x} })
+	records = wrap(records, rows.LaneEvents, func(l LaneEvent) record { return &laneRow{LaneEvent: l} })
+	records = wrap(records, d.Fold.Streams, func(s stream) record { return &streamRow{stream: s} })
+	records = wrap(records, d.Fold.Held, func(h held) record { return &heldRow{held: h} })
+	records = wrap(records, d.Fold.Counters, func(c counter) record { return &counterRow{counter: c} })
+	records = wrap(records, d.Fold.Aliases, func(a alias) record { return &aliasRow{alias: a} })
+	records = wrap(records, d.Fold.Sources, func(s source) record { return &sourceRow{source: s} })
+	for _, name := range sortedNames(rows.Session) {
+		records = append(records, &factRow{name: name, value: rows.Session[name], at: d.Fold.Facts[name]})
+	}
+	return records
+}
+
+func wrap[T any](records []record, rows []T, as func(T) record) []record {
+	for _, row := range rows {
+		records = append(records, as(row))
+	}
+	return records
+}
+
+// plain is embedded by the records that are never tracked.
+type plain struct{ bookkeeping }
+
+func (*plain) groups() memberships { return memberships{} }
+func (*plain) identity() uint64    { return 0 }
+
+func (r *Row) rev() int64 { return r.Rev }
+
+// add appends a row to a list if it changed after since.
+func add[T any](list *[]T, row *T, rev, since int64) {
+	if rev > since {
+		*list = append(*list, *row)
+	}
+}

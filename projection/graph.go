@@ -1,0 +1,321 @@
+package projection
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	"github.com/agentfold/agentfold/envelope"
+)
+
+// nodeRow is any node but a tool's or an action's, which those records keep themselves.
+type nodeRow struct {
+	bookkeeping
+	Node
+}
+
+func (r *nodeRow) key() string {
+	if r.Superseded {
+		return ""
+	}
+	return keyOf(nodeKey, r.NodeType, r.NodeID)
+}
+
+func (r *nodeRow) groups() memberships {
+	m := r.settlers(r.Status)
+	if !open(r.Status) {
+		return m
+	}
+	switch r.NodeType {
+	case NodeTurn:
+		if m[1] = (group{}); r.Status == Queued {
+			m[2] = group{kind: queuedTurns, name: r.ThreadID}
+		}
+	case NodeTask, NodeJob, NodeWorker, NodeAttempt, NodeRun:
+		if r.Implied && !r.Team {
+			break
+		}
+		if r.NodeType != NodeRun || r.Team { // the team's work goes on after the turn
+			m[1] = group{}
+		}
+		if r.Status != Running { // and what has not begun does not depend on a runtime
+			m[0] = group{}
+		}
+		if r.NodeType == NodeTask {
+			m[2] = group{kind: liveTasks, name: r.RuntimeID}
+		}
+	}
+	return m
+}
+
+func (r *nodeRow) weight() int {
+	return 60 + len(r.NodeID) + len(r.Title) + len(r.ParentID) + len(r.Prompt) + len(r.Summary) + r.Work.weight()
+}
+
+func (r *nodeRow) status() Status                  { return r.Status }
+func (r *nodeRow) export(d *document, since int64) { add(&d.Rows.Graph, &r.Node, r.Rev, since) }
+
+func (r *nodeRow) enter(p *Projector, status Status) {
+	p.core.Background -= r.background()
+	r.Status = status
+	p.core.Background += r.background()
+	switch {
+	case r.NodeType == NodeTurn && !r.Implied && status != Queued:
+		p.steer(r.ThreadID, func(m *machine) { m.setOpen(r.NodeID, open(status)) })
+	case r.NodeType == NodeTask && r.Team:
+		p.mirrorTask(r)
+	}
+}
+
+// background is the node's share of Runtime.BackgroundWork.
+func (r *nodeRow) background() int {
+	switch r.NodeType {
+	case NodeTask, NodeJob, NodeSubagent, NodeWorker:
+		if open(r.Status) && !r.Implied {
+			return 1
+		}
+	}
+	return 0
+}
+
+func (p *Projector) findNode(nodeType, id string) *nodeRow {
+	if id == "" {
+		return nil
+	}
+	return find[*nodeRow](&p.table, nodeKey, nodeType, id)
+}
+
+// newNode makes a node with no status yet; the caller moves it to one.
+func (p *Projector) newNode(nodeType, id string) *nodeRow {
+	if old := p.findNode(nodeType, id); old != nil {
+		p.supersede(old)
+	}
+	node := &nodeRow{Node: Node{NodeID: id, NodeType: nodeType, Title: clip(id, titleBytes), Work: p.newWork()}}
+	node.Refs = []envelope.Ref{}
+	if nodeType != NodeTurn && nodeType != NodeSubagent {
+		node.setParent(p.parentOf(nodeType))
+	}
+	return node
+}
+
+// link is a node's place in the graph.
+type link struct {
+	parentID    string
+	parentOrder int64
+	rev         int64 // when the node last changed
+}
+
+func linkOf(n Node) link { return link{n.ParentID, n.ParentOrder, n.Rev} }
+
+func (r *nodeRow) setParent(l link) { r.ParentID, r.ParentOrder = l.parentID, l.parentOrder }
+
+// node returns the node of a tool or an action.
+func (l link) node(nodeType, id, title string, status Status, w *Work) Node {
+	return Node{
+		NodeID: id, NodeType: nodeType, Status: status, Title: title, ParentID: l.parentID, ParentOrder: l.parentOrder,
+		Work: Work{
+			Row: Row{w.Order, l.rev}, Scope: Scope{TurnID: w.TurnID, SubagentID: w.SubagentID},
+			Refs: []envelope.Ref{}, CreatedAt: w.CreatedAt, CompletedAt: w.CompletedAt,
+		},
+	}
+}
+
+// lineage lists the node types from the innermost out. A node's parent is the next of them that its event names.
+var lineage = []string{NodeStep, NodeSubagent, NodeAttempt, NodeRun, NodeJob, NodeWorker, NodeTask, NodeTurn}
+
+// parentOf returns the parent of a new node. One that the current event names but that has had no event is made.
+func (p *Projector) parentOf(nodeType string) link {
+	c := &p.cur
+	for _, outer := range lineage[slices.Index(lineage, nodeType)+1:] {
+		var id string
+		switch outer {
+		case NodeStep:
+			id = c.event.StepID
+		case NodeSubagent:
+			id = c.scope.SubagentID
+		case NodeAttempt:
+			id = c.event.AttemptID
+		case NodeRun:
+			id = c.scope.RunID
+		case NodeWorker:
+			id = c.event.WorkerID
+		case NodeTask:
+			id = c.scope.TaskID
+		case NodeTurn:
+			id = c.scope.TurnID
+		}
+		if id == "" {
+			continue
+		}
+		parent := p.findNode(outer, id)
+		if parent == nil && outer == NodeSubagent { // only a list of past messages names one that was not made
+			continue
+		}
+		if parent == nil {
+			parent = p.newNode(outer, id)
+			parent.Implied = true
+			p.move(parent, Running, "")
+		}
+		return link{parentID: id, parentOrder: parent.Order}
+	}
+	return link{}
+}
+
+// A phase is what an event says of the life of its node.
+type phase int
+
+const (
+	enqueue phase = iota
+	start
+	progress
+	block
+	retry
+	complete
+	fail
+	cancel
+	byResult // complete or fail, as the payload says
+)
+
+// reportedStatuses reads the words that runtimes have for a status.
+var reportedStatuses = map[string]Status{
+	"queued": Queued, "pending": Queued, "running": Running, "in_progress": Running,
+	"blocked": Waiting, "waiting": Waiting, "needs_input": Waiting, "paused": Waiting,
+	"completed": Completed, "done": Completed, "success": Completed, "passed": Completed, "pass": Completed, "ok": Completed,
+	"failed": Failed, "fail": Failed, "error": Failed, "timeout": Failed,
+	"cancelled": Cancelled, "canceled": Cancelled, "aborted": Cancelled, "killed": Cancelled, "stopped": Cancelled,
+}
+
+// statusIn returns the status that the current event gives its node, or "" if it leaves that as it is.
+func (c *current) statusIn(ph phase) Status {
+	reported := reportedStatuses[cmp.Or(c.payload.Text("status", "result"), c.event.Status)]
+	switch ph {
+	case enqueue:
+		if reported == Running {
+			return Running
+		}
+		return Queued
+	case progress:
+		return reported
+	case byResult:
+		if code, given := c.payload.Get("exitCode").Float(); given && code != 0 {
+			return Failed
+		}
+		if reported != Failed && reported != Cancelled {
+			return Completed
+		}
+		return reported
+	}
+	return [...]Status{start: Running, block: Waiting, retry: Running, complete: Completed, fail: Failed, cancel: Cancelled}[ph]
+}
+
+// advance applies the current event to the life of a node, and returns that node.
+func (p *Projector) advance(nodeType, id string, ph phase, team bool) *nodeRow {
+	c := &p.cur
+	status := c.statusIn(ph)
+	node := p.findNode(nodeType, id)
+	if node != nil && ph <= start && !open(node.Status) && !node.Implied {
+		// A step's id is used again within a run. Anything else starts anew only in another life of the runtime.
+		if nodeType == NodeStep || node.Epoch != c.scope.Epoch || node.RuntimeID != c.scope.RuntimeID {
+			node = nil
+		}
+	}
+	if node == nil {
+		if node = p.newNode(nodeType, id); nodeType == NodeSubagent {
+			p.placeSubagent(node)
+		}
+	}
+	if node.Implied {
+		p.move(node, Interrupted, "") // it leaves the counts as an implied node, and comes back as a real one
+		node.Implied, node.Status = false, ""
+	}
+	node.Team = node.Team || team
+	p.describe(node)
+	switch {
+	case node.Status == "":
+		p.move(node, cmp.Or(status, Running), "")
+	case status == "" || status == node.Status && node.Cause == "" || status == Queued && ph == enqueue:
+	case open(node.Status) || !open(status) && node.Cause != "" || ph == retry && node.Status != Completed:
+		if open(status) {
+			node.Epoch, node.RuntimeID = c.scope.Epoch, c.scope.RuntimeID
+		}
+		p.move(node, status, "")
+	}
+	if status == Failed {
+		family, _, _ := strings.Cut(c.event.Type, ".")
+		p.incident(family+"_failed", Failed, node.Title+" failed", false)
+	}
+	return node
+}
+
+// describe copies what the current event says of a node.
+func (p *Projector) describe(node *nodeRow) {
+	c := &p.cur
+	if title := cmp.Or(c.event.Title, c.payload.Text("title", "objective", "description", "name", "command", "path")); title != "" {
+		if node.Status == "" || node.Title == clip(node.NodeID, titleBytes) {
+			node.Title = clip(title, titleBytes)
+		}
+	}
+	node.Role = cmp.Or(clip(c.payload.Text("role", "subagentType"), titleBytes), node.Role)
+	node.Prompt = cmp.Or(node.Prompt, clip(c.payload.Text("prompt"), detailBytes))
+	if node.Status == "" || mayEnd(node) {
+		node.Summary = cmp.Or(clip(cmp.Or(c.payload.Text("summary"), c.message()), detailBytes), node.Summary)
+	}
+	node.Background = node.Background || c.payload.Get("background").True()
+	node.Durable = node.Durable || c.payload.Get("durable").True()
+	node.Refs = mergeRefs(node.Refs, c.event.Refs)
+	p.touch(&node.Row)
+	p.file(node)
+}
+
+// listsToKeep bounds the lists within a row, which would otherwise make each change of it dearer than the last.
+const listsToKeep = 64
+
+// mergeRefs returns a new list with the newest of both.
+func mergeRefs(old, added []envelope.Ref) []envelope.Ref {
+	if len(added) == 0 {
+		return old
+	}
+	added = added[max(len(added)-listsToKeep, 0):]
+	merged := append(slices.DeleteFunc(slices.Clone(old), func(ref envelope.Ref) bool {
+		return slices.ContainsFunc(added, func(a envelope.Ref) bool { return a.Kind == ref.Kind && a.ID == ref.ID })
+	}), added...)
+	return merged[max(len(merged)-listsToKeep, 0):]
+}
+
+func runEvent(ph phase) handler {
+	return func(p *Projector) {
+		if id := p.cur.scope.RunID; id != "" {
+			node := p.findNode(NodeRun, id)
+			// A run that only reports its status may never report its end, so it goes on ending with its turn.
+			implied := ph == progress && (node == nil || node.Implied)
+			if node = p.advance(NodeRun, id, ph, false); implied && open(node.Status) {
+				node.Implied = true
+				p.file(node)
+			}
+		}
+	}
+}
+
+func stepEvent(ph phase) handler {
+	return func(p *Projector) {
+		if id := p.cur.event.StepID; p.need(id, "stepId") {
+			p.advance(NodeStep, id, ph, false)
+		}
+	}
+}
+
+// operationEvent handles a patch, a command or a test: a step, under the tool call that runs it if there is one.
+func operationEvent(idName string, ph phase) handler {
+	return func(p *Projector) {
+		c := &p.cur
+		id := cmp.Or(string(idText(c.payload.Get(idName))), c.event.ToolCallID)
+		if !p.need(id, idName) {
+			return
+		}
+		family, _, _ := strings.Cut(c.event.Type, ".")
+		node := p.advance(NodeStep, family+":"+id, ph, false)
+		if tool := p.findTool(c.event.ToolCallID); tool != nil {
+			node.setParent(link{parentID: tool.ToolCallID, parentOrder: tool.Order})
+		}
+	}
+}

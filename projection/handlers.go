@@ -1,0 +1,143 @@
+package projection
+
+import "github.com/agentfold/agentfold/envelope"
+
+// A handler changes the views for the current event.
+type handler = func(*Projector)
+
+// handlers has every known type.
+var handlers map[string]handler
+
+func init() { // not an initializer, because handlers reach fold, which reads the table
+	handlers = map[string]handler{
+		envelope.SessionCreated:      (*Projector).updateSession,
+		envelope.SessionUpdated:      (*Projector).updateSession,
+		envelope.StateSnapshot:       (*Projector).replaceAppState,
+		envelope.StateDelta:          (*Projector).patchAppState,
+		envelope.MetricsChanged:      keepAs("metrics"),
+		envelope.ToolCatalogResolved: keepAs("toolCatalog"),
+		envelope.SnapshotUpdated:     (*Projector).repaired,
+		envelope.StreamRepaired:      (*Projector).repaired,
+
+		envelope.TurnSubmitted: (*Projector).submitTurn,
+		envelope.TurnStarted:   (*Projector).startTurn,
+		envelope.TurnCompleted: endTurn(Completed),
+		envelope.TurnFailed:    endTurn(Failed),
+		envelope.TurnCanceled:  endTurn(Canceled),
+
+		envelope.ModelDelta:         (*Projector).textDelta,
+		envelope.ReasoningDelta:     (*Projector).textDelta,
+		envelope.PlanDelta:          (*Projector).textDelta,
+		envelope.ModelCompleted:     (*Projector).completeMessage,
+		envelope.ModelFailed:        (*Projector).failMessage,
+		envelope.ReasoningCompleted: (*Projector).completeReasoning,
+		envelope.ReasoningSummary:   (*Projector).completeReasoning,
+		envelope.PlanFinal:          (*Projector).completePlan,
+		envelope.MessageRetracted:   (*Projector).retract,
+		envelope.MessagesSnapshot:   (*Projector).addHistory,
+
+		envelope.ToolStarted:   (*Projector).startTool,
+		envelope.ToolArgs:      (*Projector).toolArguments,
+		envelope.ToolProgress:  (*Projector).toolProgress,
+		envelope.ToolResult:    endTool(Completed),
+		envelope.ToolFailed:    endTool(Failed),
+		envelope.OutputSpilled: (*Projector).addToolRefs,
+
+		envelope.ActionRequired:  (*Projector).requireAction,
+		envelope.ActionResolved:  endAction(Resolved),
+		envelope.ActionCancelled: endAction(Cancelled),
+		envelope.ActionExpired:   endAction(Expired),
+		envelope.ActionAnswered:  (*Projector).answer,
+		envelope.CancelRequested: (*Projector).cancel,
+		envelope.PromptSent:      (*Projector).prompt,
+
+		envelope.RunStarted:     runEvent(start),
+		envelope.RunStatus:      runEvent(progress),
+		envelope.RunCompleted:   runEvent(complete),
+		envelope.RunFailed:      runEvent(fail),
+		envelope.StepStarted:    stepEvent(start),
+		envelope.StepCompleted:  stepEvent(complete),
+		envelope.StepFailed:     stepEvent(fail),
+		envelope.PatchStarted:   operationEvent("patchId", start),
+		envelope.PatchApplied:   operationEvent("patchId", complete),
+		envelope.PatchFailed:    operationEvent("patchId", fail),
+		envelope.CommandStarted: operationEvent("commandId", start),
+		envelope.CommandOutput:  operationEvent("commandId", progress),
+		envelope.CommandExited:  operationEvent("commandId", byResult),
+		envelope.TestStarted:    operationEvent("testRunId", start),
+		envelope.TestCompleted:  operationEvent("testRunId", byResult),
+
+		envelope.TaskCreated:          taskEvent(enqueue),
+		envelope.TaskQueued:           taskEvent(enqueue),
+		envelope.TaskStarted:          taskEvent(start),
+		envelope.TaskProgress:         taskEvent(progress),
+		envelope.TaskUpdated:          taskEvent(progress),
+		envelope.TaskBlocked:          taskEvent(block),
+		envelope.TaskRetrying:         taskEvent(retry),
+		envelope.TaskCompleted:        taskEvent(complete),
+		envelope.TaskFailed:           taskEvent(fail),
+		envelope.TaskCancelled:        taskEvent(cancel),
+		envelope.TasksSnapshot:        (*Projector).listTasks,
+		envelope.TaskAttemptStarted:   attemptEvent(start),
+		envelope.TaskAttemptCompleted: attemptEvent(complete),
+		envelope.TaskAttemptFailed:    attemptEvent(fail),
+		envelope.JobCreated:           jobEvent(enqueue),
+		envelope.JobStarted:           jobEvent(start),
+		envelope.JobProgress:          jobEvent(progress),
+		envelope.JobCompleted:         jobEvent(complete),
+		envelope.JobFailed:            jobEvent(fail),
+		envelope.JobCancelled:         jobEvent(cancel),
+
+		envelope.SubagentStarted:   subagentEvent(start),
+		envelope.SubagentProgress:  subagentEvent(progress),
+		envelope.SubagentCompleted: subagentEvent(complete),
+		envelope.SubagentFailed:    subagentEvent(fail),
+		envelope.SubagentCancelled: subagentEvent(cancel),
+		envelope.WorkerStarted:     workerEvent(start),
+		envelope.WorkerProgress:    workerEvent(progress),
+		envelope.WorkerCompleted:   workerEvent(complete),
+		envelope.WorkerFailed:      workerEvent(fail),
+		envelope.WorkerCancelled:   workerEvent(cancel),
+		envelope.HandoffRequested:  (*Projector).handoff,
+		envelope.HandoffAccepted:   (*Projector).handoff,
+		envelope.HandoffCompleted:  (*Projector).handoff,
+		envelope.HandoffFailed:     (*Projector).handoff,
+		envelope.ReviewRequested:   (*Projector).review,
+		envelope.ReviewVerdict:     (*Projector).review,
+
+		envelope.ArtifactChanged:   (*Projector).changeArtifacts,
+		envelope.ArtifactVersioned: (*Projector).changeArtifacts,
+		envelope.ArtifactExported:  (*Projector).changeArtifacts,
+		envelope.EvidenceChanged:   (*Projector).changeEvidence,
+		envelope.EvidenceExported:  (*Projector).changeEvidence,
+		envelope.FileRead:          (*Projector).fileEvent,
+		envelope.FileChanged:       (*Projector).fileEvent,
+
+		envelope.PermissionDenied: refusal(codePermissionDenied, "Permission denied"),
+		envelope.SandboxBlocked:   refusal(codeSandboxBlocked, "Blocked by the sandbox"),
+		envelope.SandboxViolation: refusal(codeSandboxBlocked, "Blocked by the sandbox"),
+		envelope.RuntimeWarning:   (*Projector).runtimeWarning,
+		envelope.RuntimeError:     (*Projector).runtimeError,
+
+		// These get their timeline entry, and may move the status by their own.
+		envelope.ModelRequested:      nil,
+		envelope.PermissionRequested: nil,
+		envelope.PermissionEvaluated: nil,
+		envelope.PermissionResolved:  nil,
+		envelope.SandboxApplied:      nil,
+		envelope.ChannelOpened:       nil,
+		envelope.ChannelMessage:      nil,
+		envelope.ChannelClosed:       nil,
+		envelope.ContextAttached:     nil,
+		envelope.ContextResolved:     nil,
+		envelope.HistoryCompacted:    nil,
+		envelope.RuntimeNotice:       nil,
+
+		// These never get as far as the views.
+		envelope.LeaseRenewed:   nil,
+		envelope.LeaseReleased:  nil,
+		envelope.ClockTick:      nil,
+		envelope.SessionDeleted: nil,
+		envelope.Invalid:        nil,
+	}
+}

@@ -1,0 +1,206 @@
+package projection
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/agentfold/agentfold/envelope"
+	"github.com/agentfold/agentfold/internal/jsonx"
+)
+
+func (c *current) fullText() string { return textOf(c.payload.Get("text", "content")) }
+
+// partToComplete finds the part that a full text or an end is meant for, though one side may have left the id out.
+func (p *Projector) partToComplete(class, messageID string) *partRow {
+	if r := p.findPart(class, messageID); r != nil {
+		return r
+	}
+	if messageID != "" {
+		return p.findPart(class, "")
+	}
+	for _, r := range slices.Backward(p.streamingParts(namedParts)) {
+		if partClass(r.Type, r.Role) == class {
+			return r
+		}
+	}
+	return nil
+}
+
+// setText gives a part its full text, and makes the part if there is none. It returns nil if there is neither.
+func (p *Projector) setText(partType, class, messageID, text string) *partRow {
+	r := p.partToComplete(class, messageID)
+	if text == "" {
+		return r
+	}
+	if r == nil {
+		r = p.openPart(partType, roleOf(class, &p.cur), messageID)
+	}
+	p.editPart(r)
+	r.replace(text)
+	r.reshaped = true
+	return r
+}
+
+func (p *Projector) completePart(partType, class, messageID, text string) {
+	if r := p.setText(partType, class, messageID, text); r != nil && mayEnd(r) {
+		p.move(r, Final, "")
+	}
+}
+
+// partsOfMessage returns the parts that a message id names in the current scope, or without one all that stream there.
+func (p *Projector) partsOfMessage(messageID string) (parts []*partRow) {
+	if messageID == "" {
+		return append(p.streamingParts(unnamedParts), p.streamingParts(namedParts)...)
+	}
+	for _, class := range []string{PartText, PartReasoning, rolePlan} {
+		if r := p.findPart(class, messageID); r != nil {
+			parts = append(parts, r)
+		}
+	}
+	return parts
+}
+
+func (p *Projector) completeMessage() {
+	messageID := string(p.cur.messageID())
+	p.completePart(PartText, PartText, messageID, p.cur.fullText())
+	for _, r := range p.partsOfMessage(messageID) {
+		if mayEnd(r) {
+			p.move(r, Final, "")
+		}
+	}
+}
+
+func (p *Projector) completeReasoning() {
+	c := &p.cur
+	p.completePart(PartReasoning, PartReasoning, string(c.messageID()), cmp.Or(c.fullText(), textOf(c.payload.Get("summary"))))
+}
+
+func (p *Projector) completePlan() {
+	c := &p.cur
+	p.completePart(PartReasoning, rolePlan, string(c.messageID()), c.fullText())
+	p.setFact("plan", c.event.Payload)
+}
+
+func (p *Projector) failMessage() {
+	for _, r := range p.partsOfMessage(string(p.cur.messageID())) {
+		if r.State == Streaming {
+			p.move(r, Interrupted, "")
+		}
+	}
+	p.incident(codeModelFailed, Failed, "The model request failed", true)
+}
+
+// retract withdraws a failed attempt: its parts leave the messages, and its tools stop.
+func (p *Projector) retract() {
+	c := &p.cur
+	messageID, attemptID := string(c.messageID()), c.event.AttemptID
+	var withdrawn []job
+	from := p.core.Order // the tools of no message that started after this belong to the attempt
+	if messageID == "" {
+		from = 0
+	}
+	if messageID == "" && attemptID != "" {
+		withdrawn = slices.DeleteFunc(p.jobs(c.scope.container()), func(j job) bool {
+			part, _ := j.(*partRow)
+			tool, _ := j.(*toolRow)
+			return (part == nil || part.AttemptID != attemptID) && (tool == nil || tool.AttemptID != attemptID)
+		})
+	}
+	listed := c.payload.Get("toolCallIds").Items()
+	if len(withdrawn) == 0 && (messageID != "" || len(listed) == 0) {
+		for _, r := range p.partsOfMessage(messageID) {
+			withdrawn, from = append(withdrawn, r), min(from, r.Order)
+			if r.MessageID != "" && messageID == "" {
+				withdrawn = append(withdrawn, p.jobs(toolsOf(&c.scope, r.MessageID))...)
+			}
+		}
+		if messageID != "" {
+			withdrawn = append(withdrawn, p.jobs(toolsOf(&c.scope, messageID))...)
+		}
+		for _, j := range p.jobs(toolsOf(&c.scope, "")) {
+			if j.work().Order > from && j.status() == Running {
+				withdrawn = append(withdrawn, j)
+			}
+		}
+	}
+	for _, id := range listed {
+		if tool := p.findTool(id.Text()); tool != nil {
+			withdrawn = append(withdrawn, tool)
+		}
+	}
+	for _, j := range withdrawn {
+		if tool, ok := j.(*toolRow); !ok {
+			p.move(j, Retracted, "")
+		} else if open(tool.Status) {
+			p.move(j, Interrupted, causeRetracted)
+			p.endGuards(tool.ToolCallID, Cancelled, causeRetracted)
+		}
+	}
+}
+
+// addPrompt shows what the user said.
+func (p *Projector) addPrompt(text string) {
+	c := &p.cur
+	attachments := c.payload.Get("attachments")
+	if text == "" && attachments == nil {
+		return
+	}
+	r := p.addPart(PartText, roleUser, string(c.messageID()), Final)
+	r.PartID, r.Text, r.Attachments = rowID(promptPrefix, r.Order), text, jsonx.Compact(attachments)
+	p.file(r)
+	if p.core.Opening == "" {
+		p.core.Opening = clip(text, titleBytes)
+	}
+}
+
+// addHistory adds the messages of a list that the session lacks.
+func (p *Projector) addHistory() {
+	outer := p.cur
+	// A list that replaces the view repeats what was streamed, under other ids. Only its times tell what is new.
+	var known time.Time
+	if outer.payload.Get("replace").True() {
+		known = p.core.EventTime
+	}
+	for i, item := range outer.payload.Get("messages").Items() {
+		message := item.Object()
+		var at time.Time
+		if at.UnmarshalText(message.Get("timestamp").Bytes()) == nil && !at.After(known) {
+			continue
+		}
+		e := *outer.event
+		e.Refs, e.ToolCallID = nil, message.Text("toolUseId", "toolCallId")
+		p.cur.event, p.cur.payload, p.cur.entry, p.cur.item = &e, message, nil, i+1
+		p.cur.scope.SubagentID = cmp.Or(message.Text("parentToolUseId"), outer.scope.SubagentID)
+		p.addHistoryItem(&e, item)
+	}
+	p.cur = outer
+}
+
+func (p *Projector) addHistoryItem(e *envelope.Event, item jsonx.Value) {
+	c := &p.cur
+	partType := PartText
+	switch kind := c.payload.Text("kind"); {
+	case kind == "tool_use" && e.ToolCallID != "":
+		if p.findTool(e.ToolCallID) == nil {
+			p.startTool()
+		}
+		return
+	case kind == "tool_result" && e.ToolCallID != "":
+		if c.payload.Get("ok").True() {
+			p.endTool(Completed)
+		} else {
+			p.endTool(Failed)
+		}
+		return
+	case kind == "thinking" || c.payload.Text("role") == "reasoning":
+		partType = PartReasoning
+	}
+	id, text := c.payload.Text("id", "uuid", "messageId"), c.fullText()
+	if text == "" || c.payload.Text("role") == "tool" || !p.see(seenMessage, cmp.Or(id, string(jsonx.Compact(item)))) {
+		return
+	}
+	r := p.addPart(partType, roleOf(partType, c), id, Final)
+	r.Text = text
+	p.file(r)
+}

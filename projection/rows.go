@@ -1,0 +1,221 @@
+package projection
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+)
+
+// Rows is any part of a session's rows, each list in the order of its rows' Order.
+type Rows struct {
+	Messages    []Part       `json:"messages,omitempty"`
+	Timeline    []Entry      `json:"timeline,omitempty"`
+	Graph       []Node       `json:"graph,omitempty"`
+	Tools       []Tool       `json:"tools,omitempty"`
+	Actions     []Action     `json:"actions,omitempty"`
+	Artifacts   []Artifact   `json:"artifacts,omitempty"`
+	Evidence    []Artifact   `json:"evidence,omitempty"`
+	Diagnostics []Diagnostic `json:"diagnostics,omitempty"`
+	LaneEvents  []LaneEvent  `json:"laneEvents,omitempty"`
+	Threads     []Thread     `json:"threads,omitempty"`
+	Tasks       []Task       `json:"tasks,omitempty"`
+	Session     Session      `json:"session,omitempty"`
+}
+
+// Patch is what changed in a state. A View applies it.
+type Patch struct {
+	Rows
+	Runtime     *Runtime   `json:"runtime,omitempty"`
+	Hydration   *Hydration `json:"hydration,omitempty"`
+	SourceCount int        `json:"sourceCount,omitzero"`
+}
+
+func (r *Row) row() *Row { return r }
+
+// rowOf is the pointer to any row.
+type rowOf[T any] interface {
+	*T
+	row() *Row
+}
+
+// list is one of the lists of Rows, whatever its type.
+type list interface {
+	sort()
+	since(rev int64)
+	merge(from list)
+}
+
+type listOf[T any, P rowOf[T]] struct{ rows *[]T }
+
+func newList[T any, P rowOf[T]](rows *[]T) list { return listOf[T, P]{rows} }
+
+func (r *Rows) lists() [11]list {
+	return [...]list{
+		newList(&r.Messages), newList(&r.Timeline), newList(&r.Graph), newList(&r.Tools), newList(&r.Actions),
+		newList(&r.Artifacts), newList(&r.Evidence), newList(&r.Diagnostics), newList(&r.LaneEvents),
+		newList(&r.Threads), newList(&r.Tasks),
+	}
+}
+
+// sort orders places and not rows, which are large.
+func (l listOf[T, P]) sort() {
+	rows := *l.rows
+	order := func(i int) int64 { return P(&rows[i]).row().Order }
+	sorted := true
+	for i := 1; i < len(rows) && sorted; i++ {
+		sorted = order(i-1) <= order(i)
+	}
+	if sorted {
+		return
+	}
+	places := make([]int, len(rows))
+	for i := range places {
+		places[i] = i
+	}
+	slices.SortStableFunc(places, func(a, b int) int { return cmp.Compare(order(a), order(b)) })
+	*l.rows = make([]T, len(rows))
+	for i, place := range places {
+		(*l.rows)[i] = rows[place]
+	}
+}
+
+func (l listOf[T, P]) since(rev int64) {
+	*l.rows = filter(*l.rows, func(row *T) bool { return P(row).row().Rev > rev })
+}
+
+func (l listOf[T, P]) merge(from list) {
+	rows := *from.(listOf[T, P]).rows
+	for i := range rows {
+		if at, found := search[T, P](*l.rows, P(&rows[i]).row().Order); found {
+			(*l.rows)[at] = rows[i]
+		} else {
+			*l.rows = slices.Insert(*l.rows, at, rows[i])
+		}
+	}
+}
+
+func search[T any, P rowOf[T]](rows []T, order int64) (int, bool) {
+	low, high := 0, len(rows)
+	for low < high {
+		if middle := (low + high) / 2; P(&rows[middle]).row().Order < order {
+			low = middle + 1
+		} else {
+			high = middle
+		}
+	}
+	return low, low < len(rows) && P(&rows[low]).row().Order == order
+}
+
+func (r *Rows) sort() {
+	for _, l := range r.lists() {
+		l.sort()
+	}
+}
+
+// Since returns the rows that changed after the event numbered rev, and all of Session.
+func (r Rows) Since(rev int64) Rows {
+	for _, l := range r.lists() {
+		l.since(rev)
+	}
+	return r
+}
+
+func filter[T any](rows []T, keep func(*T) bool) []T {
+	kept := []T{}
+	for i := range rows {
+		if keep(&rows[i]) {
+			kept = append(kept, rows[i])
+		}
+	}
+	return kept
+}
+
+func orEmpty[T any](rows []T) []T {
+	if rows == nil {
+		return []T{}
+	}
+	return rows
+}
+
+func sortedNames(s Session) []string { return slices.Sorted(maps.Keys(s)) }
+
+// Patch returns the patch that makes an empty View show s.
+func (s State) Patch() *Patch {
+	return &Patch{
+		Rows: Rows{
+			Messages: s.Messages, Timeline: s.Timeline, Graph: s.Graph, Tools: s.Tools, Actions: s.Actions,
+			Artifacts: s.Artifacts, Evidence: s.Evidence, Diagnostics: s.Diagnostics,
+			LaneEvents: s.TeamWorkbench.LaneEvents, Threads: s.ReadModel.Threads, Tasks: s.ReadModel.Tasks, Session: s.Session,
+		},
+		Runtime: &s.Runtime, Hydration: &s.Hydration, SourceCount: s.ReadModel.SourceCount,
+	}
+}
+
+// State returns the state whose rows are the patch's. It shares the patch's lists.
+func (p *Patch) State() State { return assemble(p, true) }
+
+// PartialState is State for rows that will be joined with older ones: a retracted part stays, to hide its old version.
+func (p *Patch) PartialState() State { return assemble(p, false) }
+
+// assemble adds the lists that are only filters of the rows.
+func assemble(p *Patch, whole bool) State {
+	s := State{
+		Runtime: Runtime{Status: Idle}, Hydration: Hydration{Status: Idle},
+		Messages: orEmpty(p.Messages), Timeline: orEmpty(p.Timeline), Graph: orEmpty(p.Graph), Tools: orEmpty(p.Tools),
+		Actions: orEmpty(p.Actions), Artifacts: orEmpty(p.Artifacts), Evidence: orEmpty(p.Evidence),
+		Diagnostics: orEmpty(p.Diagnostics), Session: p.Session,
+	}
+	if p.Runtime != nil {
+		s.Runtime = *p.Runtime
+	}
+	if p.Hydration != nil {
+		s.Hydration = *p.Hydration
+	}
+	if s.Session == nil {
+		s.Session = Session{}
+	}
+	if whole && slices.ContainsFunc(s.Messages, func(part Part) bool { return part.State == Retracted }) {
+		s.Messages = filter(s.Messages, func(part *Part) bool { return part.State != Retracted })
+	}
+	team := TeamWorkbench{
+		RosterNodes:   filter(p.Graph, func(n *Node) bool { return n.NodeType == NodeSubagent || n.NodeType == NodeWorker }),
+		WorkItems:     filter(p.Graph, func(n *Node) bool { return n.Team }),
+		HandoffEvents: filter(p.LaneEvents, func(l *LaneEvent) bool { return l.Lane == laneHandoff }),
+		ReviewEvents:  filter(p.LaneEvents, func(l *LaneEvent) bool { return l.Lane == laneReview }),
+		LaneEvents:    orEmpty(p.LaneEvents),
+	}
+	team.HasTeamSurface = len(team.RosterNodes)+len(team.WorkItems)+len(team.LaneEvents) > 0
+	s.TeamWorkbench = team
+	s.ReadModel = ReadModel{
+		Threads: orEmpty(slices.Clone(p.Threads)), Tasks: orEmpty(p.Tasks), SourceCount: p.SourceCount,
+		PendingActions: filter(p.Actions, func(a *Action) bool { return a.Status == Pending }),
+	}
+	fillThreads(&s)
+	return s
+}
+
+func fillThreads(s *State) {
+	threads := make(map[string]*Thread, len(s.ReadModel.Threads))
+	for i := range s.ReadModel.Threads {
+		t := &s.ReadModel.Threads[i]
+		t.PendingActions, t.ToolCalls, t.Incidents = []Action{}, []Tool{}, []Diagnostic{}
+		threads[t.ThreadID] = t
+	}
+	for _, action := range s.ReadModel.PendingActions {
+		if t := threads[cmp.Or(action.ThreadID, MainThread)]; t != nil {
+			t.PendingActions = append(t.PendingActions, action)
+		}
+	}
+	for i := range s.Tools {
+		if tool := &s.Tools[i]; open(tool.Status) {
+			if t := threads[cmp.Or(tool.ThreadID, MainThread)]; t != nil {
+				t.ToolCalls = append(t.ToolCalls, *tool)
+			}
+		}
+	}
+	for _, d := range s.Diagnostics {
+		if t := threads[cmp.Or(d.ThreadID, MainThread)]; t != nil && d.Status != Degraded {
+			t.Incidents = append(t.Incidents, d)
+		}
+	}
+}

@@ -1,0 +1,83 @@
+package projection
+
+import (
+	"encoding/json"
+	"strings"
+
+	"github.com/agentfold/agentfold/envelope"
+	"github.com/agentfold/agentfold/internal/jsonx"
+)
+
+const (
+	sourceInput  = "input"
+	sourceOutput = "output"
+)
+
+// Source says where the whole of a tool's input or output is. Refs name it and not the place in the log, so that the
+// same events give the same views in any log.
+type Source struct {
+	Tool int64 `json:"tool"` // the tool's Order
+	// Position is the event that holds the value, unless it was Streamed.
+	Position Position `json:"position,omitzero"`
+	// Item counts from 1 in the event's list of past messages, if the value is in one.
+	Item int `json:"item,omitzero"`
+	// A streamed input is Start, and then the Outcome.Arguments of the events from Number on.
+	Streamed bool   `json:"streamed,omitzero"`
+	Start    string `json:"start,omitempty"`
+	Number   int64  `json:"number,omitzero"`
+}
+
+type source struct {
+	Ref string `json:"ref"`
+	Source
+}
+
+type sourceRow struct {
+	plain
+	source
+}
+
+func (r *sourceRow) key() string { return keyOf(sourceKey, r.Ref) }
+func (r *sourceRow) weight() int { return 70 + len(r.Start) }
+func (r *sourceRow) rev() int64  { return 0 }
+
+func (r *sourceRow) export(d *document, _ int64) { d.Fold.Sources = append(d.Fold.Sources, r.source) }
+
+// setSource says where a ref's value is, in place of whatever was said before.
+func (p *Projector) setSource(ref string, s Source) {
+	r := find[*sourceRow](&p.table, sourceKey, ref)
+	if r == nil {
+		r = new(sourceRow)
+	}
+	r.source = source{ref, s}
+	p.file(r)
+}
+
+// Source returns where the value behind a tool's InputRef or OutputRef is, or nil.
+func (p *Projector) Source(ref string) (*Source, error) {
+	if r := find[*sourceRow](&p.table, sourceKey, ref); r != nil {
+		found := r.Source
+		return &found, p.err
+	}
+	return nil, p.err
+}
+
+// Value returns the value that a ref stands for, given the event at the source's position.
+func (s *Source) Value(ref string, e *envelope.Event) json.RawMessage {
+	payload := jsonx.Value(e.Payload).Object()
+	if items := payload.Get("messages").Items(); s.Item > 0 && s.Item <= len(items) {
+		payload = items[s.Item-1].Object()
+	}
+	if strings.HasPrefix(ref, sourceInput) {
+		return jsonx.Compact(toolInput(payload))
+	}
+	return jsonx.Compact(toolOutput(payload))
+}
+
+func toolInput(payload jsonx.Object) jsonx.Value {
+	return payload.Get("input", "args", "arguments", "inputSummary")
+}
+
+func toolOutput(payload jsonx.Object) jsonx.Value {
+	return payload.Get("output", "result", "content", "error", "message", "outputSummary")
+}

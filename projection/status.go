@@ -1,0 +1,175 @@
+package projection
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/agentfold/agentfold/envelope"
+)
+
+const openTurnsToKeep = 8
+
+// machine works out the status of the session, and of each thread.
+type machine struct {
+	Last  Status `json:"last,omitempty"`  // by the newest event that matched a row of the table
+	Owner string `json:"owner,omitempty"` // the runtime of that event
+	// Stale covers Last. If it Sticks, only the next matching event, or the return of the runtime StaleBy, lifts it;
+	// otherwise any event does.
+	Stale    bool     `json:"stale,omitzero"`
+	StaleBy  string   `json:"staleBy,omitempty"`
+	Sticks   bool     `json:"sticks,omitzero"`
+	Pending  int      `json:"pending,omitzero"`
+	Fresh    int      `json:"fresh,omitzero"`    // the pending actions that are newer than the last failure
+	FailedAt int64    `json:"failedAt,omitzero"` // the last Order given out before that failure
+	Started  bool     `json:"started,omitzero"`
+	Open     []string `json:"open,omitempty"` // the newest open turns
+	LastTurn string   `json:"lastTurn,omitempty"`
+}
+
+func (m *machine) status() Status {
+	switch {
+	case m.Fresh > 0:
+		return Waiting
+	case m.Stale:
+		return Stale
+	}
+	return cmp.Or(m.Last, Idle)
+}
+
+func (m *machine) activeTurn() string {
+	if len(m.Open) == 0 {
+		return ""
+	}
+	return m.Open[len(m.Open)-1]
+}
+
+// match returns the row of the status table that an event of the main agent matches, or "".
+func (m *machine) match(c *current) Status {
+	e := c.event
+	switch {
+	case e.Type == envelope.TurnCanceled:
+		return Canceled
+	case e.Type == envelope.RuntimeError, e.Type == envelope.TurnFailed, e.Status == "failed":
+		return Failed
+	case e.Status == "blocked" && !isAction(e.Type):
+		return Blocked
+	case e.Type == envelope.TurnCompleted, e.Type == envelope.ModelCompleted && !c.payload.Get("continues").True():
+		return Completed
+	case e.Status == "completed" && !m.Started:
+		return Completed
+	case e.Type == envelope.ModelDelta, e.Type == envelope.TurnStarted, e.Status == "running":
+		return Running
+	case (e.Type == envelope.TurnSubmitted || e.Type == envelope.PromptSent) && len(m.Open) == 0:
+		return Queued
+	}
+	return ""
+}
+
+func (m *machine) set(status Status, runtimeID string, order int64) {
+	m.Last, m.Owner, m.Stale, m.StaleBy, m.Sticks = status, runtimeID, false, "", false
+	if status == Failed {
+		m.Fresh, m.FailedAt = 0, order
+	}
+}
+
+// lose covers the status after a runtime was lost, unless the status is another's, who has gone on since.
+func (m *machine) lose(runtimeID string, othersWentOn bool) {
+	if own := m.Owner == runtimeID || m.Last == "" || m.Last == Queued; !m.Sticks && (own || !othersWentOn) {
+		m.Stale, m.StaleBy, m.Sticks = true, "'"+runtimeID, own
+	}
+}
+
+func (m *machine) recover(runtimeID string) {
+	if m.StaleBy == "'"+runtimeID {
+		m.Stale, m.StaleBy, m.Sticks = false, "", false
+	}
+}
+
+// steer changes the session's machine and a thread's alike.
+func (p *Projector) steer(threadID string, change func(*machine)) {
+	change(&p.core.Machine)
+	t := p.thread(threadID)
+	change(&t.machine)
+	p.keep(t)
+	status := t.machine.status()
+	switch status {
+	case Blocked:
+		status = Waiting
+	case Canceled:
+		status = Idle
+	}
+	if turn := t.machine.activeTurn(); t.Status != status || t.ActiveTurnID != turn {
+		t.Status, t.ActiveTurnID = status, turn
+		p.touch(&t.Row)
+	}
+}
+
+// updateStatus applies the status table to the current event.
+func (p *Projector) updateStatus() {
+	c := &p.cur
+	e := c.event
+	if e.Type == envelope.ModelDelta && e.Status == "" && p.core.Machine.runs(e.RuntimeID) && c.thread.machine.runs(e.RuntimeID) {
+		return
+	}
+	p.steer(c.scope.ThreadID, func(m *machine) {
+		if m.Stale && !m.Sticks && !c.control {
+			m.Stale, m.StaleBy = false, ""
+		}
+		if status := m.match(c); status != "" && e.SubagentID == "" && !c.inert {
+			m.set(status, e.RuntimeID, p.core.Order)
+		}
+	})
+}
+
+func (m *machine) runs(runtimeID string) bool {
+	return m.Last == Running && !m.Stale && m.Owner == runtimeID
+}
+
+func (m *machine) setOpen(turnID string, open bool) {
+	m.Open = slices.DeleteFunc(slices.Clone(m.Open), func(id string) bool { return id == turnID })
+	if m.Started, m.LastTurn = true, turnID; open {
+		m.Open = append(m.Open[max(len(m.Open)-openTurnsToKeep+1, 0):], turnID)
+	}
+}
+
+type threadMachine struct {
+	Order   int64   `json:"order"`
+	Machine machine `json:"machine"`
+}
+
+type threadRow struct {
+	plain
+	Thread
+	machine machine
+}
+
+const threadSchema = "agentfold-thread/1"
+
+func restoreThread(t Thread, m machine) *threadRow {
+	t.PendingActions, t.ToolCalls, t.Incidents = []Action{}, []Tool{}, []Diagnostic{}
+	return &threadRow{Thread: t, machine: m}
+}
+
+func (r *threadRow) key() string { return keyOf(threadKey, r.ThreadID) }
+func (r *threadRow) weight() int {
+	return 280 + len(r.ThreadID) + len(r.SessionID) + 2*len(r.RuntimeID) + 3*len(r.ActiveTurnID)
+}
+
+func (r *threadRow) export(d *document, since int64) {
+	add(&d.Rows.Threads, &r.Thread, r.Rev, since)
+	d.Fold.Machines = append(d.Fold.Machines, threadMachine{r.Order, r.machine})
+}
+
+// thread returns a thread's row, which its first event makes.
+func (p *Projector) thread(id string) *threadRow {
+	id = cmp.Or(id, MainThread)
+	t := p.recent.thread
+	if t == nil || t.ThreadID != id {
+		if t = find[*threadRow](&p.table, threadKey, id); t == nil {
+			t = restoreThread(Thread{SchemaVersion: threadSchema, SessionID: p.core.SessionID, ThreadID: id, Status: Idle, Row: p.newRow()}, machine{})
+			p.file(t)
+		}
+		p.recent.thread = t
+	}
+	return t
+}

@@ -1,0 +1,115 @@
+package projection
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/agentfold/agentfold/envelope"
+)
+
+// The most bytes that a row keeps of text that is only there to be glanced at.
+const (
+	titleBytes  = 200
+	detailBytes = 1000
+)
+
+type entryRow struct {
+	plain
+	Entry
+}
+
+func (r *entryRow) key() string                     { return "" }
+func (r *entryRow) export(d *document, since int64) { add(&d.Rows.Timeline, &r.Entry, r.Rev, since) }
+
+func (e *Entry) weight() int {
+	if e.EventCount == 0 {
+		return 0
+	}
+	return 190 + len(e.Type) + len(e.Title) + len(e.Detail) + len(e.SourceEventID) + len(e.TurnID) + len(e.SubagentID) + refsWeight(e.Refs)
+}
+
+func refsWeight(refs []envelope.Ref) (n int) {
+	for _, ref := range refs {
+		n += 30 + len(ref.ID) + len(ref.Owner) + len(ref.URI) + len(ref.Summary)
+	}
+	return n
+}
+
+// entryKinds gives an entry's kind by the first word of its type. The rest are "status".
+var entryKinds = map[string]string{
+	"model": "message", "message": "message", "messages": "message", "prompt": "message", "channel": "message",
+	"reasoning": "reasoning", "plan": "reasoning",
+	"tool": "tool", "output": "tool", "file": "tool", "patch": "tool", "command": "tool", "test": "tool",
+	"action": "action", "permission": "action", "sandbox": "action",
+	"artifact": "artifact", "evidence": "evidence", "review": "evidence",
+	"task": "task", "tasks": "task", "job": "task", "subagent": "task", "worker": "task", "handoff": "task",
+}
+
+// statusOfType gives the status that the last word of a type implies. The rest report something that is done.
+func statusOfType(eventType string) Status {
+	switch eventType[strings.LastIndexByte(eventType, '.')+1:] {
+	case "started", "progress", "delta", "args", "output", "retrying", "accepted", "status":
+		return Running
+	case "required", "requested", "submitted", "queued", "sent":
+		return Pending
+	case "failed", "error":
+		return Failed
+	case "blocked", "denied", "violation":
+		return Blocked
+	case "canceled", "cancelled", "expired", "retracted":
+		return Canceled
+	}
+	return Completed
+}
+
+func (p *Projector) newEntry(row Row, known bool) Entry {
+	c := &p.cur
+	e := c.event
+	family, _, _ := strings.Cut(e.Type, ".")
+	entry := Entry{
+		EntryID: rowID("entry", row.Order), Type: e.Type, Kind: cmp.Or(entryKinds[family], "status"),
+		Status: cmp.Or(Status(e.Status), statusOfType(e.Type)), Title: clip(cmp.Or(e.Title, e.Type), titleBytes),
+		Detail: clip(e.Detail, detailBytes), EventCount: 1, SourceEventID: c.id, Sequence: e.Sequence, Epoch: c.scope.Epoch,
+		TurnID: c.scope.TurnID, SubagentID: e.SubagentID, Refs: orEmpty(slices.Clone(e.Refs)), CreatedAt: c.at, Row: row,
+	}
+	// The payload of an unknown type may hold anything, credentials too.
+	if known && !isDelta(e.Type) {
+		if name := c.payload.Text("title", "name", "toolName", "path", "command"); name != "" && e.Title == "" {
+			entry.Title = clip(name, titleBytes)
+		}
+		if entry.Detail == "" && family != "tool" {
+			entry.Detail = clip(c.payload.Text("detail", "message", "error", "reason"), detailBytes)
+		}
+	}
+	return entry
+}
+
+// addEntry gives the current event a timeline entry of its own.
+func (p *Projector) addEntry(known bool) {
+	p.cur.entry = &entryRow{Entry: p.newEntry(p.newRow(), known)}
+	p.keep(p.cur.entry)
+}
+
+// countDelta adds the current event to the entry that all the deltas of one part or tool share, under that row's Order.
+func (p *Projector) countDelta(entry *Entry, order int64) {
+	if entry.EventCount == 0 {
+		*entry = p.newEntry(Row{Order: order}, true)
+	} else {
+		entry.EventCount++
+	}
+	p.touch(&entry.Row)
+}
+
+// clip returns a copy of at most n bytes of text, cut between characters.
+func clip(text string, n int) string {
+	const ellipsis = "…"
+	if len(text) <= n {
+		return text
+	}
+	for n -= len(ellipsis); !utf8.RuneStart(text[n]); {
+		n--
+	}
+	return text[:n] + ellipsis
+}

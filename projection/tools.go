@@ -1,0 +1,295 @@
+package projection
+
+import (
+	"cmp"
+	"encoding/json"
+
+	"github.com/agentfold/agentfold/envelope"
+	"github.com/agentfold/agentfold/internal/jsonx"
+)
+
+// keptPreview is how much a row keeps of a value that it cannot hold whole.
+const keptPreview = 1 << 10
+
+// toolRow is a call with its part, its node, and the timeline entry of its arguments.
+type toolRow struct {
+	bookkeeping
+	Tool
+	link
+	deltas *Entry
+}
+
+func (r *toolRow) key() string {
+	if r.Superseded {
+		return ""
+	}
+	return keyOf(toolKey, r.ToolCallID)
+}
+
+func toolsOf(scope *Scope, messageID string) group { return group{byMessage, messageID, scope.name()} }
+
+func (r *toolRow) groups() memberships {
+	m := r.settlers(r.Status)
+	if open(r.Status) && !r.Detached {
+		m[2] = toolsOf(&r.Scope, r.MessageID)
+	}
+	return m
+}
+
+func (r *toolRow) weight() int {
+	n := 520 + 3*(len(r.ToolCallID)+len(r.Name)+len(r.TurnID)) + r.Work.weight()
+	if r.deltas != nil {
+		n += r.deltas.weight()
+	}
+	return n + len(r.Input) + len(r.InputPreview) + len(r.Output) + len(r.OutputPreview) + len(r.Progress)
+}
+
+func (r *toolRow) rev() int64 {
+	if r.deltas != nil {
+		return max(r.Rev, r.deltas.Rev)
+	}
+	return r.Rev
+}
+
+func (r *toolRow) status() Status { return r.Status }
+
+func (r *toolRow) export(d *document, since int64) {
+	add(&d.Rows.Tools, &r.Tool, r.Rev, since)
+	if r.deltas != nil {
+		add(&d.Rows.Timeline, r.deltas, r.deltas.Rev, since)
+	}
+	if r.link.rev <= since {
+		return
+	}
+	node := r.node(NodeTool, r.ToolCallID, r.Name, r.Status, &r.Work)
+	part := Part{
+		PartID: rowID("part", r.Order), Type: PartTool, Role: roleAssistant, State: r.Status, Text: r.Name,
+		ToolCallID: r.ToolCallID, Work: Work{Row: node.Row, Scope: node.Scope, Refs: node.Refs, CreatedAt: r.CreatedAt},
+	}
+	part.ThreadID = r.ThreadID
+	switch {
+	case r.Cause == causeRetracted:
+		part.State = Retracted
+	case r.Status == Completed:
+		part.State = Available
+	case open(r.Status):
+		part.State = Streaming
+	}
+	d.Rows.Graph, d.Rows.Messages = append(d.Rows.Graph, node), append(d.Rows.Messages, part)
+}
+
+func (r *toolRow) enter(p *Projector, status Status) {
+	r.Status, r.link.rev = status, r.Rev
+	if !open(status) && r.Cause == "" {
+		r.Progress = ""
+	}
+	if r.deltas != nil && r.deltas.Status == Running {
+		r.deltas.Status, r.deltas.Rev = Completed, r.Rev
+	}
+}
+
+func (p *Projector) findTool(id string) *toolRow {
+	if id == "" {
+		return nil
+	}
+	return find[*toolRow](&p.table, toolKey, id)
+}
+
+func (c *current) toolName() string {
+	return clip(c.payload.Text("name", "toolName", "tool_name"), titleBytes)
+}
+
+// newTool starts the call that the current event names.
+func (p *Projector) newTool() *toolRow {
+	c := &p.cur
+	parent := p.parentOf(NodeTool)
+	r := &toolRow{link: parent, Tool: Tool{
+		ToolCallID: c.event.ToolCallID, Name: cmp.Or(c.toolName(), clip(c.event.Title, titleBytes)),
+		MessageID: string(c.messageID()), AttemptID: c.event.AttemptID, Work: p.newWork(),
+	}}
+	p.move(r, Running, "")
+	p.guard(r)
+	return r
+}
+
+// currentTool returns the call that the current event names, which starts now if its start was never published.
+func (p *Projector) currentTool() *toolRow {
+	if !p.need(p.cur.event.ToolCallID, "toolCallId") {
+		return nil
+	}
+	r := p.findTool(p.cur.event.ToolCallID)
+	if r == nil {
+		r = p.newTool()
+	}
+	return r
+}
+
+func (p *Projector) editTool(r *toolRow) {
+	p.touch(&r.Row)
+	p.keep(r)
+}
+
+func (p *Projector) startTool() {
+	c := &p.cur
+	if !p.need(c.event.ToolCallID, "toolCallId") {
+		return
+	}
+	name := c.toolName()
+	r := p.findTool(c.event.ToolCallID)
+	if r != nil && r.isOtherCall(name, &c.scope) {
+		p.supersede(r)
+		r = nil
+	}
+	if c.agentEvent() { // text without a message id has nothing else to end it
+		for _, part := range p.streamingParts(unnamedParts) {
+			p.move(part, Final, "")
+		}
+	}
+	if r == nil {
+		r = p.newTool()
+	} else if r.Detached && open(r.Status) { // a later run takes up the call that was left waiting
+		r.Scope, r.Detached, r.Durable = c.scope, false, false
+		p.move(r, Running, "")
+		p.guard(r)
+	}
+	if p.editTool(r); r.Name == "" {
+		r.Name, r.link.rev = name, r.Rev
+	}
+	if input := toolInput(c.payload); input != nil && (open(r.Status) || r.Input == nil && r.InputRef == "") {
+		p.setInput(r, input)
+	}
+}
+
+// isOtherCall reports whether a start under this call's id is a new call, and not this one's start again.
+func (r *toolRow) isOtherCall(name string, scope *Scope) bool {
+	switch {
+	case r.Name != "" && name != "" && r.Name != name:
+		return true
+	case open(r.Status):
+		return r.Epoch != scope.Epoch
+	}
+	return r.Cause == causeRetracted || r.Epoch != scope.Epoch || r.RuntimeID != scope.RuntimeID || scope.TurnID != "" && r.TurnID != scope.TurnID
+}
+
+func (p *Projector) toolArguments() {
+	c := &p.cur
+	r := p.currentTool()
+	if r == nil {
+		p.addEntry(true)
+		return
+	}
+	first := r.deltas == nil
+	if first {
+		r.deltas = new(Entry)
+	}
+	p.countDelta(r.deltas, r.Order)
+	p.keep(r)
+	if first {
+		r.deltas.Title = cmp.Or(r.Name, r.deltas.Title)
+	}
+	switch input := toolInput(c.payload); {
+	case !open(r.Status):
+		r.deltas.Status = Completed
+	case input != nil:
+		p.setInput(r, input)
+		r.deltas.Status = Completed
+	default:
+		if first { // a start may carry an empty input in place of the one that will stream
+			r.Input, r.InputPreview, r.InputRef = nil, "", ""
+			p.editTool(r)
+		}
+		p.streamInput(r)
+	}
+}
+
+func (p *Projector) streamInput(r *toolRow) {
+	half := r.HalfRune
+	delta := joinDelta(p.cur.payload.Get("delta", "text"), &r.HalfRune)
+	p.outcome.ArgumentsOf, p.outcome.Arguments = r.Order, delta
+	if half != r.HalfRune {
+		p.editTool(r)
+	}
+	if r.InputRef != "" || len(delta) == 0 {
+		return
+	}
+	p.editTool(r)
+	before := r.InputPreview + string(r.Input)
+	switch text := before + string(delta); {
+	case len(text) > PreviewBytes:
+		r.Input, r.InputPreview, r.InputRef = nil, clip(text, keptPreview), rowID(sourceInput, r.Order)
+		p.setSource(r.InputRef, Source{Streamed: true, Tool: r.Order, Number: p.core.Count + 1, Start: before})
+	case text[len(text)-1] == '}' && !jsonx.Deeper([]byte(text), envelope.MaxDepth) && jsonx.Valid([]byte(text)):
+		r.Input, r.InputPreview = jsonx.Compact([]byte(text)), ""
+	default:
+		r.Input, r.InputPreview = nil, text
+	}
+}
+
+func (p *Projector) setInput(r *toolRow, input jsonx.Value) {
+	p.editTool(r)
+	r.HalfRune = 0
+	r.Input, r.InputPreview, r.InputRef = p.bound(sourceInput, r.Order, input)
+}
+
+// bound returns a value that is small enough for a row, or else a preview and a ref.
+func (p *Projector) bound(kind string, order int64, value jsonx.Value) (whole json.RawMessage, preview, ref string) {
+	text := value.Bytes()
+	if !value.IsString() {
+		text = jsonx.Compact(value)
+	}
+	switch {
+	case len(text) > PreviewBytes:
+		ref = rowID(kind, order)
+		p.setSource(ref, Source{Position: p.cur.position, Item: p.cur.item, Tool: order})
+		return nil, clip(string(text[:keptPreview+1]), keptPreview), ref
+	case value.IsString():
+		return jsonx.AppendString(nil, text), "", ""
+	}
+	return text, "", ""
+}
+
+func (p *Projector) toolProgress() {
+	if r := p.currentTool(); r != nil && open(r.Status) {
+		r.Progress = clip(cmp.Or(p.cur.message(), p.cur.payload.Text("text")), titleBytes)
+		p.editTool(r)
+	}
+}
+
+func (p *Projector) addToolRefs() {
+	if r := p.findTool(p.cur.event.ToolCallID); r != nil {
+		r.Refs = mergeRefs(r.Refs, p.cur.event.Refs)
+		p.editTool(r)
+	}
+}
+
+func endTool(status Status) handler { return func(p *Projector) { p.endTool(status) } }
+
+func (p *Projector) endTool(status Status) {
+	c := &p.cur
+	r := p.currentTool()
+	if r == nil || !mayEnd(r) {
+		return
+	}
+	if c.event.Status == "failed" {
+		status = Failed
+	}
+	if output := toolOutput(c.payload); output != nil {
+		r.Output, r.OutputPreview, r.OutputRef = p.bound(sourceOutput, r.Order, output)
+	}
+	r.Refs = mergeRefs(r.Refs, c.event.Refs)
+	p.move(r, status, "")
+	p.endGuards(r.ToolCallID, Resolved, "")
+	if c.entry != nil && c.event.Title == "" {
+		c.entry.Title = cmp.Or(r.Name, c.entry.Title)
+	}
+	if status == Failed {
+		detail := cmp.Or(c.message(), jsonx.Value(r.Output).Text(), r.OutputPreview)
+		p.diagnose(codeToolFailed, Failed, cmp.Or(r.Name, "A tool")+" failed", clip(detail, titleBytes), false)
+	}
+	if c.agentEvent() { // in this shape a subagent ends with the call that started it
+		if node := p.findNode(NodeSubagent, r.ToolCallID); node != nil && mayEnd(node) {
+			p.move(node, status, "")
+			p.settleContainer(group{kind: bySubagent, name: node.NodeID}, status, causeSubagent)
+		}
+	}
+}

@@ -1,0 +1,235 @@
+package projection
+
+import (
+	"cmp"
+	"strconv"
+
+	"github.com/agentfold/agentfold/internal/jsonx"
+)
+
+// promptsToMatch bounds the search for the queued prompt that a runtime repeats.
+const promptsToMatch = 64
+
+// alias says that a runtime's id for a turn stands for the turn of a prompt from the inbox.
+type alias struct {
+	Epoch int64  `json:"epoch,omitzero"`
+	From  string `json:"from"`
+	To    string `json:"to"`
+}
+
+type aliasRow struct {
+	plain
+	alias
+}
+
+func (r *aliasRow) key() string                 { return keyOf(aliasKey, strconv.FormatInt(r.Epoch, 36), r.From) }
+func (r *aliasRow) weight() int                 { return 30 + len(r.From) + len(r.To) }
+func (r *aliasRow) rev() int64                  { return 0 }
+func (r *aliasRow) export(d *document, _ int64) { d.Fold.Aliases = append(d.Fold.Aliases, r.alias) }
+
+func (p *Projector) findAlias(id string) *aliasRow {
+	return find[*aliasRow](&p.table, aliasKey, strconv.FormatInt(p.core.Epoch, 36), id)
+}
+
+func (p *Projector) setAlias(from, to string) {
+	r := cmp.Or(p.findAlias(from), new(aliasRow))
+	r.alias, p.core.Aliased = alias{p.core.Epoch, from, to}, true
+	p.file(r)
+}
+
+func (p *Projector) turnAlias(id string) string {
+	if p.core.Aliased && id != "" {
+		if r := p.findAlias(id); r != nil {
+			return r.To
+		}
+	}
+	return id
+}
+
+// namedTurn returns the turn that the current event names, unless that has ended.
+func (p *Projector) namedTurn() *nodeRow {
+	if c := &p.cur; c.event.TurnID != "" {
+		if turn := p.findNode(NodeTurn, c.scope.TurnID); turn != nil && (open(turn.Status) || turn.Implied) {
+			return turn
+		}
+	}
+	return nil
+}
+
+// queuedTurn returns the oldest queued turn of the current thread that fits, and makes it the current event's.
+func (p *Projector) queuedTurn(fits func(*nodeRow) bool) *nodeRow {
+	c := &p.cur
+	var oldest *nodeRow
+	if queue := p.sets[group{kind: queuedTurns, name: c.scope.ThreadID}]; queue != nil && len(queue.records) <= promptsToMatch {
+		for _, r := range queue.records {
+			if turn := r.(*nodeRow); fits(turn) && (oldest == nil || turn.Order < oldest.Order) {
+				oldest = turn
+			}
+		}
+	}
+	if oldest == nil {
+		return nil
+	}
+	if c.scope.TurnID = oldest.NodeID; c.event.TurnID != "" {
+		p.setAlias(c.event.TurnID, oldest.NodeID)
+	}
+	return oldest
+}
+
+// newTurn makes the current event's turn, with an id of the fold's if the event gives none.
+func (p *Projector) newTurn() *nodeRow {
+	c := &p.cur
+	if c.event.TurnID == "" {
+		c.scope.TurnID = rowID(NodeTurn, p.core.Order+1)
+	} else if c.scope.TurnID != c.event.TurnID { // the id comes again, and no longer stands for a prompt's turn
+		c.scope.TurnID = c.event.TurnID
+		p.setAlias(c.event.TurnID, c.event.TurnID)
+	}
+	turn := p.newNode(NodeTurn, c.scope.TurnID)
+	turn.Title = clip(cmp.Or(c.event.Title, "Turn"), titleBytes)
+	return turn
+}
+
+func (p *Projector) submitTurn() {
+	c := &p.cur
+	text := c.fullText()
+	if c.scope.SubagentID != "" {
+		if node := p.findNode(NodeSubagent, c.scope.SubagentID); node != nil && node.Prompt == "" {
+			node.Prompt = clip(text, detailBytes)
+			p.touch(&node.Row)
+			p.keep(node)
+		}
+		return
+	}
+	preview := clip(text, titleBytes)
+	turn := p.namedTurn()
+	if turn == nil {
+		turn = p.queuedTurn(func(t *nodeRow) bool { return t.PromptID != "" && t.Prompt == preview })
+	}
+	if turn == nil && c.agentEvent() && c.scope.TurnID != "" {
+		// This shape cannot say whether a prompt steers the open turn or follows it. Only a failure has ended that.
+		if turn = p.findNode(NodeTurn, c.scope.TurnID); turn != nil && c.thread.machine.Last == Failed {
+			p.closeTurn(turn, Failed)
+			turn = nil
+		}
+	}
+	if turn == nil {
+		turn = p.newTurn()
+		p.move(turn, Queued, "")
+	}
+	if echo := turn.PromptID != "" && turn.Prompt == preview; !echo {
+		p.addPrompt(text)
+	}
+	if turn.Prompt == "" {
+		turn.Prompt = preview
+		p.touch(&turn.Row)
+		p.keep(turn)
+	}
+	if c.event.Status == "running" {
+		p.runTurn(turn)
+	}
+}
+
+func (p *Projector) startTurn() {
+	c := &p.cur
+	if c.scope.SubagentID != "" {
+		return
+	}
+	turn := p.namedTurn()
+	if turn == nil {
+		turn = p.queuedTurn(func(t *nodeRow) bool { return t.PromptID != "" || c.event.TurnID == "" })
+	}
+	if turn == nil {
+		turn = p.newTurn()
+	}
+	p.runTurn(turn)
+}
+
+// runTurn makes a turn the work of the current event's runtime.
+func (p *Projector) runTurn(turn *nodeRow) {
+	c := &p.cur
+	turn.Epoch, turn.RuntimeID, turn.Durable, turn.Implied = c.scope.Epoch, c.scope.RuntimeID, false, false
+	p.move(turn, Running, "")
+	p.core.Degraded = false
+	p.forgetLosses()
+}
+
+// endingTurn returns the turn that the current event ends.
+func (p *Projector) endingTurn() *nodeRow {
+	c := &p.cur
+	if c.scope.TurnID == "" {
+		if turn := p.queuedTurn(func(*nodeRow) bool { return true }); turn != nil {
+			return turn
+		}
+		// An agent:event interrupt is reported twice; and a runtime that restarted may report how its turn ended.
+		if last := p.findNode(NodeTurn, c.thread.machine.LastTurn); last != nil && (c.agentEvent() || last.Cause != "") {
+			c.scope.TurnID = last.NodeID
+		}
+	}
+	if turn := p.findNode(NodeTurn, c.scope.TurnID); turn != nil {
+		return turn
+	}
+	turn := p.newTurn()
+	p.move(turn, Running, "")
+	return turn
+}
+
+func endTurn(outcome Status) handler {
+	return func(p *Projector) {
+		c := &p.cur
+		if outcome == Failed {
+			defer p.incident(codeTurnFailed, Failed, "The turn failed", true)
+		}
+		if c.scope.SubagentID != "" {
+			p.account(p.findNode(NodeSubagent, c.scope.SubagentID))
+			return
+		}
+		text, messageID := c.fullText(), string(c.messageID())
+		// The text repeats the turn's last message, so it makes a part only for a message that has had none.
+		if text != "" && (p.partToComplete(PartText, messageID) != nil || messageID != "" && !p.hasSeen(seenMessage, messageID)) {
+			p.setText(PartText, PartText, messageID, text)
+		}
+		turn := p.endingTurn()
+		p.account(turn)
+		if mayEnd(turn) {
+			turn.StopReason = clip(c.payload.Text("stopReason"), titleBytes)
+			turn.Summary = clip(cmp.Or(c.message(), text), titleBytes)
+		}
+		p.closeTurn(turn, outcome)
+	}
+}
+
+// closeTurn gives a turn its one outcome, and settles its work and the work that was done outside any turn.
+func (p *Projector) closeTurn(turn *nodeRow, outcome Status) {
+	if mayEnd(turn) {
+		turn.Implied = false
+		p.move(turn, outcome, "")
+	}
+	outside := Scope{RuntimeID: p.cur.scope.RuntimeID, ThreadID: turn.ThreadID}
+	p.settleContainer(group{kind: byTurn, name: turn.NodeID}, outcome, causeTurn)
+	p.settleContainer(outside.container(), outcome, causeTurn)
+}
+
+// account adds the usage and cost that the current event reports to a node, if there is one, and to the session.
+func (p *Projector) account(node *nodeRow) {
+	c := &p.cur
+	usage := readUsage(c.payload.Get("usage"))
+	cost := readCost(c.payload.Get("costUsd"))
+	if total := readCost(c.payload.Get("totalCostUsd")); total > 0 && c.stream != nil {
+		if cost = total; total >= c.stream.CostUSD { // a lower total has started again
+			cost = addCost(total, -c.stream.CostUSD)
+		}
+		c.stream.CostUSD = total
+	}
+	if usage != (Usage{}) {
+		p.setFact(factUsage, jsonx.Must(readUsage(p.fact(factUsage)).plus(usage)))
+	}
+	if cost > 0 {
+		p.setFact(factCost, jsonx.Must(addCost(readCost(p.fact(factCost)), cost)))
+	}
+	if node != nil && (cost > 0 || usage != (Usage{})) {
+		node.Usage, node.CostUSD = node.Usage.plus(usage), addCost(node.CostUSD, cost)
+		p.touch(&node.Row)
+		p.keep(node)
+	}
+}
