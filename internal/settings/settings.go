@@ -54,8 +54,16 @@ type Settings struct {
 	WorkerMemory Bytes         `env:"WORKER_MEMORY"`
 
 	// HTTP.
-	HTTPAddr   string `env:"HTTP_ADDR" envDefault:"127.0.0.1:8080"`
-	AuthSecret string `env:"AUTH_SECRET"`
+	HTTPAddr       string   `env:"HTTP_ADDR" envDefault:"127.0.0.1:8080"`
+	AuthSecret     string   `env:"AUTH_SECRET"`
+	AllowedOrigins []string `env:"ALLOWED_ORIGINS"`
+	AllowedHosts   []string `env:"ALLOWED_HOSTS"`
+	MaxConnections int      `env:"MAX_CONNECTIONS"`
+	MaxViewers     int      `env:"MAX_VIEWERS"`
+
+	// A gateway that publish and inbox use in place of NATS.
+	GatewayURL string `env:"GATEWAY_URL"`
+	Token      string `env:"TOKEN"`
 
 	// Logs.
 	LogLevel  slog.Level `env:"LOG_LEVEL" envDefault:"info"`

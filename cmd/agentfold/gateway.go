@@ -1,0 +1,98 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/spf13/cobra"
+
+	"github.com/agentfold/agentfold/client"
+	"github.com/agentfold/agentfold/gateway"
+	"github.com/agentfold/agentfold/internal/store"
+)
+
+func init() { commands = append(commands, newGatewayCommand) }
+
+func newGatewayCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "gateway",
+		Short: "Serve sessions over HTTP, and the inspector",
+		Long: `Serve snapshots, live streams, publishing and the inspector over HTTP. Run any number: a gateway keeps nothing of its own.
+
+On any address but loopback it needs AGENTFOLD_AUTH_SECRET, and callers need a token from "agentfold token".`,
+		Example: `  agentfold gateway
+  AGENTFOLD_AUTH_SECRET=$(cat secret) agentfold gateway --http-addr :8080 --allowed-origins https://app.example.com`,
+		Args: cobra.NoArgs,
+		RunE: runGateway,
+	}
+	settingFlag(cmd.Flags(), "HTTP_ADDR", `where to listen (default "127.0.0.1:8080")`)
+	settingFlag(cmd.Flags(), "ALLOWED_ORIGINS", "the web pages that may call the gateway from another origin, separated by commas")
+	return cmd
+}
+
+func runGateway(cmd *cobra.Command, _ []string) error {
+	ctx := cmd.Context()
+	a, err := load(cmd)
+	if err != nil {
+		return err
+	}
+	config, err := a.gatewayConfig()
+	if err != nil {
+		return err
+	}
+	config.Metrics = prometheus.NewRegistry()
+	config.Metrics.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	if err := a.connect(cmd); err != nil {
+		return err
+	}
+	defer a.close()
+	c, err := a.client()
+	if err != nil {
+		return err
+	}
+	defer c.Close()
+	server, err := a.awaitGateway(ctx, c, config)
+	if ctx.Err() != nil {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	listener, err := net.Listen("tcp", a.settings.HTTPAddr)
+	if err != nil {
+		return fmt.Errorf("%w; choose another address with --http-addr", err)
+	}
+	a.log.Info("gateway ready", "http", "http://"+listener.Addr().String(), "tokens", config.Secret != "")
+	return server.Serve(ctx, listener)
+}
+
+// gatewayConfig also refuses settings under which no gateway would start.
+func (a *app) gatewayConfig() (gateway.Config, error) {
+	s := a.settings
+	config := gateway.Config{
+		Secret: s.AuthSecret, Origins: s.AllowedOrigins, Hosts: s.AllowedHosts,
+		MaxConnections: s.MaxConnections, MaxViewers: s.MaxViewers, Logger: a.log,
+	}
+	return config, config.Check(s.HTTPAddr)
+}
+
+// awaitGateway waits for a worker to set the namespace up: a deployment starts both at once, and only the worker is
+// sure to have been told how many partitions to create.
+func (a *app) awaitGateway(ctx context.Context, c *client.Client, config gateway.Config) (*gateway.Server, error) {
+	for told := false; ; told = true {
+		server, err := gateway.New(ctx, c, config)
+		if !errors.Is(err, store.ErrNotSetUp) {
+			return server, err
+		}
+		if !told {
+			a.log.Warn("waiting for the namespace", "reason", err)
+		}
+		if err := store.Sleep(ctx, 250*time.Millisecond); err != nil {
+			return nil, err
+		}
+	}
+}

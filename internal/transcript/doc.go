@@ -1,2 +1,0 @@
-// Package transcript writes sessions for a person at a terminal.
-package transcript
