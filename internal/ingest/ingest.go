@@ -49,6 +49,8 @@ type Options struct {
 	Growing bool
 	// Vet, if set, sees each event of the format Events with its session id. An error makes its line a bad one.
 	Vet func(*envelope.Event) error
+	// Unfit, if set, is wrapped by the sink's errors that concern only the events of that call. Their line is a bad one.
+	Unfit error
 	// OnBadLine, if set, hears of each bad line at once.
 	OnBadLine func(BadLine)
 }
@@ -98,10 +100,8 @@ func run(ctx context.Context, input io.Reader, out *outlet, options Options) (Re
 	stop()
 
 	// The lease must be settled also when the input was cut off, which usually ends ctx too.
-	const grace = 5 * time.Second
-	last, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	last, cancel := Linger(ctx)
 	defer cancel()
-	defer context.AfterFunc(ctx, func() { time.AfterFunc(grace, cancel) })()
 	if errors.Is(err, io.EOF) {
 		err = p.end(last)
 	}
@@ -110,4 +110,14 @@ func run(ctx context.Context, input io.Reader, out *outlet, options Options) (Re
 		err = settled
 	}
 	return p.result, err
+}
+
+// Linger returns a context that ends five seconds after ctx: the time to send an input's last events.
+func Linger(ctx context.Context) (context.Context, context.CancelFunc) {
+	last, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	stop := context.AfterFunc(ctx, func() { time.AfterFunc(5*time.Second, cancel) })
+	return last, func() {
+		stop()
+		cancel()
+	}
 }

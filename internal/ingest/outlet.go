@@ -62,7 +62,10 @@ func (o *outlet) publish(ctx context.Context, events ...*envelope.Event) error {
 			if len(events) > 0 {
 				opener.RuntimeID = events[0].RuntimeID
 			}
-			events = append([]*envelope.Event{opener}, events...)
+			opener.Epoch = o.epoch
+			if err := o.sink.Publish(ctx, opener); err != nil {
+				return err
+			}
 		}
 		for _, e := range events {
 			e.Epoch = o.relabel(e.Epoch)

@@ -183,15 +183,15 @@ func (p *pipeline) readEvent(ctx context.Context, r envelope.Record) error {
 		return p.reject(ctx, r, r.Err, nil)
 	}
 	e := p.decoder.Decode(r.Data)
-	fault := e.Err()
+	var fault error
+	if _, rejected := p.decoder.Source(); rejected { // an exported log holds an event.invalid of its own, which is no fault
+		fault = e.Err()
+	}
 	// An event with an id needs no hash of its own, which spares most records a second parse.
 	plain := p.confirmed && fault == nil && e.EventID != ""
 	if !plain && p.parse(r) == nil {
 		if found := detect(p.record, p.format); found != nil && found != p.format && (fault != nil || !p.confirmed) {
 			return p.foreign(ctx, r, found)
-		}
-		if p.record.Text("type") == envelope.Invalid {
-			fault = nil // an exported log holds those of its own
 		}
 	}
 	if fault == nil && p.Vet != nil {
@@ -209,8 +209,18 @@ func (p *pipeline) readEvent(ctx context.Context, r envelope.Record) error {
 	if err := p.confirm(ctx); err != nil {
 		return err
 	}
+	own := e.Epoch
+	err := p.send(ctx, e)
+	if p.unfit(err) {
+		e.Epoch = own // the outlet may have stamped another
+		return p.reject(ctx, r, err, e)
+	}
 	p.result.Events++
-	return p.send(ctx, e)
+	return err
+}
+
+func (p *pipeline) unfit(err error) bool {
+	return err != nil && errors.Is(err, p.Unfit)
 }
 
 // release translates the held records, with ids that derive from anchor. The first anchor names the runtime.
@@ -254,8 +264,19 @@ func (p *pipeline) emit(ctx context.Context) (unfit, err error) {
 	if len(p.batch) == 0 {
 		return unfit, nil
 	}
-	p.result.Events += len(p.batch)
-	return unfit, p.send(ctx, p.batch...)
+	if err = p.send(ctx, p.batch...); !p.unfit(err) {
+		p.result.Events += len(p.batch)
+		return unfit, err
+	}
+	for _, e := range p.batch { // the sink took none of them; keep those that it can take
+		e.Epoch = envelope.Epoch{}
+		if err := p.send(ctx, e); p.unfit(err) {
+			unfit = err
+		} else if p.result.Events++; err != nil {
+			return unfit, err
+		}
+	}
+	return unfit, nil
 }
 
 // end finishes an input that was read whole. Its ids are none that a longer input would use.

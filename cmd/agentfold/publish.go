@@ -1,0 +1,103 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/agentfold/agentfold/client"
+	"github.com/agentfold/agentfold/internal/ingest"
+	"github.com/agentfold/agentfold/subjects"
+)
+
+func init() { commands = append(commands, newPublishCommand) }
+
+func newPublishCommand() *cobra.Command {
+	var options ingest.Options
+	var follow bool
+	cmd := &cobra.Command{
+		Use:   "publish [flags] SESSION [FILE]",
+		Short: "Publish a file or standard input to a session",
+		Long: `Publish reads a file, or standard input, and publishes each line as soon as it is whole. It exits with 0 once all is
+acknowledged. The same input again, or grown, adds only what is new.
+
+A bad line is reported and makes the exit code 1; the lines around it are published. With the format claude, agui or
+pi, the command holds a lease while a turn is open, so a run that dies leaves its session stale.`,
+		Example: `  claude -p "Fix the test" --output-format stream-json --verbose --include-partial-messages |
+    agentfold publish --format claude --prompt "Fix the test" s1
+  agentfold publish --format claude --follow s2 ~/.claude/projects/my-app/0a6afc57.jsonl
+  agentfold publish --format agui s3 run.json
+  agentfold publish --url https://agents.example.com --token "$TOKEN" s4 events.jsonl`,
+		Args: cobra.MatchAll(cobra.RangeArgs(1, 2), func(_ *cobra.Command, args []string) error {
+			switch {
+			case follow && inputName(args[1:]) == "":
+				return errors.New("--follow needs a FILE; standard input streams without it")
+			case options.Lease < 0 || options.Lease > 0 && options.Lease < 100*time.Millisecond:
+				return errors.New("--lease must be at least 100ms, or 0 for none")
+			}
+			return cmp.Or(options.Check(), subjects.CheckSession(args[0]))
+		}),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			return publishInput(cmd, args[0], inputName(args[1:]), follow, options)
+		},
+	}
+	inputFlags(cmd, &options)
+	cmd.Flags().BoolVar(&options.NewEpoch, "new-epoch", false, "open a new epoch, which interrupts what earlier runtimes left open and fences them")
+	cmd.Flags().BoolVarP(&follow, "follow", "f", false, "go on publishing what is added to FILE, until interrupted")
+	cmd.Flags().DurationVar(&options.Lease, "lease", ingest.DefaultLease, "how long after this command dies in mid-turn the session turns stale; 0 for never")
+	gatewayFlags(cmd)
+	return cmd
+}
+
+func publishInput(cmd *cobra.Command, session, name string, follow bool, options ingest.Options) error {
+	ctx := cmd.Context()
+	read := func(sink ingest.Sink) (ingest.Result, error) { return ingest.Follow(ctx, name, sink, options) }
+	if !follow {
+		in, err := openInput(cmd, name)
+		if err != nil {
+			return err
+		}
+		defer in.close()
+		options.Growing = in.regular
+		read = func(sink ingest.Sink) (ingest.Result, error) {
+			defer in.close() // takes the progress bar away before the last words
+			return ingest.Run(ctx, in, sink, options)
+		}
+	}
+	link, err := dialRuntime(cmd)
+	if err != nil {
+		return err
+	}
+	defer link.close()
+	publisher, err := link.publisher(session)
+	if err != nil {
+		return err
+	}
+	options.OnBadLine, options.Unfit = reportBadLines(cmd, name), client.ErrInvalidEvent
+	result, err := read(publisher)
+
+	// What was read before a signal or a fault is still worth a short wait.
+	last, cancel := ingest.Linger(ctx)
+	defer cancel()
+	if unsent := publisher.Close(last); unsent != nil && (err == nil || ctx.Err() != nil) {
+		if errors.Is(unsent, context.Canceled) {
+			return errors.New("interrupted before all events were acknowledged; publish the input again to add the rest")
+		}
+		return unsent
+	}
+	if err != nil {
+		return err
+	}
+	stderr := cmd.ErrOrStderr()
+	fmt.Fprintf(stderr, "published %s to %s\n", counted(result.Events, "event"), printable(session))
+	if result.MidTurn && !follow {
+		fmt.Fprintln(stderr, "the input ends in mid-turn")
+	} else if result.Waiting > 0 && result.Events == 0 {
+		fmt.Fprintln(stderr, "the file ends before the run's first output; publish it again when it has grown, or use --follow")
+	}
+	return badLinesError(result)
+}

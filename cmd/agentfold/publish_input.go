@@ -1,0 +1,113 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/schollz/progressbar/v3"
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+
+	"github.com/agentfold/agentfold/internal/ingest"
+)
+
+// inputFlags adds the flags that publish and project share.
+func inputFlags(cmd *cobra.Command, options *ingest.Options) {
+	cmd.Flags().StringVar(&options.Format, "format", ingest.Events, "the input's format: "+strings.Join(ingest.Formats(), ", "))
+	cmd.Flags().StringVar(&options.Prompt, "prompt", "", "what the user asked, for an input that does not hold it")
+	_ = cmd.RegisterFlagCompletionFunc("format", cobra.FixedCompletions(ingest.Formats(), cobra.ShellCompDirectiveNoFileComp))
+}
+
+// inputName returns the FILE argument, or "" for standard input.
+func inputName(args []string) string {
+	if len(args) == 0 || args[0] == "-" {
+		return ""
+	}
+	return args[0]
+}
+
+// input is a file or standard input. A signal ends a read that is blocked.
+type input struct {
+	io.Reader
+	regular bool
+	close   func()
+}
+
+func openInput(cmd *cobra.Command, name string) (*input, error) {
+	file := os.Stdin
+	if name != "" {
+		var err error
+		if file, err = os.Open(name); err != nil {
+			return nil, err
+		}
+	}
+	info, err := file.Stat()
+	if err == nil && info.IsDir() {
+		err = errors.New(file.Name() + " is a directory; name one file")
+	}
+	if err != nil {
+		file.Close()
+		return nil, err
+	}
+	if info.Mode().IsRegular() {
+		const worthABar = 16 << 20
+		bar := progressbar.NewOptions64(max(info.Size(), 1), progressbar.OptionSetWriter(os.Stderr), progressbar.OptionShowBytes(true),
+			progressbar.OptionClearOnFinish(), progressbar.OptionThrottle(100*time.Millisecond),
+			progressbar.OptionSetVisibility(info.Size() > worthABar && term.IsTerminal(int(os.Stderr.Fd()))))
+		counting := writerFunc(func(p []byte) { _ = bar.Add(len(p)) }) // it objects to a file that has grown
+		return &input{io.TeeReader(file, counting), true, sync.OnceFunc(func() { _ = bar.Finish(); file.Close() })}, nil
+	}
+	if term.IsTerminal(int(file.Fd())) {
+		fmt.Fprintln(cmd.ErrOrStderr(), "reading from the terminal; end with Ctrl-D, or name a FILE")
+	}
+	reader, writer := io.Pipe()
+	go func() {
+		_, err := io.Copy(writer, file)
+		writer.CloseWithError(err)
+	}()
+	stop := context.AfterFunc(cmd.Context(), func() { writer.CloseWithError(cmd.Context().Err()) })
+	return &input{reader, false, func() { stop(); reader.Close() }}, nil
+}
+
+type writerFunc func([]byte)
+
+func (f writerFunc) Write(p []byte) (int, error) {
+	f(p)
+	return len(p), nil
+}
+
+// reportBadLines names each bad line as it is found, up to a screenful or two.
+func reportBadLines(cmd *cobra.Command, name string) func(ingest.BadLine) {
+	const most = 100
+	if name != "" {
+		name += ": "
+	}
+	count := 0
+	return func(bad ingest.BadLine) {
+		if count++; count <= most {
+			fmt.Fprintln(cmd.ErrOrStderr(), "agentfold:", printable(name+bad.Error()))
+		} else if count == most+1 {
+			fmt.Fprintln(cmd.ErrOrStderr(), "agentfold: further bad lines are only counted")
+		}
+	}
+}
+
+func badLinesError(result ingest.Result) error {
+	if result.BadLines == 0 {
+		return nil
+	}
+	return fmt.Errorf("%s left out; every other line was kept", counted(result.BadLines, "bad line"))
+}
+
+func counted(n int, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return fmt.Sprint(n, " ", noun)
+}
