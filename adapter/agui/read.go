@@ -243,7 +243,7 @@ func (r *Reader) textPiece(phase string, key readKey, event jsonx.Object) {
 		}
 		t, r.texts[key] = next, next
 	}
-	if delta := event.Get("delta"); adapt.HasText(delta) {
+	if delta := event.Get("delta"); adapt.HasText(delta) && phase != "START" {
 		r.known[key.id] = true
 		t.sofar = append(t.sofar, delta[1:len(delta)-1]...)
 		r.out.Delta(&t.Block, delta)
@@ -283,6 +283,7 @@ func (r *Reader) callPiece(phase, id string, event jsonx.Object) {
 			o.Input(o.Call(id), readArguments(readJoined(sofar)))
 		}
 		if phase == "RESULT" {
+			r.known["result "+event.Text("messageId")] = true
 			o.EndCall(id, r.subagent(event), false, event.Get("content"), nil)
 		}
 	}

@@ -3,10 +3,7 @@ package agui
 import (
 	"cmp"
 	"errors"
-	"strconv"
 	"strings"
-
-	"github.com/zeebo/xxh3"
 
 	"github.com/agentfold/agentfold/envelope"
 	"github.com/agentfold/agentfold/internal/adapt"
@@ -74,7 +71,7 @@ func (r *Reader) input(input jsonx.Object) {
 	for _, item := range resume {
 		r.resume(item.Object())
 	}
-	r.merge(messages[:prompt], false)
+	r.merge(messages[:prompt])
 	for _, item := range messages[prompt:] {
 		if message := item.Object(); r.learn(message.Text("id")) {
 			o.Submit(message.Text("id"), message.Get("content"))
@@ -112,83 +109,53 @@ func (r *Reader) snapshot(messages jsonx.Value) error {
 	if !messages.IsArray() {
 		return errors.New(`MESSAGES_SNAPSHOT needs the list "messages"`)
 	}
-	r.merge(messages.Items(), true)
+	r.merge(messages.Items())
 	return nil
 }
 
-// merge adds what a list of messages holds beyond what was streamed. An earlier input may have published any of it, so
-// text goes through messages.snapshot, which the fold checks by id.
-func (r *Reader) merge(items []jsonx.Value, duringRun bool) {
+// merge adds what a list of messages holds beyond what this input has shown. An earlier input may have published any of
+// it, so it goes through messages.snapshot, which the fold checks by id.
+func (r *Reader) merge(messages []jsonx.Value) {
 	o := r.out
-	messages := make([]jsonx.Object, len(items))
-	lastUser, lastReply := -1, -1
-	for i, item := range items {
-		switch messages[i] = item.Object(); messages[i].Text("role") {
-		case "user":
-			lastUser = i
-		case "assistant":
-			lastReply = i
-		}
-	}
-	var texts []string
+	var news []string
+	add := func(item adapt.Fields) { news = append(news, string(item.JSON())) }
 	flush := func() {
-		if len(texts) > 0 {
-			o.Emit(envelope.MessagesSnapshot, "", adapt.Fields{}.Raw("messages", jsonx.Value("["+strings.Join(texts, ",")+"]")))
-			texts = nil
+		if len(news) > 0 {
+			o.Emit(envelope.MessagesSnapshot, "", adapt.Fields{}.Raw("messages", jsonx.Value("["+strings.Join(news, ",")+"]")))
+			news = nil
 		}
 	}
-	unanswered := map[string]jsonx.Object{} // the calls that only the list tells of
-	var order []string
-	for i, message := range messages {
-		id, role := message.Text("id"), message.Text("role")
-		if role == "tool" {
-			call := message.Text("toolCallId")
-			// A result in a list is of the call before it, which need not be the newest one with that id.
-			if known := o.Call(call); call != "" && (known == nil || !known.Ended) && r.learn("result "+id) {
-				flush()
-				r.listedResult(message, unanswered[call], i < lastReply)
+	for _, item := range messages {
+		message := item.Object()
+		id, role, content := message.Text("id"), message.Text("role"), message.Get("content")
+		if call, fault := message.Text("toolCallId"), message.Get("error"); role == "tool" {
+			if !adapt.HasText(content) && fault != nil {
+				content = fault
 			}
-			delete(unanswered, call)
+			switch own := o.Call(call); {
+			case call == "" || id != "" && !r.learn("result "+id):
+			case own != nil:
+				flush()
+				o.EndCall(call, "", fault != nil, content, nil)
+			default:
+				add(adapt.Fields{}.Text("kind", "tool_result").Text("toolCallId", call).Flag("ok", fault == nil).Raw("output", content))
+			}
 			continue
 		}
-		if text, _ := adapt.Content(message.Get("content")); text != "" && r.learn(id) {
-			texts = append(texts, string(adapt.Fields{}.Text("id", id).Text("role", role).Text("text", text).JSON()))
-		} else if text != "" && duringRun {
+		if text, _ := adapt.Content(content); text != "" && r.learn(id) {
+			add(adapt.Fields{}.Text("id", id).Text("role", role).Text("text", text))
+		} else if text != "" {
 			r.correct(id, text)
 		}
 		for _, item := range message.Get("toolCalls").Items() {
-			if call := item.Object(); call.Text("id") != "" && o.Call(call.Text("id")) == nil {
-				unanswered[call.Text("id")] = call.Get("function").Object()
-				if r.learn("call "+call.Text("id")) && duringRun && i > lastUser {
-					order = append(order, call.Text("id"))
-				}
+			call, function := item.Object().Text("id"), item.Object().Get("function").Object()
+			if call != "" && o.Call(call) == nil && r.learn("call "+call) {
+				add(adapt.Fields{}.Text("kind", "tool_use").Text("toolCallId", call).Text("name", function.Text("name")).
+					Raw("input", readArguments(function.Get("arguments"))))
 			}
 		}
 	}
 	flush()
-	for _, id := range order {
-		if function, ok := unanswered[id]; ok && o.Turn != "" {
-			o.StartCall(id, function.Text("name"), "", "", readArguments(function.Get("arguments")))
-		}
-	}
-}
-
-// listedResult ends a call with a tool message. Every later run repeats an old one, so its id derives from it alone.
-func (r *Reader) listedResult(message, function jsonx.Object, old bool) {
-	var about adapt.Fields
-	if function != nil {
-		about = about.Text("name", function.Text("name")).Raw("input", readArguments(function.Get("arguments")))
-	}
-	call, fault := message.Text("toolCallId"), message.Get("error")
-	old = old && r.out.Call(call) == nil
-	output := message.Get("content")
-	if !adapt.HasText(output) && fault != nil {
-		output = fault
-	}
-	if e := r.out.EndCall(call, "", fault != nil, output, about); old {
-		text, _ := adapt.Content(output)
-		e.EventID = "result-" + strconv.FormatUint(xxh3.HashString(message.Text("id")+"\x00"+call+"\x00"+text), 36)
-	}
 }
 
 // correct replaces a message that this run streamed, if a snapshot has other text for it.

@@ -2,6 +2,7 @@ package claude
 
 import (
 	"cmp"
+	"maps"
 	"regexp"
 	"strings"
 
@@ -15,8 +16,7 @@ import (
 type agents struct {
 	byCall map[string]*task // every call that may start a subagent
 	byTask map[string]*task
-	live   []*task // started, and not known to have ended before the last turn did
-	open   int
+	live   map[*task]bool
 }
 
 type task struct {
@@ -27,7 +27,9 @@ type task struct {
 	started, ended            bool
 }
 
-func newAgents() agents { return agents{byCall: map[string]*task{}, byTask: map[string]*task{}} }
+func newAgents() agents {
+	return agents{byCall: map[string]*task{}, byTask: map[string]*task{}, live: map[*task]bool{}}
+}
 
 func (a *agents) subagent(call string) *task {
 	t := a.byCall[call]
@@ -46,17 +48,9 @@ func (a *agents) noteCall(id, name string, input jsonx.Value) {
 
 // turnEnded forgets the subagents that a failed or cancelled turn has taken with it.
 func (a *agents) turnEnded(completed bool) {
-	live := a.live[:0]
-	for _, t := range a.live {
-		if !t.ended && t.subagent && !t.background && !completed {
-			t.ended = true
-			a.open--
-		}
-		if !t.ended {
-			live = append(live, t)
-		}
+	if !completed {
+		maps.DeleteFunc(a.live, func(t *task, _ bool) bool { return t.subagent && !t.background })
 	}
-	a.live = live
 }
 
 func (t *task) describe(from jsonx.Object) {
@@ -96,17 +90,14 @@ func (r *Reader) start(t *task) {
 	if t.started {
 		return
 	}
-	t.started = true
-	r.agents.live, r.agents.open = append(r.agents.live, t), r.agents.open+1
+	t.started, r.agents.live[t] = true, true
 	r.allowed(t.call)
 	payload := adapt.Fields{}.Text("description", t.description).Text("role", t.role).Text("prompt", t.prompt).Flag("background", t.background)
 	if call := r.out.Call(t.call); call != nil && t.subagent {
 		payload = payload.Text("parentSubagentId", call.Subagent)
 	}
-	r.emitTask(t, envelope.SubagentStarted, envelope.TaskStarted, payload).ToolCallID = r.callID(t.call)
-	if t.subagent {
-		r.out.Events[len(r.out.Events)-1].TurnID = r.out.Turn
-	}
+	e := r.emitTask(t, envelope.SubagentStarted, envelope.TaskStarted, payload)
+	e.ToolCallID, e.TurnID = r.callID(t.call), r.out.Turn
 }
 
 func (r *Reader) toBackground(t *task) {
@@ -116,21 +107,22 @@ func (r *Reader) toBackground(t *task) {
 	}
 }
 
+// endings gives, for each status that ends a task, the event of a subagent and that of any other task.
+var endings = map[string][2]string{
+	"completed": {envelope.SubagentCompleted, envelope.TaskCompleted},
+	"failed":    {envelope.SubagentFailed, envelope.TaskFailed},
+	"stopped":   {envelope.SubagentCancelled, envelope.TaskCancelled},
+	"killed":    {envelope.SubagentCancelled, envelope.TaskCancelled},
+}
+
 // finish ends a task if the status is one of those that do.
 func (r *Reader) finish(t *task, status, summary string) {
-	ending, ok := map[string][2]string{
-		"completed": {envelope.SubagentCompleted, envelope.TaskCompleted},
-		"failed":    {envelope.SubagentFailed, envelope.TaskFailed},
-		"stopped":   {envelope.SubagentCancelled, envelope.TaskCancelled},
-		"killed":    {envelope.SubagentCancelled, envelope.TaskCancelled},
-	}[status]
+	ending, ok := endings[status]
 	if !ok || t.ended {
 		return
 	}
-	if t.ended = true; t.started {
-		r.agents.open--
-	}
-	t.started = true // an earlier process may have started it
+	t.started, t.ended = true, true // an earlier process may have started it
+	delete(r.agents.live, t)
 	delete(r.streams, t.id)
 	r.emitTask(t, ending[0], ending[1], adapt.Fields{}.Text("summary", summary))
 }

@@ -108,7 +108,7 @@ func (r *Reader) Read(line jsonx.Object) error {
 }
 
 // Background reports whether a task or a subagent is still running.
-func (r *Reader) Background() bool { return r.agents.open > 0 }
+func (r *Reader) Background() bool { return len(r.agents.live) > 0 }
 
 // speaker returns the subagent that a line of output belongs to, having opened that subagent or else the turn.
 func (r *Reader) speaker(line jsonx.Object) string {

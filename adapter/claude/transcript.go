@@ -3,6 +3,7 @@ package claude
 import (
 	"cmp"
 	"strings"
+	"time"
 
 	"github.com/agentfold/agentfold/envelope"
 	"github.com/agentfold/agentfold/internal/adapt"
@@ -17,7 +18,9 @@ type transcript struct {
 	message      string
 	usage, spent adapt.Usage
 	stopReason   string
-	replied      bool              // the turn's last line is text that does not say whether more will follow
+	replied      bool   // the turn's last line is text that does not say whether more will follow
+	endID        string // with replied: the id of the event that completes the turn, if nothing follows
+	endTime      time.Time
 	sidechains   map[string]string // the subagent of each line, by uuid, for versions without agentId
 }
 
@@ -69,8 +72,11 @@ func (r *Reader) readTranscript(kind string, line jsonx.Object) error {
 }
 
 func (r *Reader) title(kind string, line jsonx.Object) {
-	if member, ok := map[string]string{"summary": "summary", "custom-title": "customTitle", "ai-title": "aiTitle"}[kind]; ok {
-		r.setFacts(line, "title", member)
+	switch kind {
+	case "summary":
+		r.setFacts(line, "title", "summary")
+	case "custom-title", "ai-title":
+		r.setFacts(line, "title", strings.TrimSuffix(kind, "-title")+"Title")
 	}
 }
 
@@ -116,6 +122,7 @@ func (r *Reader) transcriptReply(line jsonx.Object) error {
 	}
 	var ends bool
 	d.stopReason = message.Text("stop_reason")
+	d.endID, d.endTime = o.NewID(), o.Time
 	if ends, d.replied = lastWord(message); failed {
 		r.closeTranscriptTurn(envelope.TurnFailed, fault)
 	} else if ends {
@@ -151,6 +158,12 @@ func (r *Reader) closeTranscriptTurn(outcome, fault string) {
 		d.stopReason = ""
 	}
 	r.endTurn(outcome, adapt.Fields{}.Text("stopReason", d.stopReason).Text("message", fault).Raw("usage", d.usage.JSON()))
+	if outcome == envelope.TurnCompleted && d.replied {
+		// The file's end infers this event, and so does the next prompt once the file has grown. Both must be the same
+		// event, or the turn's usage would count twice.
+		end := &r.out.Events[len(r.out.Events)-1]
+		end.EventID, end.Timestamp = d.endID, d.endTime
+	}
 	d.usage, d.spent, d.stopReason, d.replied = adapt.Usage{}, adapt.Usage{}, "", false
 }
 
@@ -186,7 +199,11 @@ func (r *Reader) sidechain(kind string, line jsonx.Object) error {
 				t = waiting
 			}
 		}
-		a.byTask[id] = t
+		if a.byTask[id] = t; t.call == "" {
+			// The main transcript may have made and ended this subagent already, and a start would make a second.
+			t.started, a.live[t] = true, true
+			r.out.Emit(envelope.TurnSubmitted, t.id, adapt.Fields{}.Text("text", prompt))
+		}
 	}
 	err := r.subagentLine(kind, line, t)
 	if ends, _ := lastWord(message); ends && kind == "assistant" && t.call == "" {

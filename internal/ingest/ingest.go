@@ -106,7 +106,7 @@ func run(ctx context.Context, input io.Reader, out *outlet, options Options) (Re
 		err = p.end(last)
 	}
 	p.result.MidTurn = p.out.Turn != ""
-	if settled := out.endLease(last, p.result.MidTurn, options.Growing); err == nil {
+	if settled := out.endLease(last, p.result.MidTurn || err != nil, options.Growing); err == nil {
 		err = settled
 	}
 	return p.result, err

@@ -130,13 +130,13 @@ func (o *outlet) keepLease(ctx context.Context) (stop func()) {
 	}
 }
 
-// endLease settles the lease of an input that has ended, once keepLease has stopped.
-func (o *outlet) endLease(ctx context.Context, midTurn, growing bool) error {
+// endLease settles the lease of an input that has ended, cleanly or cut short, once keepLease has stopped.
+func (o *outlet) endLease(ctx context.Context, cut, growing bool) error {
 	defer func() { o.holder = "" }()
 	switch {
-	case o.holder == "" || midTurn && growing:
+	case o.holder == "" || cut && growing:
 		return nil
-	case midTurn:
+	case cut:
 		return o.publish(ctx, o.leaseEvent(envelope.LeaseRenewed, []byte(`{"ttlMs":0}`)))
 	}
 	return o.publish(ctx, o.leaseEvent(envelope.LeaseReleased, nil))

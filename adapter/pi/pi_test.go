@@ -1,0 +1,13 @@
+package pi_test
+
+import (
+	_ "embed"
+	"testing"
+
+	"github.com/agentfold/agentfold/internal/ingest/ingesttest"
+)
+
+//go:embed testdata/read.txt
+var readScenarios string
+
+func TestRead(t *testing.T) { ingesttest.Scenarios(t, "pi", readScenarios) }
