@@ -100,3 +100,18 @@ var nextPort = func() *atomic.Uint32 {
 	port.Store(rand.Uint32N(22000))
 	return &port
 }()
+
+// Receive fails the test unless the next values from a channel are the wanted ones.
+func Receive[T comparable](t testing.TB, from <-chan T, want ...T) {
+	t.Helper()
+	for _, w := range want {
+		select {
+		case got := <-from:
+			if got != w {
+				t.Fatalf("received %v, want %v", got, w)
+			}
+		case <-time.After(Patience):
+			t.Fatalf("gave up waiting for %v", w)
+		}
+	}
+}
