@@ -12,7 +12,6 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/agentfold/agentfold/client"
 	"github.com/agentfold/agentfold/internal/logging"
 	"github.com/agentfold/agentfold/internal/settings"
 	"github.com/agentfold/agentfold/internal/store"
@@ -29,8 +28,7 @@ func settingFlag(flags *pflag.FlagSet, setting, usage string) {
 type app struct {
 	settings *settings.Settings
 	log      *slog.Logger
-	conn     *nats.Conn     // set by connect
-	client   *client.Client // set by connect
+	conn     *nats.Conn // set by connect
 }
 
 // load reads the settings, and connects to nothing.
@@ -58,12 +56,7 @@ func connect(cmd *cobra.Command) (*app, error) {
 }
 
 func (a *app) connect(cmd *cobra.Command) (err error) {
-	if a.conn, err = a.settings.Connect(cmd.CommandPath(), a.log); err != nil {
-		return err
-	}
-	if a.client, err = client.New(a.conn, client.Config{Namespace: a.settings.Namespace}); err != nil {
-		a.conn.Close()
-	}
+	a.conn, err = a.settings.Connect(cmd.CommandPath(), a.log)
 	return err
 }
 
@@ -84,9 +77,7 @@ func (a *app) store(cmd *cobra.Command) (*store.Store, error) {
 	return store.Open(cmd.Context(), a.conn, a.settings.Namespace)
 }
 
-// close does not report events that are still unacknowledged: a command that publishes flushes, and says so itself.
 func (a *app) close() {
-	_ = a.client.Close()
 	if a.conn.IsConnected() {
 		_ = a.conn.FlushTimeout(time.Second)
 	}
