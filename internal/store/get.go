@@ -26,6 +26,8 @@ type Query struct {
 	Seq  uint64 `json:"seq,omitempty"`
 	Last string `json:"last_by_subj,omitempty"`
 	Next string `json:"next_by_subj,omitempty"`
+	// Since stands in for Seq: the first message stored at or after a time.
+	Since time.Time `json:"start_time,omitzero"`
 }
 
 // Get reads one message from a stream's leader, or returns ErrNotFound.

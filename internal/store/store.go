@@ -161,9 +161,9 @@ func (s *Store) Append(ctx context.Context, session, msgID string, data []byte) 
 	return s.publishOnce(ctx, s.NS.LogStream(), s.NS.Events(session), msgID, data)
 }
 
-// Deliver stores one message in a session's inbox, as Append does in its log.
-func (s *Store) Deliver(ctx context.Context, session, msgID string, data []byte) (seq uint64, err error) {
-	return s.publishOnce(ctx, s.NS.InboxStream(), s.NS.Inbox(session), msgID, data)
+// Deliver stores one message in a session's inbox, as Append does in its log. header is names and values in turn.
+func (s *Store) Deliver(ctx context.Context, session, msgID string, data []byte, header ...string) (seq uint64, err error) {
+	return s.publishOnce(ctx, s.NS.InboxStream(), s.NS.Inbox(session), msgID, data, header...)
 }
 
 // Purge removes a stream's messages that match filter and, unless before is 0, have a sequence below it.
