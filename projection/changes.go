@@ -115,10 +115,10 @@ func (p *Projector) PendingActions(limit int) ([]Action, error) {
 	return orEmpty(exportAll(records[:min(limit, len(records))], 0).Rows.Actions), p.err
 }
 
-// Fact returns one value of the session's facts, unless it is in a page. Short ones seldom are.
-func (p *Projector) Fact(name string) []byte {
-	if r, ok := p.byKey[keyOf(factKey, name)].(*factRow); ok {
-		return r.value
+// Through returns the sequence up to which a runtime's events of the current epoch have been dealt with.
+func (p *Projector) Through(runtimeID string) (int64, error) {
+	if s := find[*streamRow](&p.table, streamKey, epochName(p.core.EpochLabel), runtimeID); s != nil {
+		return s.Through, p.err
 	}
-	return nil
+	return 0, p.err
 }

@@ -91,6 +91,7 @@ type core struct {
 	Order     int64     `json:"order,omitzero"` // the last one given out
 	Activity  time.Time `json:"activity,omitzero"`
 	EventTime time.Time `json:"eventTime,omitzero"`
+	Title     string    `json:"title,omitempty"`
 	Opening   string    `json:"opening,omitempty"` // the start of the first prompt
 
 	Epoch      int64          `json:"epoch,omitzero"`
@@ -168,6 +169,9 @@ func (p *Projector) ApplyMessage(m envelope.Message) error {
 	return p.err
 }
 
+// Err returns the error that has made the projector unusable, or nil.
+func (p *Projector) Err() error { return p.err }
+
 // Finish says that no more events will come: every hole is given up.
 func (p *Projector) Finish() {
 	p.loadTracked()
@@ -187,6 +191,9 @@ func (p *Projector) Report(code, title, detail string) error {
 func (p *Projector) State() State {
 	return p.Unpaged(0).State()
 }
+
+// Complete reports whether State has every row: no save has moved any to a page.
+func (p *Projector) Complete() bool { return !p.Incomplete }
 
 // Runtime returns State().Runtime.
 func (p *Projector) Runtime() Runtime {
@@ -220,6 +227,7 @@ func (p *Projector) sourceCount() int { return cmp.Or(p.options.SourceCount, p.c
 
 // Overview is what a list of sessions and a worker need to know beside Runtime and Hydration.
 type Overview struct {
+	Title        string    // the start of the session's title
 	Opening      string    // the start of the first prompt
 	LastActivity time.Time // the log's time of the last applied event
 	// DeletedAt is the place in the log of the last deletion, or 0.
@@ -230,5 +238,5 @@ type Overview struct {
 
 // Overview returns the overview.
 func (p *Projector) Overview() Overview {
-	return Overview{p.core.Opening, p.core.Activity, p.core.DeletedAt, p.core.Answers}
+	return Overview{p.core.Title, p.core.Opening, p.core.Activity, p.core.DeletedAt, p.core.Answers}
 }

@@ -73,6 +73,9 @@ func (p *Projector) updateSession() {
 		case factUsage, factCost: // these are sums over the turns
 		case factState:
 			p.setAppState(m.Value, nil)
+		case "title":
+			p.core.Title = clip(m.Value.Text(), titleBytes)
+			fallthrough
 		default:
 			p.setFact(name, m.Value)
 		}

@@ -1,0 +1,79 @@
+package snapshot
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/agentfold/agentfold/internal/jsonx"
+	"github.com/agentfold/agentfold/internal/store"
+)
+
+const maxDifferences = 20
+
+// Verify folds a session's log as far as its snapshot goes, and names each place in which the two differ. It returns
+// store.ErrNotFound if there is no snapshot, and ErrTrimmed if the log has lost events that the snapshot holds.
+func Verify(ctx context.Context, st *store.Store, id string) (differences []string, err error) {
+	stored, err := Read(ctx, st, id)
+	if err == nil {
+		err = checkFold(ctx, st, id)
+	}
+	if errors.Is(err, ErrDamaged) {
+		return []string{err.Error()}, nil
+	} else if err != nil {
+		return nil, err
+	}
+	clean := empty(st, id, nil)
+	if err := clean.FoldWhile(ctx, stored.Log.Covers); err != nil {
+		return nil, err
+	}
+	if clean.lacks(stored.Log) {
+		return nil, ErrTrimmed
+	}
+	want := clean.Head()
+	if want.Epoch != stored.Epoch || want.Deleted != stored.Deleted || want.Log.Seq != stored.Log.Seq || want.Log.Messages != stored.Log.Messages {
+		differences = append(differences, "the head's epoch or position is not what the log gives")
+	}
+	return compare(differences, "state", jsonx.Must(stored.State), jsonx.Must(clean.projector.State())), nil
+}
+
+// checkFold reads what only the fold needs.
+func checkFold(ctx context.Context, st *store.Store, id string) error {
+	s, err := Load(ctx, st, id, nil)
+	if err == nil {
+		_, err = s.contents(ctx, s.head.Index)
+	}
+	return err
+}
+
+// compare names the paths at which two JSON values differ. It quotes no value, since the result may go to a log.
+func compare(found []string, path string, stored, clean jsonx.Value) []string {
+	switch {
+	case string(stored) == string(clean) || len(found) >= maxDifferences:
+	case len(stored) == 0:
+		found = append(found, path+" is missing from the snapshot")
+	case len(clean) == 0:
+		found = append(found, path+" is in the snapshot, but not in the log")
+	case stored.IsObject() && clean.IsObject():
+		a, b := stored.Object(), clean.Object()
+		var names []string
+		for _, m := range slices.Concat(a, b) {
+			names = append(names, string(m.Name))
+		}
+		slices.Sort(names)
+		for _, name := range slices.Compact(names) {
+			found = compare(found, path+"."+name, a.Get(name), b.Get(name))
+		}
+	case stored.IsArray() && clean.IsArray():
+		a, b := stored.Items(), clean.Items()
+		n := max(len(a), len(b))
+		a, b = slices.Grow(a, n-len(a))[:n], slices.Grow(b, n-len(b))[:n]
+		for i := range n {
+			found = compare(found, fmt.Sprintf("%s[%d]", path, i), a[i], b[i])
+		}
+	default:
+		found = append(found, path+" differs")
+	}
+	return found
+}
