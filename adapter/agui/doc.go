@@ -1,0 +1,3 @@
+// Package agui translates between AG-UI 1.0 and a session, both ways and with no I/O. A Reader turns the events of an
+// AG-UI runtime into events to publish. A Writer turns a session, whoever wrote it, into a run for an AG-UI client.
+package agui

@@ -1,0 +1,88 @@
+package agui
+
+import "encoding/json"
+
+// outEvent is any event that a Writer sends. The stock client rejects null, so what is absent is left out.
+type outEvent struct {
+	Type                string          `json:"type"`
+	ThreadID            *string         `json:"threadId,omitzero"`
+	RunID               *string         `json:"runId,omitzero"`
+	ProtocolVersion     string          `json:"protocolVersion,omitempty"`
+	MessageID           string          `json:"messageId,omitempty"`
+	Role                string          `json:"role,omitempty"`
+	Delta               string          `json:"delta,omitempty"`
+	Content             *string         `json:"content,omitzero"`
+	ToolCallID          string          `json:"toolCallId,omitempty"`
+	ToolCallName        string          `json:"toolCallName,omitempty"`
+	ParentMessageID     string          `json:"parentMessageId,omitempty"`
+	SubagentRunID       string          `json:"subagentRunId,omitempty"`
+	ParentSubagentRunID string          `json:"parentSubagentRunId,omitempty"`
+	ParentToolCallID    string          `json:"parentToolCallId,omitempty"`
+	Name                string          `json:"name,omitempty"`
+	Description         string          `json:"description,omitempty"`
+	Result              string          `json:"result,omitempty"`
+	Message             string          `json:"message,omitempty"`
+	Code                string          `json:"code,omitempty"`
+	Messages            []outMessage    `json:"messages,omitzero"`
+	Snapshot            json.RawMessage `json:"snapshot,omitzero"`
+	Outcome             *outOutcome     `json:"outcome,omitzero"`
+	Usage               []outUsage      `json:"usage,omitzero"`
+	Metadata            *outMetadata    `json:"metadata,omitzero"`
+}
+
+type outMessage struct {
+	ID            string        `json:"id"`
+	Role          string        `json:"role"`
+	Content       *string       `json:"content,omitzero"`
+	ToolCalls     []outToolCall `json:"toolCalls,omitzero"`
+	ToolCallID    string        `json:"toolCallId,omitempty"`
+	SubagentRunID string        `json:"subagentRunId,omitempty"`
+	Metadata      *outMetadata  `json:"metadata,omitzero"`
+}
+
+type outToolCall struct {
+	ID       string `json:"id"`
+	Type     string `json:"type"`
+	Function struct {
+		Name      string `json:"name"`
+		Arguments string `json:"arguments"`
+	} `json:"function"`
+}
+
+type outOutcome struct {
+	Type         string         `json:"type"`
+	Interrupts   []outInterrupt `json:"interrupts,omitzero"`
+	InterruptIDs []string       `json:"interruptIds,omitzero"`
+}
+
+type outInterrupt struct {
+	ID             string          `json:"id"`
+	Reason         string          `json:"reason"`
+	Message        string          `json:"message,omitempty"`
+	ToolCallID     string          `json:"toolCallId,omitempty"`
+	SubagentRunID  string          `json:"subagentRunId,omitempty"`
+	ResponseSchema json.RawMessage `json:"responseSchema,omitzero"`
+	Metadata       *outMetadata    `json:"metadata,omitzero"`
+}
+
+type outUsage struct {
+	InputTokens           int64 `json:"inputTokens,omitzero"`
+	OutputTokens          int64 `json:"outputTokens,omitzero"`
+	ReasoningTokens       int64 `json:"reasoningTokens,omitzero"`
+	CachedInputTokens     int64 `json:"cachedInputTokens,omitzero"`
+	CacheWriteInputTokens int64 `json:"cacheWriteInputTokens,omitzero"`
+}
+
+// outMetadata carries what AG-UI has no member for.
+type outMetadata struct {
+	Agentfold outFacts `json:"agentfold"`
+}
+
+type outFacts struct {
+	Status     string          `json:"status,omitempty"` // how a call ended
+	ActionType string          `json:"actionType,omitempty"`
+	Request    json.RawMessage `json:"request,omitzero"`
+}
+
+var approvalSchema = json.RawMessage(`{"type":"object","required":["approved"],"properties":` +
+	`{"approved":{"type":"boolean"},"editedArgs":{"type":"object"},"reason":{"type":"string"}}}`)

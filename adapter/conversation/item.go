@@ -1,0 +1,187 @@
+package conversation
+
+import (
+	"encoding/json"
+	"strings"
+
+	"github.com/agentfold/agentfold/internal/jsonx"
+	"github.com/agentfold/agentfold/projection"
+)
+
+// Kind says what an Item is.
+type Kind int
+
+// The kinds of Item.
+const (
+	Prompt Kind = iota // text with the role user, system or developer
+	Text
+	Reasoning
+	Tool
+	Action
+	Subagent
+)
+
+// Item is one thing that was said or done.
+type Item struct {
+	Kind  Kind
+	Order int64
+	// ID is unique within its kind, as stock clients need it to be. A prompt, a call, an action or a subagent has the
+	// runtime's id, followed by "~" and its order if that id was used before.
+	ID string
+	// Hidden is set once the item is retracted.
+	Hidden  bool
+	Message *Message
+	// Subagent is whose work this is, or nil for the main agent's.
+	Subagent *Item
+
+	// Role, Text and Streaming are those of a prompt, a text or reasoning. A call is Streaming while its arguments are.
+	Role      string
+	Text      []byte
+	Streaming bool
+	// Rewrites counts the changes to Text that did more than append.
+	Rewrites int
+
+	Tool   *projection.Tool
+	Action *projection.Action
+	Node   *projection.Node // a subagent's
+	// Call is the call that an action guards, or that started a subagent. Approval is a call's latest approval.
+	Call, Approval *Item
+
+	changed bool
+}
+
+func (it *Item) setText(from int, text string) {
+	from = min(from, len(it.Text))
+	if held := it.Text[from:]; len(text) < len(held) || text[:len(held)] != string(held) {
+		it.Rewrites++
+	}
+	it.Text = append(it.Text[:from], text...)
+}
+
+// Ended reports whether a status is one that work ends with.
+func Ended(status projection.Status) bool {
+	switch status {
+	case projection.Completed, projection.Failed, projection.Canceled, projection.Cancelled, projection.Interrupted:
+		return true
+	}
+	return false
+}
+
+// Unanswered reports whether an action still waits for a person.
+func (it *Item) Unanswered() bool {
+	return it.Action.Status == projection.Pending && it.Action.Answer == nil
+}
+
+// IsApproval reports whether an action is answered with yes or no. Any other is a question, answered with a value.
+func (it *Item) IsApproval() bool {
+	kind := it.Action.ActionType
+	for _, word := range []string{"confirm", "approv", "permission", "tool"} {
+		if strings.Contains(kind, word) {
+			return true
+		}
+	}
+	return kind == ""
+}
+
+// Verdict returns how an approval was decided: by the runtime's own report, or else by the answer that was accepted.
+func (it *Item) Verdict() (approved, decided bool) {
+	decision := it.Action.Decision
+	if decision == "" && it.Action.Answer != nil {
+		decision = it.Action.Answer.Decision
+	}
+	switch strings.ToLower(decision) {
+	case Allow, "allowed", "approve", "approved":
+		return true, true
+	case Deny, "denied", "reject", "rejected":
+		return false, true
+	}
+	return false, false
+}
+
+// Question returns the words with which an action asks.
+func (it *Item) Question() string {
+	if text := jsonx.Value(it.Action.Request).Object().Text("prompt", "message"); text != "" {
+		return text
+	}
+	return it.Action.Title
+}
+
+// Fetch returns the whole value behind a tool's InputRef or OutputRef, or nil if it is no longer stored.
+type Fetch func(ref string) (json.RawMessage, error)
+
+// A client holds its whole history in memory and sends it back with each request, so a larger value is given as
+// {"preview", "ref"}.
+const (
+	MaxInputBytes  = 4 << 20
+	MaxOutputBytes = 1 << 20
+)
+
+// HasInput reports whether a call's arguments are as whole as they will get.
+func (it *Item) HasInput() bool {
+	return len(it.Tool.Input) > 0 || it.Tool.InputRef != "" && !it.Streaming || it.Tool.Status != projection.Running
+}
+
+// InputVersion changes when the arguments do.
+func (it *Item) InputVersion() string {
+	return string(it.Tool.Input) + it.Tool.InputPreview + it.Tool.InputRef
+}
+
+// OutputVersion changes when the result or the way the call ended does. It is empty while the call has not ended.
+func (it *Item) OutputVersion() string {
+	if !Ended(it.Tool.Status) {
+		return ""
+	}
+	return string(it.Tool.Status) + string(it.Tool.Output) + it.Tool.OutputRef
+}
+
+// InputOf returns a call's arguments as JSON.
+func (o *Output) InputOf(call *Item) json.RawMessage {
+	switch t := call.Tool; {
+	case t.InputRef != "":
+		return o.whole(t.InputRef, t.InputPreview, MaxInputBytes)
+	case len(t.Input) > 0:
+		return t.Input
+	case jsonx.Valid([]byte(t.InputPreview)):
+		return jsonx.Compact([]byte(t.InputPreview))
+	case t.InputPreview != "":
+		return jsonx.Must(excerpt{Preview: t.InputPreview})
+	}
+	return json.RawMessage("{}")
+}
+
+// ResultOf returns the result of a call that has ended, as JSON.
+func (o *Output) ResultOf(call *Item) json.RawMessage {
+	switch t := call.Tool; {
+	case t.OutputRef != "":
+		return o.whole(t.OutputRef, t.OutputPreview, MaxOutputBytes)
+	case len(t.Output) > 0:
+		return t.Output
+	case t.Status != projection.Completed:
+		return jsonx.Must("the call ended with no result: " + t.Status)
+	}
+	return json.RawMessage(`""`)
+}
+
+type excerpt struct {
+	Preview string `json:"preview"`
+	Ref     string `json:"ref,omitempty"`
+}
+
+func (o *Output) whole(ref, preview string, limit int) json.RawMessage {
+	var value json.RawMessage
+	if o.Err == nil {
+		value, o.Err = o.Fetch(ref)
+	}
+	if len(value) == 0 || len(value) > limit {
+		return jsonx.Must(excerpt{preview, ref})
+	}
+	return value
+}
+
+// AsText returns the text of a JSON string, and any other value as JSON.
+func AsText(value json.RawMessage) string {
+	if v := jsonx.Value(value); v.IsString() {
+		return v.Text()
+	}
+	return string(value)
+}

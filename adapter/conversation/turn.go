@@ -1,0 +1,147 @@
+package conversation
+
+import (
+	"cmp"
+	"strconv"
+
+	"github.com/agentfold/agentfold/projection"
+)
+
+// Message is one prompt, or one reply: all that the agent and its subagents did between two prompts of a turn, or up to
+// its end.
+type Message struct {
+	ID    string
+	Reply bool
+	Items []*Item
+
+	// group is the latest turn that added to the message.
+	group *group
+	// durable is set once the reply has asked something that outlives its turn.
+	durable bool
+}
+
+// group is the messages of one turn, or of a stretch of rows that belong to no turn.
+type group struct {
+	turn     *Turn
+	messages []*Message
+	// reply takes the group's next item. A prompt ends it.
+	reply *Message
+}
+
+// Turn is one turn of the main agent.
+type Turn struct {
+	*projection.Node
+	group *group
+	// started is set once the turn has left the queue. A runtime that has not announced it may not report its end either.
+	started, announced bool
+	failure            string
+}
+
+type turnKey struct {
+	epoch int64 // anyEpoch finds the latest turn with the id
+	id    string
+}
+
+const anyEpoch = -1
+
+// laneKey names a sequence of turns that run one at a time.
+type laneKey struct{ runtime, thread string }
+
+func (t *Turn) lane() laneKey { return laneKey{t.RuntimeID, t.ThreadID} }
+
+func (c *Conversation) readTurn(node *projection.Node) {
+	if node.SubagentID != "" {
+		return
+	}
+	turn := c.turns[node.Order]
+	if turn == nil {
+		turn = &Turn{Node: new(projection.Node)}
+		turn.group = &group{turn: turn}
+		c.turns[node.Order], c.groups, c.loose = turn, append(c.groups, turn.group), nil
+	} else if node.Cause == causeLease && turn.Cause != causeLease {
+		c.losses++
+	}
+	if turn.NodeID != node.NodeID || turn.Epoch != node.Epoch {
+		c.turnsByID[turnKey{node.Epoch, node.NodeID}], c.turnsByID[turnKey{anyEpoch, node.NodeID}] = turn, turn
+	}
+	turn.Node = node
+	// A turn that was cancelled may never have left the queue.
+	if !turn.started && node.Status != projection.Queued && node.Status != projection.Canceled && node.Status != projection.Cancelled {
+		turn.started, c.newest[turn.lane()] = true, turn
+	}
+	if delete(c.open, node.Order); !Ended(node.Status) {
+		c.open[node.Order] = turn
+	}
+}
+
+// The causes of an interruption that mean the end of a runtime.
+const (
+	causeLease = "lease"
+	causeEpoch = "epoch"
+)
+
+// abandoned reports whether the runtime went on to another turn without ending this one.
+func (c *Conversation) abandoned(t *Turn) bool {
+	newest := c.newest[t.lane()]
+	return t.started && newest != nil && newest.Order > t.Order && (!t.announced || Ended(newest.Status))
+}
+
+func (c *Conversation) turnNamed(epoch int64, id string) *Turn {
+	return cmp.Or(c.turnsByID[turnKey{epoch, id}], c.turnsByID[turnKey{anyEpoch, id}])
+}
+
+func (c *Conversation) readDiagnostic(d *projection.Diagnostic) {
+	if turn := c.turnNamed(anyEpoch, d.TurnID); turn != nil && d.Status == projection.Failed {
+		turn.failure = cmp.Or(d.Detail, d.Title)
+	}
+}
+
+// place adds a new item to its message.
+func (c *Conversation) place(item *Item, row *projection.Work) {
+	var g *group
+	if turn := c.turnNamed(row.Epoch, row.TurnID); turn != nil {
+		g = turn.group
+	} else if row.TurnID != "" && len(c.groups) > 0 { // a call that a later turn has taken up stays where it began
+		g = c.lastGroup()
+	} else if g = c.loose; g == nil {
+		g = new(group)
+		c.loose, c.groups = g, append(c.groups, g)
+	}
+	switch {
+	case item.Kind == Prompt && item.Subagent == nil:
+		item.Message, g.reply = &Message{ID: item.ID, group: g}, nil
+		g.messages = append(g.messages, item.Message)
+	case item.Kind == Action && item.Call != nil:
+		item.Message = item.Call.Message // a client shows it on the call
+	case g.reply != nil:
+		item.Message = g.reply
+	case len(g.messages) == 0 && c.lastReply != nil && c.lastReply.durable:
+		// Many runtimes end a turn to ask, and go on in a new one. To a person that is one reply.
+		item.Message, g.reply = c.lastReply, c.lastReply
+		g.reply.group = g
+	default:
+		item.Message = &Message{ID: "reply~" + strconv.FormatInt(item.Order, 10), Reply: true, group: g}
+		g.messages, g.reply, c.lastReply = append(g.messages, item.Message), item.Message, item.Message
+		c.replies[item.Message.ID] = item.Message
+	}
+	item.Message.Items = append(item.Message.Items, item)
+	item.Message.durable = item.Message.durable || item.Kind == Action && row.Durable
+}
+
+// Messages returns the messages in the order of their turns, so a prompt that was queued stands after the reply that it
+// waited for.
+func (c *Conversation) Messages() []*Message {
+	var messages []*Message
+	for _, g := range c.groups {
+		messages = append(messages, g.messages...)
+	}
+	return messages
+}
+
+// lastGroup returns the newest group, or nil.
+func (c *Conversation) lastGroup() *group {
+	if len(c.groups) == 0 {
+		return nil
+	}
+	return c.groups[len(c.groups)-1]
+}
