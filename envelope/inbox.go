@@ -17,7 +17,8 @@ const MaxInputBytes = 256 << 10
 
 // InboxItem is an answer, a cancel or a prompt that a session accepted, as its runtime receives it.
 type InboxItem struct {
-	ID        string    `json:"id"` // the id of the event that brought it
+	ID        string    `json:"id"`           // the id of the event that brought it
+	Seq       uint64    `json:"seq,omitzero"` // that event's message in the log
 	Kind      string    `json:"kind"`
 	SessionID string    `json:"sessionId"`
 	Epoch     Epoch     `json:"epoch,omitzero"` // the session's epoch when it was accepted, as runtimes name it

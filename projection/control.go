@@ -93,7 +93,7 @@ func (p *Projector) inboxItem(kind string, scope *Scope) *envelope.InboxItem {
 	c := &p.cur
 	c.scope.TurnID = scope.TurnID
 	p.outcome.Inbox = &envelope.InboxItem{
-		ID: c.id, Kind: kind, SessionID: p.core.SessionID, Epoch: p.core.EpochLabel,
+		ID: c.id, Seq: c.position.Seq, Kind: kind, SessionID: p.core.SessionID, Epoch: p.core.EpochLabel,
 		RuntimeID: scope.RuntimeID, ThreadID: scope.ThreadID, TurnID: scope.TurnID,
 		By: clip(c.payload.Text("by"), titleBytes), At: c.at, Text: c.fullText(),
 	}

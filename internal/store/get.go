@@ -45,6 +45,9 @@ func (s *Store) Get(ctx context.Context, stream string, q Query) (Record, error)
 	if q == (Query{}) {
 		return Record{}, ErrNotFound
 	}
+	if s.scoped && q.Last != "" {
+		return s.directLast(ctx, stream, q.Last)
+	}
 	if err := s.api(ctx, stream, "STREAM.MSG.GET."+stream, q, &reply); err != nil {
 		return Record{}, err
 	}
@@ -54,6 +57,22 @@ func (s *Store) Get(ctx context.Context, stream string, q Query) (Record, error)
 		r.Header, _ = nats.DecodeHeadersMsg(m.Header) // a publisher's malformed header must not hide its message
 	}
 	return r, nil
+}
+
+// directLast reads the last message on a subject from any replica.
+func (s *Store) directLast(ctx context.Context, stream, subject string) (r Record, err error) {
+	err = retry(ctx, func(timeout time.Duration) error {
+		msg, err := s.request(ctx, &nats.Msg{Subject: apiPrefix + "DIRECT.GET." + stream + "." + subject}, timeout)
+		if err != nil {
+			return err
+		}
+		var ok bool
+		if r, _, ok = Stamped(msg); !ok {
+			return ErrNotFound
+		}
+		return nil
+	})
+	return r, err
 }
 
 // Stamped reads a message that a direct get or a republish delivered. previous is the sequence that the server says came

@@ -45,7 +45,8 @@ type Store struct {
 
 	Snapshots, Sessions, Marks *Bucket
 
-	ids map[string]string // by stream, for those that were looked at on opening
+	ids    map[string]string // by stream, for those that were looked at on opening
+	scoped bool
 
 	recent struct {
 		sync.Mutex
@@ -70,6 +71,14 @@ func Bind(nc *nats.Conn, ns subjects.Namespace) (*Store, error) {
 	s := &Store{Conn: nc, JS: js, NS: ns, ids: map[string]string{}}
 	s.Snapshots, s.Sessions, s.Marks = s.bucket(ns.SnapshotsBucket()), s.bucket(ns.SessionsBucket()), s.bucket(ns.MarksBucket())
 	return s, nil
+}
+
+// Scoped is Bind for a user who may read only some keys. Its buckets ask any replica, whose answer may be old: only that
+// call names the key in its subject, where a permission can see it.
+func (s *Store) Scoped() *Store {
+	scoped := &Store{Conn: s.Conn, JS: s.JS, NS: s.NS, scoped: true}
+	scoped.Snapshots, scoped.Sessions, scoped.Marks = scoped.bucket(s.Snapshots.Name), scoped.bucket(s.Sessions.Name), scoped.bucket(s.Marks.Name)
+	return scoped
 }
 
 // Open binds to a namespace that Ensure has set up, and creates nothing.
