@@ -65,7 +65,8 @@ type Client struct {
 	everAcked   atomic.Bool
 	denials     denials
 
-	store atomic.Pointer[store.Store]
+	store  atomic.Pointer[store.Store]
+	scoped atomic.Bool // the NATS user has turned out not to be allowed to read the log
 }
 
 // Connect dials NATS. Once connected, the client reconnects for ever.

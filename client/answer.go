@@ -1,0 +1,201 @@
+package client
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strconv"
+
+	"github.com/agentfold/agentfold/envelope"
+	"github.com/agentfold/agentfold/internal/jsonx"
+	"github.com/agentfold/agentfold/projection"
+	"github.com/agentfold/agentfold/subjects"
+)
+
+// Why a session refuses an answer or a cancel. Each comes inside a RefusedError.
+var (
+	ErrNoAction        = errors.New("no such action")
+	ErrAlreadyAnswered = errors.New("already answered")
+	ErrActionEnded     = errors.New("the action has ended")
+	ErrNoTurn          = errors.New("no such turn")
+)
+
+// RefusedError says why an answer or a cancel did not apply.
+type RefusedError struct {
+	Reason string
+	// Action is the action that the answer was for, if there is one. Its Answer is the one that won.
+	Action *projection.Action
+
+	kind error
+}
+
+func (e *RefusedError) Error() string {
+	if e.Action == nil || !errors.Is(e.kind, ErrAlreadyAnswered) {
+		return e.Reason
+	}
+	won := e.Action.Answer
+	if won.By == "" {
+		return fmt.Sprintf("%s: %q", e.Reason, won.Decision)
+	}
+	return fmt.Sprintf("%s: %q, by %q", e.Reason, won.Decision, won.By)
+}
+
+func (e *RefusedError) Unwrap() error { return e.kind }
+
+// Answer is what a person says to an action: Allow or Deny to an approval, a Value to a question.
+type Answer struct {
+	// Decision defaults to Answered if there is a Value.
+	Decision string          `json:"decision,omitempty"`
+	Value    json.RawMessage `json:"value,omitempty"`
+	Text     string          `json:"text,omitempty"` // a reason or a remark
+	By       string          `json:"by,omitempty"`
+	// Request is the Order of the action's row as the person saw it. Action ids come again, and this keeps the answer
+	// from reaching a later request. The default is the row that has the id now.
+	Request int64 `json:"request,omitempty"`
+}
+
+// Answer answers a pending action, and returns its row. The first answer in the log wins and goes to the inbox; any
+// other gets a RefusedError. It needs no running worker to know which.
+func (c *Client) Answer(ctx context.Context, session, actionID string, answer Answer) (*projection.Action, error) {
+	if jsonx.Value(answer.Value).Present() {
+		answer.Decision = cmp.Or(answer.Decision, Answered)
+	}
+	if answer.Decision == "" {
+		return nil, invalid(0, 1, errors.New("an answer needs a decision or a value"))
+	}
+	e := envelope.Event{Type: envelope.ActionAnswered, EventID: nonce(), ActionID: actionID}
+	outcome, err := c.submit(ctx, session, &e, &answer, func(trial *projection.Outcome) { answer.Request = trial.Action.Order })
+	if err != nil {
+		return nil, err
+	}
+	action := outcome.Action
+	refused := &RefusedError{Reason: outcome.Reason, Action: action, kind: ErrActionEnded}
+	switch {
+	case outcome.Verdict == projection.Applied:
+		return action, nil
+	case action == nil:
+		refused.kind = ErrNoAction
+	case answer.Request != 0 && answer.Request != action.Order:
+		refused.Action = nil // it is another request
+	case action.Answer != nil:
+		refused.kind = ErrAlreadyAnswered
+	}
+	return nil, refused
+}
+
+// Cancel asks a runtime to stop a turn.
+type Cancel struct {
+	// TurnID defaults to the turn that is running, or else the first that is queued.
+	TurnID string `json:"-"`
+	Text   string `json:"text,omitempty"` // a reason
+	By     string `json:"by,omitempty"`
+}
+
+// Cancel sends a cancel to the inbox, or returns a RefusedError if no such turn is open. The runtime ends the turn.
+func (c *Client) Cancel(ctx context.Context, session string, cancel Cancel) error {
+	e := envelope.Event{Type: envelope.CancelRequested, EventID: nonce(), TurnID: cancel.TurnID}
+	outcome, err := c.submit(ctx, session, &e, cancel, func(trial *projection.Outcome) { e.TurnID = trial.TurnID })
+	if err == nil && outcome.Verdict != projection.Applied {
+		return &RefusedError{Reason: outcome.Reason, kind: ErrNoTurn}
+	}
+	return err
+}
+
+// Prompt is a message from a person to a session's runtime.
+type Prompt struct {
+	Text string `json:"text"`
+	// MessageID, if set, makes the prompt count once however often it is sent.
+	MessageID string `json:"messageId,omitempty"`
+	ThreadID  string `json:"-"`
+	By        string `json:"by,omitempty"`
+}
+
+// Prompt queues a turn in a session, which need not exist, and sends the prompt to its inbox. The id that it returns
+// is the prompt's and that turn's.
+func (c *Client) Prompt(ctx context.Context, session string, prompt Prompt) (id string, err error) {
+	id = promptID(prompt)
+	return id, c.sendPrompt(ctx, session, id, prompt)
+}
+
+func promptID(prompt Prompt) string { return "prompt-" + cmp.Or(prompt.MessageID, nonce()) }
+
+func (c *Client) sendPrompt(ctx context.Context, session, id string, prompt Prompt) error {
+	if prompt.Text == "" {
+		return invalid(0, 1, errors.New("the prompt is empty"))
+	}
+	e := envelope.Event{Type: envelope.PromptSent, EventID: id, TurnID: id, ThreadID: prompt.ThreadID}
+	if err := fillControl(&e, prompt); err != nil {
+		return err
+	}
+	return c.appendControl(ctx, session, &e)
+}
+
+func fillControl(e *envelope.Event, payload any) (err error) {
+	if e.Payload, err = encodePayload(payload); err != nil {
+		return err
+	}
+	if len(e.Payload) > envelope.MaxInputBytes {
+		return invalid(0, 1, fmt.Errorf("it has %d bytes; the limit is %d KiB", len(e.Payload), envelope.MaxInputBytes>>10))
+	}
+	if err := e.Check(); err != nil {
+		return invalid(0, 1, err)
+	}
+	return nil
+}
+
+// appendControl gives up during a long outage, unlike a Publisher: a person is waiting.
+func (c *Client) appendControl(ctx context.Context, session string, e *envelope.Event) error {
+	if err := context.Cause(c.life); err != nil {
+		return err
+	}
+	ctx, done := c.denials.guard(ctx, strconv.Quote(c.ns.Events(session)))
+	_, err := c.names.Append(ctx, session, "", e.AppendJSON(nil))
+	return done(err)
+}
+
+// submit lets the fold judge a control event twice. A trial on the session as it stands keeps a hopeless event out of
+// the log, and tells pin what the event would concern, so that it cannot come to concern something newer. The verdict
+// that counts is the one at the event's place in the log.
+func (c *Client) submit(ctx context.Context, session string, e *envelope.Event, payload any, pin func(*projection.Outcome)) (*projection.Outcome, error) {
+	if err := errors.Join(subjects.CheckSession(session), fillControl(e, payload)); err != nil {
+		return nil, err
+	}
+	var outcome *projection.Outcome
+	observe := func(o *projection.Outcome) {
+		if o.EventID == e.EventID && outcome == nil {
+			outcome = &projection.Outcome{Verdict: o.Verdict, Reason: o.Reason, TurnID: o.TurnID}
+			if o.Action != nil {
+				outcome.Action = new(*o.Action)
+			}
+		}
+	}
+	trial, err := c.fold(ctx, session, observe)
+	if err == nil {
+		err = trial.Projector().Apply(e)
+	}
+	if err != nil || outcome.Verdict != projection.Applied {
+		return outcome, err
+	}
+	pin(outcome)
+	if err := fillControl(e, payload); err != nil {
+		return nil, err
+	}
+
+	outcome = nil
+	judge, err := c.fold(ctx, session, observe) // before the event is appended, or the snapshot might hold it already
+	if err != nil {
+		return nil, err
+	}
+	if err := c.appendControl(ctx, session, e); err != nil {
+		return nil, err
+	}
+	if err := judge.CatchUp(ctx); err != nil {
+		return nil, fmt.Errorf("it was sent, but whether it applies could not be read: %w", err)
+	}
+	if outcome == nil {
+		return nil, errors.New("the session's events were removed meanwhile")
+	}
+	return outcome, nil
+}

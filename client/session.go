@@ -1,0 +1,236 @@
+package client
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"strconv"
+	"sync/atomic"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/agentfold/agentfold/envelope"
+)
+
+// SessionOptions tunes Open and Join. The zero value is fine.
+type SessionOptions struct {
+	// Name starts the runtime id, which is unique whatever the name.
+	Name string
+	// Lease is how long after its last event a runtime with open work is declared lost. The default is 15 s.
+	Lease time.Duration
+	// Epoch, for Join, is the Epoch of the runtime that sent this one. Without it, Join reads the current one.
+	Epoch envelope.Epoch
+}
+
+// Session is one runtime's hold on a session. It stamps ids, sequences, times and the epoch on what it publishes, and
+// renews a lease while work is open. It is safe for concurrent use, and publishes as a Publisher does.
+type Session struct {
+	client    *Client
+	pub       *Publisher
+	runtimeID string
+	epoch     envelope.Epoch
+	nonce     string
+	lease     time.Duration
+	names     atomic.Int64 // of turns, calls, actions and subagents
+
+	life context.Context
+	end  context.CancelCauseFunc
+
+	// The publisher's mutex guards these, so that sequences are given out in the order of the queue.
+	stamped   envelope.Event
+	counts    struct{ sequence, id int64 }
+	lastEvent time.Time
+	work      openWork
+	renewal   *time.Timer // set while a renewal is due
+
+	fence    fence
+	listener listener
+}
+
+// Open starts a new epoch of a session, which need not exist. That fences the runtimes that held it before, and settles
+// what they left open. It returns once the log has the new epoch. ctx bounds only the call.
+func (c *Client) Open(ctx context.Context, session string, options ...SessionOptions) (*Session, error) {
+	o := lastOf(options)
+	if !o.Epoch.IsZero() {
+		return nil, errors.New("a session that is opened gets a new epoch; use Join to name one")
+	}
+	return c.start(ctx, session, o, envelope.EpochLabel(nonce()))
+}
+
+// Join adds a runtime, such as a subagent on another machine, to a session's current epoch. It is fenced with that
+// epoch. If the session has none, neither has this runtime, and its events belong to whichever epoch comes.
+func (c *Client) Join(ctx context.Context, session string, options ...SessionOptions) (s *Session, err error) {
+	o := lastOf(options)
+	if o.Epoch.IsZero() {
+		if o.Epoch, err = c.CurrentEpoch(ctx, session); err != nil {
+			return nil, err
+		}
+	}
+	return c.start(ctx, session, o, o.Epoch)
+}
+
+// lastOf reads an optional argument.
+func lastOf[T any](options []T) (o T) {
+	for _, o = range options {
+	}
+	return o
+}
+
+func (c *Client) start(ctx context.Context, session string, o SessionOptions, epoch envelope.Epoch) (*Session, error) {
+	if o.Lease != 0 && o.Lease < minLease {
+		return nil, fmt.Errorf("the lease is %v; it must be at least %v", o.Lease, minLease)
+	}
+	pub, err := c.Publisher(session)
+	if err != nil {
+		return nil, err
+	}
+	s := &Session{client: c, pub: pub, epoch: epoch, nonce: nonce(), lease: cmp.Or(o.Lease, defaultLease)}
+	if s.runtimeID = s.nonce; o.Name != "" {
+		s.runtimeID = o.Name + "-" + s.nonce
+	}
+	s.life, s.end = context.WithCancelCause(c.life)
+	pub.onFailure = s.end
+	pub.stamps = func(e *envelope.Event) { s.stamp(e, math.MaxInt32, math.MaxInt32, time.UnixMilli(1)) }
+
+	// The subscription comes first, so that no notice can fall between the two.
+	var notices *nats.Subscription
+	if notices, err = c.conn.Subscribe(c.ns.Epoch(session), s.hearEpoch); err == nil {
+		context.AfterFunc(s.life, func() {
+			pub.refuse(s.Err())
+			_ = notices.Unsubscribe()
+		})
+		err = s.Publish(ctx, leaseEvent(s.lease))
+	}
+	var seq uint64
+	if err == nil {
+		seq, err = pub.flush(ctx)
+	}
+	if err != nil {
+		s.end(err)
+		_ = pub.Close(ctx)
+		return nil, err
+	}
+	s.judgeFence(seq, 0)
+	return s, nil
+}
+
+// ID returns the session's id.
+func (s *Session) ID() string { return s.pub.session }
+
+// RuntimeID returns the id that this runtime's events carry.
+func (s *Session) RuntimeID() string { return s.runtimeID }
+
+// Epoch returns the epoch that this runtime's events carry.
+func (s *Session) Epoch() envelope.Epoch { return s.epoch }
+
+// Done is closed when the session is fenced, refused by the server, or closed.
+func (s *Session) Done() <-chan struct{} { return s.life.Done() }
+
+// Err returns nil until Done is closed, and then the reason, such as ErrFenced.
+func (s *Session) Err() error { return context.Cause(s.life) }
+
+// Publish stamps copies of the events and queues them, all or none. It keeps an id or a time that an event has.
+func (s *Session) Publish(ctx context.Context, events ...*envelope.Event) error {
+	return s.publish(ctx, nil, events...)
+}
+
+// publish calls before, if that is not nil, with the lock held and just ahead of the events.
+func (s *Session) publish(ctx context.Context, before func() error, events ...*envelope.Event) error {
+	events, err := s.pub.storeLarge(ctx, events)
+	if err != nil {
+		return err
+	}
+	s.pub.mu.Lock()
+	defer s.pub.mu.Unlock()
+	if err := s.pub.awaitRoom(ctx); err != nil {
+		return err
+	}
+	if before != nil {
+		if err := before(); err != nil {
+			return err
+		}
+	}
+	return s.enqueue(true, events...)
+}
+
+// Emit publishes one event whose payload is any value that encodes as JSON.
+func (s *Session) Emit(ctx context.Context, eventType string, payload any) error {
+	return (&Agent{session: s}).Emit(ctx, eventType, payload)
+}
+
+// enqueue needs the lock. Events that are refused use up no sequence.
+func (s *Session) enqueue(check bool, events ...*envelope.Event) error {
+	counts, now := s.counts, time.Now()
+	err := s.pub.enqueue(len(events), check, func(i int) *envelope.Event {
+		if events[i] == nil {
+			return nil
+		}
+		s.stamped = *events[i]
+		if counts.sequence++; s.stamped.EventID == "" {
+			counts.id++
+		}
+		s.stamp(&s.stamped, counts.id, counts.sequence, now)
+		return &s.stamped
+	})
+	s.stamped.Payload = nil
+	if err != nil {
+		return err
+	}
+	s.counts, s.lastEvent = counts, now
+	for _, e := range events {
+		s.work.note(e)
+	}
+	s.keepLease()
+	return nil
+}
+
+func (s *Session) stamp(e *envelope.Event, id, sequence int64, now time.Time) {
+	if e.EventID == "" { // the fold stores ids of this form as one range
+		var text [32]byte
+		e.EventID = string(strconv.AppendInt(append(append(text[:0], s.nonce...), '#'), id, 10))
+	}
+	if e.Timestamp.IsZero() {
+		e.Timestamp = time.UnixMilli(now.UnixMilli())
+	}
+	if s.epoch.IsZero() { // an epoch that opens later would restart the sequences under this runtime
+		sequence = 0
+	}
+	e.RuntimeID, e.Epoch, e.Sequence, e.ZeroSequence = s.runtimeID, s.epoch, sequence, false
+}
+
+// name returns an id that no other runtime makes.
+func (s *Session) name() string { return s.nonce + "-" + strconv.FormatInt(s.names.Add(1), 10) }
+
+// Flush waits until all that was published before the call is acknowledged. It returns ErrFenced if the session is
+// known to be fenced, since those events may then change no view.
+func (s *Session) Flush(ctx context.Context) error { return s.orFenced(s.pub.Flush(ctx)) }
+
+// Close gives up the lease and flushes. Work that is still open is settled at once, and the session shows as stale. If
+// ctx ends first, the error says how many events were given up.
+func (s *Session) Close(ctx context.Context) error {
+	closed := fmt.Errorf("session %q is %w", s.ID(), ErrClosed)
+	s.pub.mu.Lock()
+	if s.pub.closed == nil {
+		farewell := &envelope.Event{Type: envelope.LeaseReleased}
+		if s.work.any() {
+			farewell = leaseEvent(0)
+		}
+		_ = s.enqueue(false, farewell) // it fails only if the client is closed, and then the lease runs out
+		s.pub.closed = closed
+		s.pub.progress.notify()
+	}
+	s.pub.mu.Unlock()
+	err := s.orFenced(s.pub.Close(ctx))
+	s.end(closed)
+	return err
+}
+
+func (s *Session) orFenced(err error) error {
+	if cause := s.Err(); err == nil && errors.Is(cause, ErrFenced) {
+		return cause
+	}
+	return err
+}
