@@ -18,7 +18,7 @@ type Record struct {
 	Time    time.Time
 	Header  nats.Header
 	Data    []byte
-	Pending uint64 // from Follow: how many more the reader had before it when the server sent this one
+	Pending uint64 // from Follow and Batch: how many more matched when the server sent this one
 }
 
 // Query selects one message: by Seq, the last on a subject, or the next on a subject from Seq on.
@@ -88,6 +88,7 @@ func Stamped(msg *nats.Msg) (r Record, previous uint64, ok bool) {
 	at, timeErr := time.Parse(time.RFC3339Nano, last(jetstream.TimeStampHeaer))
 	previous, _ = strconv.ParseUint(last(jetstream.LastSequenceHeader), 10, 64)
 	r = Record{Subject: last(jetstream.SubjectHeader), Seq: seq, Time: at, Header: msg.Header, Data: msg.Data}
+	r.Pending, _ = strconv.ParseUint(last("Nats-Num-Pending"), 10, 64)
 	return r, previous, seqErr == nil && timeErr == nil
 }
 

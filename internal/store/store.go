@@ -152,13 +152,10 @@ func (s *Store) RecentLog(ctx context.Context, maxAge time.Duration) (*jetstream
 		return info, nil
 	}
 	info, err := s.Info(ctx, s.NS.LogStream())
-	if err != nil {
-		return nil, err
-	}
 	s.recent.Lock()
 	defer s.recent.Unlock()
-	s.recent.info = info
-	return info, nil
+	s.recent.info = info // nil after a failure, so that nobody goes on with an answer from before an outage
+	return info, err
 }
 
 // Append stores one message in a session's log and returns its sequence. msgID makes retries harmless; it needs to be
