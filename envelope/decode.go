@@ -33,7 +33,11 @@ type Decoder struct {
 // Decode reads exactly one event. What is no valid event comes back as one of the type Invalid, which keeps its epoch,
 // runtime and sequence where those could be read. The event aliases data and is valid until the decoder's next call.
 func (d *Decoder) Decode(data []byte) *Event {
-	err := d.parse(bytes.TrimSpace(data))
+	text := bytes.TrimSpace(data)
+	if text == nil {
+		text = data[:0] // Source still says where it stood
+	}
+	err := d.parse(text)
 	d.read()
 	if err != nil {
 		d.reject(err)
