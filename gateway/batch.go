@@ -91,7 +91,7 @@ func (b *batch) add(e *envelope.Event) error {
 			return fault
 		}
 	}
-	if len(text) > 0 { // a part of data, so their capacities give its offset
+	if text != nil { // a part of data, so their capacities give its offset
 		offset := cap(b.data) - cap(text)
 		b.line += bytes.Count(b.data[b.counted:offset], []byte("\n"))
 		b.counted = offset

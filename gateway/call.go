@@ -119,7 +119,7 @@ func (b *bodyReader) Read(p []byte) (int, error) {
 		b.stop()
 		_ = b.w.control.SetReadDeadline(time.Time{})
 	case err != nil:
-		err = errorf(http.StatusBadRequest, "broken_body", "the body stalled or was cut short; send it again")
+		err = errBrokenBody
 	}
 	return n, err
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/agentfold/agentfold/client"
 	"github.com/agentfold/agentfold/internal/auth"
 	"github.com/agentfold/agentfold/internal/store"
+	"github.com/agentfold/agentfold/snapshot"
 )
 
 // httpError is a refusal as the caller gets it. Code is stable; Message is for a person.
@@ -34,8 +35,9 @@ func badRequest(format string, args ...any) *httpError {
 const statusGone = 499
 
 var (
-	errGone     = errorf(statusGone, "gone", "the caller has gone")
-	errStopping = errorf(http.StatusServiceUnavailable, "stopping", "this gateway is stopping; try again")
+	errGone       = errorf(statusGone, "gone", "the caller has gone")
+	errBrokenBody = errorf(http.StatusBadRequest, "broken_body", "the body stalled or was cut short; send it again")
+	errStopping   = errorf(http.StatusServiceUnavailable, "stopping", "this gateway is stopping; try again")
 )
 
 // knownErrors are the errors of other packages whose text is meant for the caller.
@@ -46,6 +48,15 @@ var knownErrors = []struct {
 }{
 	{auth.ErrExpired, http.StatusUnauthorized, "token_expired"},
 	{client.ErrInvalidEvent, http.StatusBadRequest, "bad_request"},
+	{client.ErrBadPosition, http.StatusBadRequest, "bad_request"},
+	{client.ErrNoAction, http.StatusNotFound, "no_action"},
+	{client.ErrAlreadyAnswered, http.StatusConflict, "already_answered"},
+	{client.ErrActionEnded, http.StatusGone, "action_ended"},
+	{client.ErrNoTurn, http.StatusConflict, "no_turn"},
+	{snapshot.ErrBadCursor, http.StatusBadRequest, "bad_cursor"},
+	{snapshot.ErrNoPage, http.StatusNotFound, "no_page"},
+	{snapshot.ErrDamaged, http.StatusInternalServerError, "damaged"},
+	{snapshot.ErrNewer, http.StatusInternalServerError, "newer_format"},
 	{store.ErrFull, http.StatusInsufficientStorage, "store_full"},
 	{store.ErrUnavailable, http.StatusServiceUnavailable, "unavailable"},
 	{store.ErrNotSetUp, http.StatusServiceUnavailable, "unavailable"},
@@ -70,8 +81,9 @@ func classify(err error) *httpError {
 
 // fail answers with an error, unless the response has begun.
 func (s *Server) fail(c *call, route string, err error) {
-	if c.ctx.Err() != nil { // whatever failed, this is why
-		err = context.Cause(c.ctx)
+	// If the call has ended, that is why it failed. But net/http also ends it, with no cause, when its body stalls.
+	if cause := context.Cause(c.ctx); cause != nil && (!errors.Is(cause, context.Canceled) || !errors.Is(err, errBrokenBody)) {
+		err = cause
 	}
 	refusal := classify(err)
 	if refusal == nil {

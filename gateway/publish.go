@@ -1,12 +1,11 @@
 package gateway
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"net/http"
-	"time"
 
+	"github.com/agentfold/agentfold/client"
 	"github.com/agentfold/agentfold/envelope"
 	"github.com/agentfold/agentfold/internal/auth"
 	"github.com/agentfold/agentfold/internal/ingest"
@@ -31,6 +30,7 @@ func (s *Server) publishStream(c *call) error {
 	var result receipt
 	options := ingest.Options{
 		Format: c.query.Get("format"), Prompt: c.query.Get("prompt"), NewEpoch: c.flag("newEpoch"), Lease: ingest.DefaultLease,
+		Unfit:     client.ErrInvalidEvent,
 		OnBadLine: func(bad ingest.BadLine) { result.reject(bad.Line, bad.Cause) },
 		Vet: func(e *envelope.Event) error {
 			if e.SessionID != "" && e.SessionID != c.session {
@@ -51,9 +51,8 @@ func (s *Server) publishStream(c *call) error {
 	result.Accepted = read.Events
 
 	// What was read is stored also if the request has ended, and with it the word that its runtime is lost.
-	flush, cancel := context.WithCancel(context.WithoutCancel(c.ctx))
+	flush, cancel := ingest.Linger(c.ctx)
 	defer cancel()
-	defer context.AfterFunc(c.ctx, func() { time.AfterFunc(stopGrace/2, cancel) })()
 	if err = errors.Join(err, publisher.Close(flush)); err == nil {
 		return result.reply(c)
 	}

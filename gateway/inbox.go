@@ -1,0 +1,131 @@
+package gateway
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"net/http"
+
+	"github.com/agentfold/agentfold/client"
+	"github.com/agentfold/agentfold/envelope"
+	"github.com/agentfold/agentfold/internal/auth"
+	"github.com/agentfold/agentfold/internal/jsonx"
+	"github.com/agentfold/agentfold/projection"
+)
+
+func init() {
+	routes = append(routes,
+		route{method: http.MethodPost, path: "/v1/sessions/{id}/actions/{actionId}", right: auth.Answer, handle: (*Server).answerAction},
+		route{method: http.MethodPost, path: "/v1/sessions/{id}/inbox", right: auth.Answer, handle: (*Server).sendToInbox},
+		route{method: http.MethodGet, path: "/v1/sessions/{id}/inbox", right: auth.Publish, eventSource: true, handle: (*Server).readInbox},
+	)
+}
+
+// maxInputBody leaves it to the client to refuse an input just past its limit, which it measures after decoding.
+const maxInputBody = 2 * envelope.MaxInputBytes
+
+// verdict is the reply to an answer. It leaves the request out: the right to answer is not the right to read.
+type verdict struct {
+	Error  *httpError         `json:"error,omitempty"`
+	Status projection.Status  `json:"status"`
+	Answer *projection.Answer `json:"answer,omitempty"`
+}
+
+func (s *Server) answerAction(c *call) error {
+	var request struct {
+		Decision string          `json:"decision"`
+		Value    json.RawMessage `json:"value"`
+		Text     string          `json:"text"`
+		Request  int64           `json:"request"`
+	}
+	if err := c.decode(&request, maxInputBody); err != nil {
+		return err
+	}
+	action, err := s.client.Answer(c.ctx, c.session, c.r.PathValue("actionId"), client.Answer{
+		Decision: request.Decision, Value: request.Value, Text: request.Text, Request: request.Request, By: c.grant.Subject,
+	})
+	if refused, ok := errors.AsType[*client.RefusedError](err); ok && refused.Action != nil {
+		if refusal := classify(err); refusal != nil {
+			return c.json(refusal.status, verdict{refusal, refused.Action.Status, refused.Action.Answer})
+		}
+	}
+	if err != nil {
+		return err
+	}
+	return c.json(http.StatusOK, verdict{Status: action.Status, Answer: action.Answer})
+}
+
+func (s *Server) sendToInbox(c *call) error {
+	var request struct {
+		Kind      string `json:"kind"`
+		Text      string `json:"text"`
+		MessageID string `json:"messageId"`
+		ThreadID  string `json:"threadId"`
+		TurnID    string `json:"turnId"`
+	}
+	var reply struct {
+		ID string `json:"id,omitempty"`
+	}
+	err := c.decode(&request, maxInputBody)
+	switch {
+	case err != nil:
+	case request.Kind == envelope.InboxPrompt:
+		reply.ID, err = s.client.Prompt(c.ctx, c.session, client.Prompt{Text: request.Text, MessageID: request.MessageID, ThreadID: request.ThreadID, By: c.grant.Subject})
+	case request.Kind == envelope.InboxCancel:
+		err = s.client.Cancel(c.ctx, c.session, client.Cancel{TurnID: request.TurnID, Text: request.Text, By: c.grant.Subject})
+	default:
+		err = badRequest(`"kind" must be prompt or cancel; an answer goes to …/actions/{actionId}`)
+	}
+	if err != nil {
+		return err
+	}
+	return c.json(http.StatusOK, reply)
+}
+
+func (s *Server) readInbox(c *call) error {
+	options := client.InboxOptions{After: c.resumeFrom("after"), All: c.flag("all"), NoWait: !c.wantsStream()}
+	if options.NoWait {
+		return s.inboxPage(c, options)
+	}
+	out, err := c.stream()
+	if err != nil {
+		return err
+	}
+	for item, err := range s.client.Inbox(c.ctx, c.session, options) {
+		if err == nil {
+			err = out.send("", item.Position, jsonx.Must(item))
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *Server) inboxPage(c *call, options client.InboxOptions) error {
+	const defaultItems, maxItems, maxBytes = 100, 1000, 1 << 20
+	limit, err := c.number("limit", 1, maxItems)
+	if err != nil {
+		return err
+	}
+	page := struct {
+		Items []json.RawMessage `json:"items"`
+		Next  string            `json:"next,omitempty"`
+		More  bool              `json:"more"`
+	}{Next: options.After}
+	size := 0
+	for item, err := range s.client.Inbox(c.ctx, c.session, options) {
+		if err != nil {
+			return err
+		}
+		if page.More = int64(len(page.Items)) == cmp.Or(limit, defaultItems) || size >= maxBytes; page.More {
+			break
+		}
+		text := jsonx.Must(item)
+		page.Items, page.Next, size = append(page.Items, text), item.Position, size+len(text)
+	}
+	if err := c.ctx.Err(); err != nil { // a page that was cut short must not pass for the whole inbox
+		return err
+	}
+	return c.json(http.StatusOK, page)
+}
