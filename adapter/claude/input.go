@@ -47,7 +47,7 @@ func Frame(item *envelope.InboxItem) []byte {
 func verdict(item *envelope.InboxItem) adapt.Fields {
 	request, value := jsonx.Value(item.Request).Object(), jsonx.Value(item.Value)
 	input := request.Get("input")
-	allowed, answered := item.Decision == "allow", item.Decision == "answer"
+	allowed, answered := item.Decision == "allow", item.Decision == "answer" || item.Decision == ""
 	switch {
 	case request.Text("subtype") == elicitation:
 		if !allowed && !answered {
@@ -93,6 +93,9 @@ func answers(questions []jsonx.Value, value jsonx.Value) jsonx.Value {
 		if text := answerText(answer); text != "" {
 			out = out.Set(question.Text("question"), jsonx.String(text))
 		}
+	}
+	if len(out) == 0 && len(byName) > 0 && len(questions) > 0 { // it names no question, but the model can still read it
+		out = out.Set(questions[0].Object().Text("question"), jsonx.String(string(value)))
 	}
 	return out.Append(nil)
 }
