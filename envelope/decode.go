@@ -189,12 +189,17 @@ func (e *Event) setSequence(m jsonx.Member) error {
 	return nil
 }
 
-// readTime reads RFC 3339, the same without a zone as UTC, or Unix milliseconds.
+// readTime reads RFC 3339, or Unix milliseconds. As databases and strftime write it, the time may follow a space, and
+// its zone may lack the colon or be left out for UTC.
 func readTime(m jsonx.Member) (t time.Time, err error) {
 	const lastMilli = 253402300799999 // the end of the year 9999
 	if text := m.Value.Bytes(); text != nil {
 		if err = t.UnmarshalText(text); err != nil && len(text) < 64 {
-			t, err = time.Parse("2006-01-02T15:04:05.999999999", string(text))
+			for _, zone := range []string{"", "Z07:00", "Z0700"} {
+				if t, err = time.Parse("2006-01-02T15:04:05"+zone, strings.Replace(string(text), " ", "T", 1)); err == nil {
+					break
+				}
+			}
 		}
 		if t = t.UTC(); err == nil && t.Year() >= 0 && t.Year() <= 9999 {
 			return t, nil
