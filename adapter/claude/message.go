@@ -54,7 +54,7 @@ func isCall(blockType string) bool { return strings.HasSuffix(blockType, "tool_u
 
 func (r *Reader) streamEvent(event jsonx.Object, subagent string) error {
 	o, s := r.out, r.stream(subagent)
-	index, _ := event.Get("index").Int()
+	index := int64(adapt.Amount(event.Get("index")))
 	switch event.Text("type") {
 	case "message_start":
 		r.restart(s, event.Get("message").Object().Text("id"))
@@ -236,7 +236,7 @@ func (r *Reader) deliverCall(s *stream, content jsonx.Object, subagent string) (
 	}
 	if b.delivered = true; b.ID == "" {
 		b.ID = o.NewID()
-		if b.call == nil || b.call.Ended && !b.call.HasInput { // new, or tried again after a retraction
+		if b.call == nil || b.call.Ended {
 			b.call = o.StartCall(id, content.Text("name"), subagent, b.ID, input)
 		}
 	}

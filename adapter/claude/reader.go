@@ -52,7 +52,7 @@ type turn struct {
 func NewReader(out *adapt.Output) *Reader {
 	return &Reader{
 		out: out, facts: map[string]string{}, streams: map[string]*stream{}, agents: newAgents(), requests: map[string]request{},
-		turn: turn{lines: map[string][]*block{}},
+		turn: turn{lines: map[string][]*block{}}, disk: transcript{seen: map[string]bool{}, sidechains: map[string]string{}},
 	}
 }
 
@@ -238,7 +238,7 @@ func (r *Reader) result(line jsonx.Object) {
 	o := r.out
 	o.OpenTurn()
 	outcome, reason := envelope.TurnCompleted, line.Text("terminal_reason")
-	payload := adapt.Fields{}.Raw("totalCostUsd", line.Get("total_cost_usd")).
+	payload := adapt.Fields{}.Number("totalCostUsd", adapt.Amount(line.Get("total_cost_usd"))).
 		Raw("usage", adapt.Usage{}.Plus(line.Get("usage").Object(), usageNames...).JSON())
 	switch subtype := line.Text("subtype"); {
 	case strings.HasPrefix(reason, "aborted") || r.turn.interrupted && subtype != "success":

@@ -21,6 +21,7 @@ type transcript struct {
 	replied      bool   // the turn's last line is text that does not say whether more will follow
 	endID        string // with replied: the id of the event that completes the turn, if nothing follows
 	endTime      time.Time
+	seen         map[string]bool   // the uuids of the lines so far
 	sidechains   map[string]string // the subagent of each line, by uuid, for versions without agentId
 }
 
@@ -30,6 +31,12 @@ func onDisk(line jsonx.Object) bool { return line.Get("isSidechain", "parentUuid
 func (r *Reader) readTranscript(kind string, line jsonx.Object) error {
 	o := r.out
 	o.Time = adapt.ReadTime(line.Get("timestamp"))
+	if uuid := line.Get("uuid"); adapt.Unique(uuid) {
+		if r.disk.seen[uuid.Text()] { // a resumed session may write its history again
+			return nil
+		}
+		r.disk.seen[uuid.Text()] = true
+	}
 	if line.Get("isSidechain").True() {
 		return r.sidechain(kind, line)
 	}
@@ -182,9 +189,6 @@ func (r *Reader) sidechain(kind string, line jsonx.Object) error {
 	a, d, message := &r.agents, &r.disk, line.Get("message").Object()
 	id := cmp.Or(line.Text("agentId"), d.sidechains[line.Text("parentUuid")], line.Text("uuid"), "sidechain")
 	if line.Get("agentId") == nil {
-		if d.sidechains == nil {
-			d.sidechains = map[string]string{}
-		}
 		d.sidechains[line.Text("uuid")] = id
 	}
 	t := a.byTask[id]

@@ -164,7 +164,7 @@ func (r *Reader) update(update jsonx.Object) error {
 	}
 	o := r.out
 	o.OpenTurn()
-	index, _ := update.Get("contentIndex").Int()
+	index := int64(adapt.Amount(update.Get("contentIndex")))
 	kind := adapt.Text
 	switch name := update.Text("type"); name {
 	case "thinking_delta":
@@ -183,7 +183,7 @@ func (r *Reader) update(update jsonx.Object) error {
 	case "toolcall_start":
 		// Only the copy of the message names the call. Without it, the call starts when its arguments are whole.
 		call := update
-		if content := update.Get("partial").Object().Get("content").Items(); index >= 0 && index < int64(len(content)) {
+		if content := update.Get("partial").Object().Get("content").Items(); index < int64(len(content)) {
 			call = content[index].Object()
 		}
 		if id, name := call.Text("id"), call.Text("name", "toolName"); id != "" && name != "" {
@@ -275,9 +275,7 @@ func (r *Reader) assistant(message jsonx.Object) (err error) {
 	}
 	usage := message.Get("usage").Object()
 	r.usage = r.usage.Plus(usage, "input", "output", "cacheRead", "cacheWrite")
-	if cost, ok := usage.Get("cost").Object().Get("total").Float(); ok {
-		r.cost += cost
-	}
+	r.cost += adapt.Amount(usage.Get("cost").Object().Get("total"))
 	return err
 }
 

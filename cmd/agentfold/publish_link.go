@@ -38,7 +38,7 @@ func dialRuntime(cmd *cobra.Command) (*runtimeLink, error) {
 	if err := a.connect(cmd); err != nil {
 		return nil, err
 	}
-	if link.nats, err = client.New(a.conn, client.Config{Namespace: a.settings.Namespace}); err != nil {
+	if link.nats, err = a.client(); err != nil {
 		a.close()
 	}
 	return link, err

@@ -93,16 +93,29 @@ func Content(content jsonx.Value) (text string, attachments jsonx.Value) {
 	return strings.Join(texts, "\n"), attachments
 }
 
-// ReadTime reads RFC 3339 or Unix milliseconds, and gives the zero time for anything else.
+// ReadTime reads RFC 3339, or Unix milliseconds or seconds, and gives the zero time for anything else.
 func ReadTime(v jsonx.Value) time.Time {
 	t, _ := time.Parse(time.RFC3339Nano, v.Text())
-	if ms, ok := v.Int(); ok {
-		t = time.UnixMilli(ms)
+	if n := Amount(v); n > 1e11 {
+		t = time.UnixMilli(int64(n))
+	} else if n > 0 {
+		t = time.UnixMilli(int64(n * 1e3))
 	}
-	if t = t.UTC(); t.Year() < 2000 || t.Year() > 9999 { // seconds or nanoseconds, by mistake
+	if t = t.UTC(); t.Year() < 2000 || t.Year() > 9999 {
 		return time.Time{}
 	}
 	return t
+}
+
+// Amount reads a number that cannot be negative, which some encoders put in quotes. Anything else is 0.
+func Amount(v jsonx.Value) float64 {
+	if v.IsString() {
+		v = v.Bytes()
+	}
+	if n, ok := v.Float(); ok && n > 0 && n < 1<<53 {
+		return n
+	}
+	return 0
 }
 
 // Usage counts tokens: input, output, cache reads, cache writes and reasoning.
@@ -113,9 +126,7 @@ var usageNames = [len(Usage{})]string{"inputTokens", "outputTokens", "cacheReadT
 // Plus adds the counts that from has under names, which are in the order of Usage.
 func (u Usage) Plus(from jsonx.Object, names ...string) Usage {
 	for i, name := range names {
-		if n, ok := from.Get(name).Int(); ok {
-			u[i] += n
-		}
+		u[i] += int64(Amount(from.Get(name)))
 	}
 	return u
 }
