@@ -64,6 +64,7 @@ type Client struct {
 	sending     registry[*Publisher]
 	everAcked   atomic.Bool
 	denials     denials
+	tails       tails
 
 	store  atomic.Pointer[store.Store]
 	scoped atomic.Bool // the NATS user has turned out not to be allowed to read the log

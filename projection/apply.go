@@ -56,7 +56,9 @@ func (p *Projector) apply(s *streamRow, a arrival) {
 	if s.Settled {
 		p.recover(s)
 	}
-	p.core.LastRuntime = s.RuntimeID
+	if p.core.LastRuntime = s.RuntimeID; e.Sequenced() {
+		p.core.Sequenced = s.RuntimeID
+	}
 	if e.Type == envelope.LeaseRenewed || e.Type == envelope.LeaseReleased {
 		p.applyLease(s)
 		p.watch(s)

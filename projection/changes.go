@@ -115,6 +115,9 @@ func (p *Projector) PendingActions(limit int) ([]Action, error) {
 	return orEmpty(exportAll(records[:min(limit, len(records))], 0).Rows.Actions), p.err
 }
 
+// Sequenced returns the runtime of the last event that had a sequence.
+func (p *Projector) Sequenced() (runtimeID string) { return p.core.Sequenced }
+
 // Through returns the sequence up to which a runtime's events of the current epoch have been dealt with.
 func (p *Projector) Through(runtimeID string) (int64, error) {
 	if s := find[*streamRow](&p.table, streamKey, epochName(p.core.EpochLabel), runtimeID); s != nil {

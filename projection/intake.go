@@ -155,7 +155,7 @@ func (p *Projector) observe(a arrival, verdict Verdict, reason string) {
 		o.Number, o.Epoch = p.core.Count, p.core.Epoch
 		p.options.Observe(o)
 	}
-	o.TurnID, o.Action, o.Inbox, o.ArgumentsOf, o.Arguments = "", nil, nil, 0, nil
+	o.TurnID, o.Action, o.Inbox, o.ArgumentsOf, o.Arguments, o.Ended = "", nil, nil, 0, nil, 0
 }
 
 // counter stands for the ids <Prefix>#1 to <Prefix>#<Through>.

@@ -63,6 +63,7 @@ type Outcome struct {
 	// ArgumentsOf is the Order of the tool whose arguments the event continued, with the text Arguments.
 	ArgumentsOf int64
 	Arguments   []byte
+	Ended       int64 // the Order of the tool that the event ended
 }
 
 // Projector folds one session. One goroutine owns it.
@@ -104,6 +105,7 @@ type core struct {
 	Background  int     `json:"background,omitzero"`
 	Sources     int     `json:"sources,omitzero"`
 	LastRuntime string  `json:"lastRuntime,omitempty"`
+	Sequenced   string  `json:"sequenced,omitempty"`
 	LatestID    string  `json:"latestId,omitempty"`
 	LatestSeq   int64   `json:"latestSeq,omitzero"`
 	Answers     int64   `json:"answers,omitzero"`

@@ -268,7 +268,12 @@ func (r *partRow) cut(n int) *partRow {
 
 // Bytes estimates the memory that the projector holds, right after a save.
 func (p *Projector) Bytes() int {
-	const fixed, perRecord, perID, perKey = 4 << 10, 1 << 10, 24, 36
-	bytes := fixed + (len(p.hot)+p.PagedOpen+len(p.fetched))*perRecord + len(p.seen)*perID + len(p.pageOfKey)*perKey
-	return bytes + p.decoder.Bytes()
+	const fixed, perRecord = 4 << 10, 1 << 10
+	return fixed + (len(p.hot)+p.PagedOpen+len(p.fetched))*perRecord + p.IndexBytes() + p.decoder.Bytes()
+}
+
+// IndexBytes is the share of Bytes that a restored projector has to read again.
+func (p *Projector) IndexBytes() int {
+	const perID, perKey = 24, 36
+	return len(p.seen)*perID + len(p.pageOfKey)*perKey
 }

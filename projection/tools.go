@@ -240,7 +240,7 @@ func (p *Projector) bound(kind string, order int64, value jsonx.Value) (whole js
 	switch {
 	case len(text) > PreviewBytes:
 		ref = rowID(kind, order)
-		p.setSource(ref, Source{Position: p.cur.position, Item: p.cur.item, Tool: order})
+		p.setSource(ref, Source{Position: p.cur.position, EventID: p.cur.event.EventID, Item: p.cur.item, Tool: order})
 		return nil, clip(string(text[:keptPreview+1]), keptPreview), ref
 	case value.IsString():
 		return jsonx.AppendString(nil, text), "", ""
@@ -279,6 +279,7 @@ func (p *Projector) endTool(status Status) {
 	r.Refs = mergeRefs(r.Refs, c.event.Refs)
 	p.move(r, status, "")
 	p.endGuards(r.ToolCallID, Resolved, "")
+	p.outcome.Ended = r.Order
 	if c.entry != nil && c.event.Title == "" {
 		c.entry.Title = cmp.Or(r.Name, c.entry.Title)
 	}

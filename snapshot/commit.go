@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/agentfold/agentfold/internal/jsonx"
-	"github.com/agentfold/agentfold/projection"
 	"github.com/agentfold/agentfold/subjects"
 )
 
@@ -130,9 +129,4 @@ func (s *Session) writeHead(ctx context.Context, head []byte) error {
 	s.revision, s.stored, s.dirty, s.refolding, s.committed = revision, true, false, false, s.attention()
 	s.noteSummary()
 	return nil
-}
-
-// State returns the whole state as it is folded now.
-func (s *Session) State(ctx context.Context) (projection.State, error) {
-	return s.whole(ctx, s.head.Pages, s.projector.Unpaged(0))
 }

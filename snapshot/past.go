@@ -11,7 +11,7 @@ import (
 	"github.com/agentfold/agentfold/projection"
 )
 
-// Rewind returns the latest earlier state of the session that is early enough: the head's own, a mark's, or the empty
+// Rewind returns the latest earlier state of the session that is early enough: the stored head's, a mark's, or the empty
 // one. Pages never change, so a mark is a head like any other. The result can only be read and folded on.
 //
 // ErrTrimmed comes with that state if the log may have lost the messages that follow it.
@@ -40,15 +40,12 @@ func (s *Session) Rewind(ctx context.Context, observe func(*projection.Outcome),
 }
 
 func (s *Session) latest(ctx context.Context, observe func(*projection.Outcome), earlyEnough func(*Session) bool) (*Session, error) {
-	if earlyEnough(s) {
-		now, err := Load(ctx, s.st, s.id, observe)
-		if err != nil || now.Cursor().History == s.Cursor().History && earlyEnough(now) {
-			return now, err
-		}
+	stored, err := Load(ctx, s.st, s.id, observe)
+	if err != nil || stored.Cursor().History == s.Cursor().History && earlyEnough(stored) {
+		return stored, err
 	}
 	found := empty(s.st, s.id, observe)
 	found.ctx = ctx
-	var err error
 	marks := int64(0)
 	if n := len(s.head.Marks); n > 0 {
 		marks = s.head.Marks[n-1].Last

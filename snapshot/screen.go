@@ -80,21 +80,31 @@ func (s *Session) Screen(ctx context.Context) (_ *Head, err error) {
 	return &h, nil
 }
 
-// Whole is Screen with every row.
-func (s *Session) Whole(ctx context.Context) (_ *Head, err error) {
-	h := s.Head()
+// Moment is a session's state at one place. Reading its pages needs no access to the session, which may fold on.
+type Moment struct {
+	shelf
+	head  Head
+	since int64
+	rows  *projection.Patch
+}
+
+// Moment holds on to the state now, or to what has changed in it after the event numbered since.
+func (s *Session) Moment(since int64) *Moment {
+	return &Moment{s.shelf, s.Head(), since, s.projector.Unpaged(since)}
+}
+
+// Whole returns the head with every row, for a moment since 0.
+func (m *Moment) Whole(ctx context.Context) (_ *Head, err error) {
+	h := m.head
 	h.Complete, h.Pages = true, nil
-	h.State, err = s.State(ctx)
+	h.State, err = m.whole(ctx, m.head.Pages, m.rows)
 	return &h, err
 }
 
-// Since returns what has changed after a cursor. It returns nil if the cursor is of another history or too far behind.
-func (s *Session) Since(ctx context.Context, c Cursor) (*projection.Patch, error) {
-	if now := s.Cursor(); c.History != now.History || c.Count > now.Count {
-		return nil, nil
-	}
+// Patch returns the changes, or nil if they are too many to be worth sending.
+func (m *Moment) Patch(ctx context.Context) (*projection.Patch, error) {
+	leaves, _, err := m.leaves(ctx, m.head.Pages, func(r PageRef) bool { return r.Rev > m.since })
 	bytes := 0
-	leaves, _, err := s.leaves(ctx, s.head.Pages, func(r PageRef) bool { return r.Rev > c.Count })
 	for _, leaf := range leaves {
 		bytes += leaf.Bytes
 	}
@@ -102,9 +112,9 @@ func (s *Session) Since(ctx context.Context, c Cursor) (*projection.Patch, error
 		return nil, err
 	}
 	var view projection.View
-	if err := s.join(ctx, &view, leaves, c.Count); err != nil {
+	if err := m.join(ctx, &view, leaves, m.since); err != nil {
 		return nil, err
 	}
-	view.Apply(s.projector.Unpaged(c.Count))
+	view.Apply(m.rows)
 	return view.Patch(), nil
 }

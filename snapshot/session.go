@@ -53,12 +53,20 @@ func (s *Session) attention() attention {
 	return attention{runtime.Status, s.projector.Hydration().Status, runtime.Epoch, s.projector.Overview().ActionChanges, s.head.Generation}
 }
 
-func (s *Session) options(observe func(*projection.Outcome)) projection.Options {
-	return projection.Options{SessionID: s.id, Observe: observe, Payload: func(ref string) ([]byte, error) {
-		payload, err := s.st.Object(s.ctx, s.id, ref)
+// Payloads returns the projection.Options.Payload of a session.
+func Payloads(ctx context.Context, st *store.Store, id string) func(ref string) ([]byte, error) {
+	return func(ref string) ([]byte, error) {
+		payload, err := st.Object(ctx, id, ref)
 		if errors.Is(err, store.ErrNotFound) {
 			err = projection.ErrNoPayload
 		}
+		return payload, err
+	}
+}
+
+func (s *Session) options(observe func(*projection.Outcome)) projection.Options {
+	return projection.Options{SessionID: s.id, Observe: observe, Payload: func(ref string) ([]byte, error) {
+		payload, err := Payloads(s.ctx, s.st, s.id)(ref)
 		s.unsaved += len(payload)
 		return payload, err
 	}}

@@ -1,0 +1,274 @@
+package client
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+
+	"github.com/agentfold/agentfold/envelope"
+	"github.com/agentfold/agentfold/internal/eventlog"
+	"github.com/agentfold/agentfold/internal/jsonx"
+	"github.com/agentfold/agentfold/projection"
+	"github.com/agentfold/agentfold/snapshot"
+)
+
+const (
+	// MaxReplayEvents is the most events in one page of a replay.
+	MaxReplayEvents = 2000
+	// A page's events and pending actions together fit a stock NATS message.
+	replayEventBytes   = 768 << 10
+	replayPendingBytes = 192 << 10
+)
+
+// ReplayRequest says where a replay starts: after Cursor, or else after LastSeq, or else at the session's start.
+type ReplayRequest struct {
+	// LastSeq is a sequence of the current epoch, counted by InstanceID or else by the runtime that wrote last.
+	LastSeq int64 `json:"lastSeq,omitzero"`
+	// InstanceID also leaves out the events of other runtimes.
+	InstanceID string `json:"instanceId,omitempty"`
+	// Epoch is that of the last reply or event that the caller had.
+	Epoch  envelope.Epoch `json:"epoch,omitzero"`
+	Cursor string         `json:"cursor,omitempty"`
+	Limit  int            `json:"limit,omitzero"`
+}
+
+// ReplayPage is a run of a session's events in the order in which they applied, without duplicates, fenced or invalid
+// events, or requests that are no longer pending.
+type ReplayPage struct {
+	// Events are canonical. One that is too large for a page has a payloadRef, for Ref, in place of its payload.
+	Events []json.RawMessage `json:"events"`
+	// Epoch is the runtimes' own number for the current epoch, or else the state's.
+	Epoch int64 `json:"epoch"`
+	// Cursor asks for the next page, or for what comes later.
+	Cursor string `json:"cursor"`
+	More   bool   `json:"more"`
+	// Gap says that the log has lost some of the events that were asked for: take a snapshot.
+	Gap bool `json:"gap"`
+	// Reset says that what the caller holds is of another epoch or history. Events then start at the current epoch's
+	// first, or after a cursor that is no longer valid at the session's first.
+	Reset   bool                `json:"reset"`
+	Pending []projection.Action `json:"pending"`
+}
+
+// Replay returns one page of a session's events. It needs no worker, and its cost does not grow with the session.
+func (c *Client) Replay(ctx context.Context, session string, request ReplayRequest) (*ReplayPage, error) {
+	now, err := c.upToDate(ctx, session)
+	if err != nil {
+		return nil, err
+	}
+	r := &replay{now: now, session: session, instance: request.InstanceID, limit: MaxReplayEvents}
+	if request.Limit > 0 {
+		r.limit = min(request.Limit, r.limit)
+	}
+	if err := r.plan(request); err != nil {
+		return nil, err
+	}
+	past, err := now.Rewind(ctx, r.observe, r.earlyEnough)
+	if errors.Is(err, snapshot.ErrTrimmed) {
+		err = c.replaySurvivors(ctx, r)
+	} else if err == nil {
+		r.begin(past)
+		err = past.FoldWhile(ctx, func(m envelope.Message) bool { return !r.full && now.Position().Covers(m) })
+	}
+	if err = cmp.Or(err, r.err); err != nil {
+		return nil, err
+	}
+	return r.finish()
+}
+
+// replay collects one page from the outcomes of a fold.
+type replay struct {
+	now      *snapshot.Session
+	session  string
+	instance string
+	limit    int
+
+	// The page starts after the event numbered after. If epoch is set, it starts in that epoch; if lastSeq is too, after
+	// that sequence of runtime.
+	after, epoch, lastSeq int64
+	runtime               string
+
+	offset int64 // what to add to the outcomes' numbers
+	page   ReplayPage
+	bytes  int
+	full   bool
+	err    error
+}
+
+func (r *replay) plan(request ReplayRequest) error {
+	fold := r.now.Projector()
+	current := fold.Runtime()
+	r.page.Epoch = current.Epoch
+	if n, numbered := current.EpochLabel.Number(); numbered {
+		r.page.Epoch = n
+	}
+	r.page.Reset = !request.Epoch.IsZero() && request.Epoch != current.EpochLabel && request.Epoch != envelope.EpochNumber(r.page.Epoch)
+	switch {
+	case request.Cursor != "":
+		cursor, err := snapshot.ParseCursor(request.Cursor)
+		if reaches(r.now.Cursor(), cursor) || cursor.Count == 0 {
+			r.after = cursor.Count
+		} else {
+			r.page.Reset = true
+		}
+		return err
+	case request.LastSeq > 0 && !r.page.Reset:
+		r.runtime = cmp.Or(request.InstanceID, fold.Sequenced())
+		through, err := fold.Through(r.runtime)
+		if err != nil {
+			return err
+		}
+		// A caller that is ahead of the runtime has counted in an earlier epoch.
+		if r.page.Reset = through < request.LastSeq && (through == 0 || current.Epoch > 1 && request.Epoch.IsZero()); !r.page.Reset {
+			r.lastSeq = request.LastSeq
+		}
+		r.epoch = current.Epoch
+	case !request.Epoch.IsZero():
+		r.epoch = current.Epoch
+	}
+	if r.page.Reset {
+		r.instance = ""
+	}
+	return nil
+}
+
+func (r *replay) earlyEnough(s *snapshot.Session) bool {
+	state := s.Projector().Runtime()
+	if r.epoch == 0 && r.lastSeq == 0 {
+		return s.Cursor().Count <= r.after
+	}
+	if state.Epoch < r.epoch {
+		return true
+	}
+	through, err := s.Projector().Through(r.runtime)
+	r.err = cmp.Or(r.err, err)
+	return through < r.lastSeq || r.lastSeq > 0 && through == r.lastSeq && state.LatestSequence == through && s.Projector().Sequenced() == r.runtime
+}
+
+// begin notes that a fold may start right at the sequence.
+func (r *replay) begin(past *snapshot.Session) {
+	if through, _ := past.Projector().Through(r.runtime); past.Projector().Runtime().Epoch == r.epoch && through >= r.lastSeq {
+		r.lastSeq = 0
+	}
+}
+
+func (r *replay) observe(o *projection.Outcome) {
+	e := o.Event
+	if r.full || o.Verdict != projection.Applied && o.Verdict != projection.Silent || o.Epoch < r.epoch {
+		return
+	}
+	if r.lastSeq > 0 {
+		if e.RuntimeID != r.runtime || e.Sequence < r.lastSeq {
+			return
+		}
+		had := e.Sequence == r.lastSeq
+		if r.lastSeq = 0; had {
+			return
+		}
+	}
+	number := o.Number + r.offset
+	if o.Verdict != projection.Applied || number <= r.after || r.instance != "" && e.RuntimeID != "" && e.RuntimeID != r.instance || r.settled(o) {
+		return
+	}
+	event := r.encode(o)
+	if r.bytes += len(event) + 1; len(r.page.Events) == r.limit || r.bytes > replayEventBytes {
+		r.full, r.after = true, number-1
+		return
+	}
+	r.page.Events = append(r.page.Events, event)
+}
+
+// settled reports whether an event is a request that is no longer pending.
+func (r *replay) settled(o *projection.Outcome) bool {
+	if o.Event.Type != envelope.ActionRequired || o.Action == nil {
+		return false
+	}
+	action, err := r.now.Projector().Action(o.Action.ActionID)
+	r.err = cmp.Or(r.err, err)
+	return action == nil || action.Status != projection.Pending || action.SourceEventID != o.Action.SourceEventID
+}
+
+func (r *replay) encode(o *projection.Outcome) []byte {
+	e := *o.Event
+	e.EventID, e.SessionID = o.EventID, r.session
+	if e.Timestamp.IsZero() {
+		e.Timestamp = o.LoggedAt
+	}
+	if len(e.Payload) < replayEventBytes {
+		if len(e.Payload) > 0 {
+			e.PayloadRef = ""
+		}
+		if event := e.AppendJSON(nil); len(event) < replayEventBytes {
+			return event
+		}
+	}
+	e.Payload, e.PayloadRef = nil, payloadRef(o.Position)
+	if event := e.AppendJSON(nil); len(event) < replayEventBytes {
+		return event
+	}
+	return (&envelope.Event{
+		Type: e.Type, EventID: e.EventID, SessionID: e.SessionID, Epoch: e.Epoch, RuntimeID: e.RuntimeID,
+		Sequence: e.Sequence, Timestamp: e.Timestamp, PayloadRef: e.PayloadRef,
+	}).AppendJSON(nil)
+}
+
+func (r *replay) finish() (*ReplayPage, error) {
+	cursor := r.now.Cursor()
+	if r.full {
+		cursor.Count = r.after
+	}
+	r.page.Cursor, r.page.More = cursor.String(), r.full
+	if r.page.Events == nil {
+		r.page.Events = []json.RawMessage{}
+	}
+	pending, err := r.now.Projector().PendingActions(MaxReplayEvents)
+	r.page.Pending = pending[:0]
+	for room := replayPendingBytes; len(pending) > 0; pending = pending[1:] {
+		action := pending[0]
+		if len(action.Request) > room { // the snapshot has it whole
+			action.Request = nil
+		}
+		if room -= len(jsonx.Must(&action)); room < 0 {
+			break
+		}
+		r.page.Pending = append(r.page.Pending, action)
+	}
+	return &r.page, err
+}
+
+// replaySurvivors serves a replay whose start lies in or near the trimmed part of the log. No state is left to fold on
+// from, so it folds the surviving messages alone, and numbers their events backwards from the present.
+func (c *Client) replaySurvivors(ctx context.Context, r *replay) error {
+	st, err := c.open(ctx)
+	if err != nil {
+		return err
+	}
+	fold := func(observe func(*projection.Outcome)) (*projection.Projector, error) {
+		p := projection.New(projection.Options{SessionID: r.session, Observe: observe, Payload: snapshot.Payloads(ctx, st, r.session)})
+		return p, eventlog.Read(ctx, st, r.session, 0, func(m envelope.Message) error {
+			if !r.now.Position().Covers(m) {
+				return nil
+			}
+			defer p.Finish() // nothing that a hole waits for is left
+			return p.ApplyMessage(m)
+		})
+	}
+	firstSeq := map[int64]int64{} // of the runtime, by epoch
+	p, err := fold(func(o *projection.Outcome) {
+		if o.Event.RuntimeID == r.runtime && firstSeq[o.Epoch] == 0 && o.Verdict != projection.Fenced {
+			firstSeq[o.Epoch] = o.Event.Sequence
+		}
+	})
+	if err != nil {
+		return err
+	}
+	r.offset = r.now.Cursor().Count - p.Hydration().EventCount
+	if r.page.Gap = r.after < r.offset; r.epoch > 0 || r.lastSeq > 0 {
+		r.epoch = p.Runtime().Epoch
+		through, _ := r.now.Projector().Through(r.runtime)
+		r.page.Gap = cmp.Or(firstSeq[r.epoch], through+1) > r.lastSeq+1 || r.lastSeq == 0 && r.epoch <= 1 && r.offset > 0
+	}
+	_, err = fold(r.observe)
+	return err
+}

@@ -1,0 +1,268 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"iter"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/agentfold/agentfold/internal/jsonx"
+	"github.com/agentfold/agentfold/internal/store"
+	"github.com/agentfold/agentfold/projection"
+	"github.com/agentfold/agentfold/snapshot"
+)
+
+// WatchOptions tune Watch.
+type WatchOptions struct {
+	// Cursor resumes after an earlier Update: the first one is then only what has changed since, if that can be said.
+	Cursor string
+	// Background leaves out all but the status and the actions. The cursor then stays where it was, so that a watch
+	// that resumes from it catches up.
+	Background bool
+	// Whole makes every snapshot complete. Otherwise that of a long session has its newest rows, and names its pages.
+	Whole bool
+}
+
+// Update is one step of a watched session: a Snapshot to start over from, or else a Patch for a projection.View.
+// Watchers of one session share what it points to, so they must not change it.
+type Update struct {
+	Cursor   string
+	Snapshot *snapshot.Head
+	Patch    *projection.Patch
+	// More says that the next update is ready, so a writer may wait with its flush.
+	More bool
+
+	encoded *encoding
+}
+
+// encoding is JSON that is made once, for however many viewers.
+type encoding struct {
+	once  sync.Once
+	value any
+	data  []byte
+}
+
+// JSON returns the update as the state stream sends it. A patch that only appends text is a short array there.
+func (u *Update) JSON() []byte {
+	e := u.encoded
+	e.once.Do(func() {
+		d, short := e.value.(*projection.Delta)
+		if !short {
+			e.data = jsonx.Must(e.value)
+			return
+		}
+		data := append(make([]byte, 0, len(d.Text)+len(d.LatestEventID)+40), '[')
+		data = jsonx.AppendString(append(strconv.AppendInt(data, d.Order, 10), ','), d.Text)
+		data = jsonx.AppendString(append(strconv.AppendInt(append(data, ','), d.Count, 10), ','), d.LatestEventID)
+		e.data = append(strconv.AppendInt(append(data, ','), d.LatestSequence, 10), ']')
+	})
+	return e.data
+}
+
+// Watch yields a session's state and then every change to it, as soon as the log has the event. It never goes
+// backwards, rides out outages, and ends only with ctx, the client, or an error that waiting cannot mend. A session
+// with no events yet is an empty snapshot.
+//
+// All watchers of a session share one tail of its log. One that falls behind costs the others nothing: its queue is
+// dropped, and its next update is all that changed meanwhile.
+func (c *Client) Watch(ctx context.Context, session string, o WatchOptions) iter.Seq2[*Update, error] {
+	return func(yield func(*Update, error) bool) {
+		w := &watcher{client: c, session: session, options: o, yield: yield, shown: o.Cursor}
+		if o.Cursor != "" {
+			w.cursor, _ = snapshot.ParseCursor(o.Cursor) // one that cannot be read gets a snapshot, as a stale one does
+		}
+		for pause := time.Duration(0); ; pause = min(2*pause+50*time.Millisecond, 2*time.Second) {
+			_, err := mended(ctx, c, session, func() (struct{}, error) { return struct{}{}, w.follow(ctx) })
+			switch {
+			case errors.Is(err, errStopped):
+				return
+			case err == nil:
+				pause = 0
+			case ctx.Err() != nil || c.life.Err() != nil || !w.started || errors.Is(err, snapshot.ErrNewer):
+				if ctx.Err() == nil {
+					yield(nil, err)
+				} else {
+					yield(nil, context.Cause(ctx))
+				}
+				return
+			default:
+				_ = store.Sleep(ctx, pause) // the next round returns the context's error
+			}
+		}
+	}
+}
+
+var errStopped = errors.New("the caller has left the loop")
+
+// watcher is one call of Watch.
+type watcher struct {
+	client  *Client
+	session string
+	options WatchOptions
+	yield   func(*Update, error) bool
+	started bool
+
+	cursor snapshot.Cursor // how far it has been told, or would have been in the foreground
+	shown  string          // the cursor that it was given last
+	// streaming holds the parts whose whole row it has had from the tail, and that a short delta may therefore extend.
+	streaming map[int64]bool
+	runtime   projection.Runtime
+	hydration projection.Status
+}
+
+// follow serves the watcher from the session's tail, until that ends or the watcher falls behind it.
+func (w *watcher) follow(ctx context.Context) error {
+	st, err := w.client.openFor(ctx, w.session)
+	if err != nil {
+		return err
+	}
+	t := w.client.tails.acquire(w.client, st, w.session)
+	defer w.client.tails.release(t)
+	if w.cursor.History == "" && !w.options.Whole {
+		if err := w.showStored(ctx, st); err != nil {
+			return err
+		}
+	}
+	for {
+		v := &viewer{wake: make(chan struct{}, 1)}
+		err := w.attach(ctx, t, v)
+		if err == nil {
+			err = w.relay(ctx, t, v)
+		}
+		if t.detach(v); !errors.Is(err, errBehind) {
+			return ignore(err, errRenew)
+		}
+	}
+}
+
+// showStored starts a long session from its head, which takes no folding. What is newer follows as a patch.
+func (w *watcher) showStored(ctx context.Context, st *store.Store) error {
+	s, err := snapshot.Load(ctx, st, w.session, nil)
+	if err != nil || s.Projector().Complete() {
+		return err
+	}
+	head, err := s.Screen(ctx)
+	if err != nil {
+		return err
+	}
+	return w.reset(head, s.Cursor())
+}
+
+// attach joins the tail, and brings the watcher to the place from which the tail's changes go on.
+func (w *watcher) attach(ctx context.Context, t *tail, v *viewer) error {
+	if err := t.await(ctx, w.cursor); err != nil {
+		return err
+	}
+	var (
+		now    snapshot.Cursor
+		moment *snapshot.Moment
+		head   *snapshot.Head
+	)
+	resumes := false
+	err := t.attach(v, func(s *snapshot.Session) (err error) {
+		now = s.Cursor()
+		if resumes = reaches(now, w.cursor); resumes {
+			moment = s.Moment(w.cursor.Count)
+		} else if w.options.Whole {
+			moment = s.Moment(0)
+		} else {
+			head, err = s.Screen(t.ctx)
+		}
+		return err
+	})
+	if w.streaming = map[int64]bool{}; err != nil {
+		return err
+	}
+	if resumes {
+		patch, err := moment.Patch(ctx)
+		if err != nil {
+			return t.doubt(ctx, err)
+		}
+		if patch == nil {
+			w.cursor = snapshot.Cursor{}
+			return errRenew
+		}
+		return w.send(&change{cursor: now, text: now.String(), patch: patch, full: encoding{value: patch}}, false)
+	}
+	if head == nil {
+		if head, err = moment.Whole(ctx); err != nil {
+			return t.doubt(ctx, err)
+		}
+	}
+	return w.reset(head, now)
+}
+
+func (w *watcher) relay(ctx context.Context, t *tail, v *viewer) error {
+	for {
+		changes, err := t.take(v)
+		for i, c := range changes {
+			if err := w.send(c, i < len(changes)-1); err != nil {
+				return err
+			}
+		}
+		if err != nil {
+			return err
+		}
+		select {
+		case <-v.wake:
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	}
+}
+
+func (w *watcher) reset(head *snapshot.Head, at snapshot.Cursor) error {
+	w.cursor, w.shown = at, head.Cursor
+	w.runtime, w.hydration = standing(head.State.Runtime), head.State.Hydration.Status
+	return w.give(&Update{Cursor: head.Cursor, Snapshot: head, encoded: &encoding{value: head}})
+}
+
+func (w *watcher) send(c *change, more bool) error {
+	w.cursor = c.cursor
+	if w.options.Background {
+		return w.sendInBackground(c.patch)
+	}
+	u := &Update{Cursor: c.text, Patch: c.patch, More: more, encoded: &c.full}
+	if d, _ := c.short.value.(*projection.Delta); d != nil && w.streaming[d.Order] {
+		u.encoded = &c.short
+		return w.give(u)
+	}
+	for i := range c.patch.Messages {
+		part := &c.patch.Messages[i]
+		if part.State == projection.Streaming && part.Type != projection.PartTool {
+			w.streaming[part.Order] = true
+		} else {
+			delete(w.streaming, part.Order)
+		}
+	}
+	return w.give(u)
+}
+
+// standing is the runtime without what changes at every event.
+func standing(r projection.Runtime) projection.Runtime {
+	r.LatestEventID, r.LatestSequence = "", 0
+	return r
+}
+
+func (w *watcher) sendInBackground(p *projection.Patch) error {
+	patch := &projection.Patch{Rows: projection.Rows{Actions: p.Actions}}
+	if p.Runtime != nil && standing(*p.Runtime) != w.runtime {
+		w.runtime, patch.Runtime = standing(*p.Runtime), p.Runtime
+	}
+	if p.Hydration != nil && p.Hydration.Status != w.hydration {
+		w.hydration, patch.Hydration = p.Hydration.Status, p.Hydration
+	}
+	if len(patch.Actions) == 0 && patch.Runtime == nil && patch.Hydration == nil {
+		return nil
+	}
+	return w.give(&Update{Cursor: w.shown, Patch: patch, encoded: &encoding{value: patch}})
+}
+
+func (w *watcher) give(u *Update) error {
+	if w.started = true; !w.yield(u, nil) {
+		return errStopped
+	}
+	return nil
+}

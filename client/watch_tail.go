@@ -1,0 +1,265 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/agentfold/agentfold/envelope"
+	"github.com/agentfold/agentfold/internal/eventlog"
+	"github.com/agentfold/agentfold/internal/store"
+	"github.com/agentfold/agentfold/projection"
+	"github.com/agentfold/agentfold/snapshot"
+)
+
+const (
+	// A viewer's queue is dropped when it passes either bound.
+	queuedChanges = 2048
+	queuedBytes   = 8 << 20
+	// A tail only ever adds to its memory, so once that has grown by this much, and doubled, a new one takes over from
+	// the latest snapshot.
+	tailGrowth = 2 << 20
+	// headCheck is how often a tail looks for a rebuild, which leaves no trace in the log.
+	headCheck = 3 * time.Second
+)
+
+var (
+	errRenew  = errors.New("the tail has ended, and another can take over")
+	errBehind = errors.New("the viewer has fallen behind the tail")
+)
+
+// change is what one message did to a session.
+type change struct {
+	cursor      snapshot.Cursor
+	text        string // of the cursor
+	patch       *projection.Patch
+	full, short encoding
+}
+
+// viewer is a watcher's queue. The tail's mutex guards it.
+type viewer struct {
+	changes []*change
+	bytes   int
+	behind  bool
+	wake    chan struct{}
+}
+
+// tails holds the tail of each session that is being watched.
+type tails struct {
+	mu      sync.Mutex
+	running map[string]*tail
+}
+
+// tail folds one session's log from its snapshot on, and hands each change to its viewers.
+type tail struct {
+	st    *store.Store
+	id    string
+	ctx   context.Context
+	end   context.CancelCauseFunc
+	users int // guarded by tails.mu
+
+	mu      sync.Mutex
+	moved   signal
+	session *snapshot.Session
+	feed    *projection.Feed // nil until it has caught up
+	history string
+	limit   int
+	viewers map[*viewer]struct{}
+	err     error // why it has ended
+}
+
+func (ts *tails) acquire(c *Client, st *store.Store, id string) *tail {
+	ts.mu.Lock()
+	defer ts.mu.Unlock()
+	t := ts.running[id]
+	if t == nil || t.ctx.Err() != nil {
+		t = &tail{st: st, id: id, viewers: map[*viewer]struct{}{}}
+		t.ctx, t.end = context.WithCancelCause(c.life)
+		if ts.running == nil {
+			ts.running = map[string]*tail{}
+		}
+		ts.running[id] = t
+		go t.run()
+	}
+	t.users++
+	return t
+}
+
+func (ts *tails) release(t *tail) {
+	ts.mu.Lock()
+	defer ts.mu.Unlock()
+	if t.users--; t.users == 0 {
+		t.end(errRenew)
+		if ts.running[t.id] == t {
+			delete(ts.running, t.id)
+		}
+	}
+}
+
+func (t *tail) run() {
+	s, err := snapshot.Load(t.ctx, t.st, t.id, nil)
+	if err == nil {
+		err = s.Locate(t.ctx)
+	}
+	if err == nil {
+		t.session = s
+		err = eventlog.Tail(t.ctx, t.st, t.id, s.Position().Seq, t.apply, t.caughtUp)
+	}
+	if errors.Is(err, eventlog.ErrRewound) || errors.Is(err, eventlog.ErrRemoved) {
+		err = errRenew
+	}
+	t.end(err)
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.err = context.Cause(t.ctx)
+	t.moved.notify()
+	for v := range t.viewers {
+		v.rouse()
+	}
+}
+
+func (t *tail) caughtUp() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.feed, t.history = t.session.Projector().Feed(), t.session.Cursor().History
+	t.limit = 2*t.session.Bytes() + tailGrowth
+	t.moved.notify()
+	go t.checkHead()
+}
+
+func (t *tail) apply(m envelope.Message) error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	fresh := t.session.Position().Messages == 0
+	if err := t.session.Apply(t.ctx, m); err != nil {
+		t.end(err)
+		t.err = err // no viewer may read the session after this
+		return err
+	}
+	if t.feed == nil {
+		return nil
+	}
+	cursor := t.session.Cursor()
+	if _, deleted := t.session.Deleted(); fresh && !deleted { // the first message is what gives a session its history
+		t.history = cursor.History
+	}
+	if cursor.History != t.history {
+		t.end(errRenew)
+		t.err = errRenew
+		return errRenew
+	}
+	t.moved.notify()
+	if patch, delta := t.feed.Next(); patch != nil {
+		c := &change{cursor: cursor, text: cursor.String(), patch: patch, full: encoding{value: patch}, short: encoding{value: delta}}
+		for v := range t.viewers {
+			v.push(c, len(m.Data))
+		}
+	}
+	if t.session.Bytes() > t.limit+2*t.session.Projector().IndexBytes() {
+		return errRenew
+	}
+	return nil
+}
+
+func (v *viewer) push(c *change, bytes int) {
+	if v.bytes += bytes; len(v.changes) >= queuedChanges || len(v.changes) > 0 && v.bytes > queuedBytes {
+		v.changes, v.behind = nil, true
+	}
+	if !v.behind {
+		v.changes = append(v.changes, c)
+	}
+	v.rouse()
+}
+
+func (v *viewer) rouse() {
+	select {
+	case v.wake <- struct{}{}:
+	default:
+	}
+}
+
+// checkHead ends the tail once the stored head, at the tail's own place or later, is of another history.
+func (t *tail) checkHead() {
+	for store.Sleep(t.ctx, headCheck) == nil {
+		head, err := snapshot.ReadHead(t.ctx, t.st, t.id)
+		if err != nil {
+			continue
+		}
+		stored, _ := snapshot.ParseCursor(head.Cursor)
+		t.mu.Lock()
+		mine := t.session.Head()
+		other := stored.History != t.history && (head.Generation > mine.Generation || !head.Log.Time.Before(mine.Log.Time) && head.Generation == mine.Generation)
+		t.mu.Unlock()
+		if other {
+			t.end(errRenew)
+		}
+	}
+}
+
+// await blocks until the tail has caught up. A cursor that it cannot place may come from a tail that is ahead of it, so
+// then it waits until it has all that is in the log now.
+func (t *tail) await(ctx context.Context, cursor snapshot.Cursor) error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	until := func(done func() bool) error {
+		for t.err == nil && !done() {
+			if err := t.moved.wait(ctx, &t.mu); err != nil {
+				return err
+			}
+		}
+		return t.err
+	}
+	shared := t.feed != nil
+	if err := until(func() bool { return t.feed != nil }); err != nil || !shared && cursor.History == "" || reaches(t.session.Cursor(), cursor) {
+		return err
+	}
+	t.mu.Unlock()
+	last, err := eventlog.Last(ctx, t.st, t.id)
+	t.mu.Lock()
+	if err != nil {
+		return ignore(err, store.ErrNotFound)
+	}
+	return until(func() bool { return !last.Time.After(t.session.Position().Time) })
+}
+
+// attach gives a viewer every change after the state that look sees.
+func (t *tail) attach(v *viewer, look func(*snapshot.Session) error) error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.err != nil {
+		return t.err
+	}
+	t.viewers[v] = struct{}{}
+	err := look(t.session)
+	if err != nil {
+		t.end(err) // its pages may be gone
+		return context.Cause(t.ctx)
+	}
+	return nil
+}
+
+func (t *tail) detach(v *viewer) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	delete(t.viewers, v)
+}
+
+// take empties a viewer's queue. An error says that nothing will follow these changes.
+func (t *tail) take(v *viewer) ([]*change, error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	changes := v.changes
+	if v.changes, v.bytes = nil, 0; v.behind {
+		return nil, errBehind
+	}
+	return changes, t.err
+}
+
+// doubt ends the tail after a viewer could not read its pages: a rebuild may have removed them.
+func (t *tail) doubt(ctx context.Context, err error) error {
+	if ctx.Err() == nil {
+		t.end(errRenew)
+	}
+	return err
+}
