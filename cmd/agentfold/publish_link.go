@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"iter"
 
 	"github.com/spf13/cobra"
 
@@ -61,4 +62,11 @@ func (l *runtimeLink) publisher(session string) (closingSink, error) {
 		return l.gateway.Publisher(session)
 	}
 	return l.nats.Publisher(session)
+}
+
+func (l *runtimeLink) inbox(ctx context.Context, session string, options client.InboxOptions) iter.Seq2[client.InboxItem, error] {
+	if l.gateway != nil {
+		return l.gateway.Inbox(ctx, session, options)
+	}
+	return l.nats.Inbox(ctx, session, options)
 }

@@ -1,0 +1,111 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/agentfold/agentfold/adapter/claude"
+	"github.com/agentfold/agentfold/client"
+	"github.com/agentfold/agentfold/internal/jsonx"
+	"github.com/agentfold/agentfold/internal/transcript"
+	"github.com/agentfold/agentfold/subjects"
+)
+
+func init() { commands = append(commands, newInboxCommand) }
+
+// inboxFormats each give an item's line, or nil for an item that the format cannot express.
+var inboxFormats = map[string]func(*client.InboxItem) []byte{
+	"text":   inboxText,
+	"json":   func(item *client.InboxItem) []byte { return transcript.CleanJSON(jsonx.Must(item)) },
+	"claude": func(item *client.InboxItem) []byte { return transcript.CleanJSON(claude.Frame(&item.InboxItem)) },
+}
+
+func newInboxCommand() *cobra.Command {
+	var options client.InboxOptions
+	var format string
+	var asJSON bool
+	cmd := &cobra.Command{
+		Use:   "inbox [flags] SESSION",
+		Short: "Print the prompts, answers and cancels that wait for a session's runtime",
+		Long: `Inbox prints what people have sent to a session's runtime, a line each, and then what they send next. It starts with
+what the runtime has not acted on yet, so a restart repeats nothing that it has. It ends when its reader does.`,
+		Example: `  agentfold inbox --no-wait s1
+  agentfold inbox --json s1 | my-runtime
+  agentfold inbox --format claude s1 |
+    claude -p --input-format stream-json --output-format stream-json --verbose --permission-prompt-tool stdio |
+    agentfold publish --format claude s1`,
+		Args: cobra.MatchAll(cobra.ExactArgs(1), func(_ *cobra.Command, args []string) error {
+			if inboxFormats[format] == nil {
+				return fmt.Errorf("there is no format %q; use text, json or claude", format)
+			}
+			return subjects.CheckSession(args[0])
+		}),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if asJSON {
+				format = "json"
+			}
+			return printInbox(cmd, args[0], options, inboxFormats[format])
+		},
+	}
+	flags := cmd.Flags()
+	flags.StringVar(&format, "format", "text", "text, json, or claude for Claude Code's stream-json input")
+	flags.BoolVar(&asJSON, "json", false, "the same as --format json")
+	flags.BoolVar(&options.All, "all", false, "also print what the runtime has acted on")
+	flags.StringVar(&options.After, "after", "", "print only what follows the item with this position")
+	flags.BoolVar(&options.NoWait, "no-wait", false, "end after the items that are there now")
+	cmd.MarkFlagsMutuallyExclusive("format", "json")
+	gatewayFlags(cmd)
+	return cmd
+}
+
+func printInbox(cmd *cobra.Command, session string, options client.InboxOptions, render func(*client.InboxItem) []byte) error {
+	link, err := dialRuntime(cmd)
+	if err != nil {
+		return err
+	}
+	defer link.close()
+	// A pipeline ends only when all its commands have, and no write may ever come to show that the runtime is gone.
+	ctx, cancel := context.WithCancel(cmd.Context())
+	defer cancel()
+	go func() {
+		if awaitHangup(os.Stdout) {
+			cancel()
+		}
+	}()
+	for item, err := range link.inbox(ctx, session, options) {
+		if errors.Is(err, context.Canceled) && !options.NoWait {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		if line := render(&item); len(line) > 0 {
+			if _, err := cmd.OutOrStdout().Write(append(line, '\n')); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func inboxText(item *client.InboxItem) []byte {
+	words := []string{item.At.Local().Format(time.DateTime), item.Kind}
+	for _, word := range []string{item.ActionID, item.Decision, string(item.Value)} {
+		if word != "" {
+			words = append(words, word)
+		}
+	}
+	if item.By != "" {
+		words = append(words, "by "+item.By)
+	}
+	line := strings.Join(words, " ")
+	if item.Text != "" {
+		line += ": " + item.Text
+	}
+	return []byte(transcript.Line(line, len(line)))
+}
