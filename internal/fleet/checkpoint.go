@@ -41,8 +41,6 @@ type Checkpoint struct {
 type Trimmed struct {
 	From    uint64 `json:"from"`
 	Through uint64 `json:"through"`
-	// Noticed is the log's last sequence when the loss was found. A session that starts after it is taken to be new.
-	Noticed uint64 `json:"noticed"`
 }
 
 // ReadCheckpoint returns a partition's checkpoint and its revision. One that is missing or unreadable is the zero

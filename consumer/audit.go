@@ -1,0 +1,103 @@
+package consumer
+
+import (
+	"errors"
+	"math/rand/v2"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/agentfold/agentfold/internal/store"
+	"github.com/agentfold/agentfold/snapshot"
+	"github.com/agentfold/agentfold/subjects"
+)
+
+const (
+	// Listing a session's pages costs the server a consumer, so audits come one at a time, with a pause.
+	auditPause = 50 * time.Millisecond
+	// A sweep audits every session, and so finds what no request has named or what a full queue has dropped.
+	firstSweep = 10 * time.Minute
+	sweepEvery = 6 * time.Hour
+)
+
+// runAudits removes orphaned pages and finds missing ones: first for readers, then on suspicion, then in sweeps.
+func (t *term) runAudits() error {
+	sub, err := t.conn.Subscribe(t.st.NS.Workers("repair"), func(msg *nats.Msg) {
+		if id := string(msg.Data); subjects.CheckSession(id) == nil && t.owns(id) {
+			offer(t.repairs, id)
+		}
+	})
+	if err != nil {
+		return err
+	}
+	defer sub.Unsubscribe() //nolint:errcheck // it fails only on a closed connection
+
+	var unswept []string
+	sweep := time.After(firstSweep/2 + rand.N(firstSweep))
+	for {
+		switch {
+		case len(t.repairs) > 0:
+			t.audit(<-t.repairs, true)
+		case len(t.audits) > 0:
+			t.audit(<-t.audits, false)
+		case len(unswept) > 0:
+			t.audit(unswept[0], false)
+			unswept = unswept[1:]
+		default:
+			select {
+			case id := <-t.repairs:
+				t.audit(id, true)
+			case id := <-t.audits:
+				t.audit(id, false)
+			case <-sweep:
+				unswept, _ = t.sessionsOf(t.owned()) // after a failure the next sweep does it
+				sweep = time.After(sweepEvery)
+			case <-t.ctx.Done():
+			}
+		}
+		if err := store.Sleep(t.ctx, auditPause); err != nil {
+			return err
+		}
+	}
+}
+
+func (t *term) owns(session string) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.partitions[t.st.Log.Partition(session)] != nil
+}
+
+// audit checks one session, and has it rebuilt if it is damaged. A thorough one also reads every page.
+func (t *term) audit(id string, thorough bool) {
+	err := t.collect(id)
+	if err == nil && thorough {
+		_, err = snapshot.Read(t.ctx, t.st, id)
+	}
+	if !errors.Is(err, snapshot.ErrDamaged) {
+		return
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if s := t.slotFor(id); s != nil {
+		s.damage = err
+		t.setAside(s)
+		t.place(s)
+	}
+}
+
+func (t *term) collect(id string) error {
+	head, err := snapshot.ReadHead(t.ctx, t.st, id)
+	if err != nil {
+		return err
+	}
+	if len(head.Pages) == 0 { // most sessions never had a page, and one read shows that
+		if _, revision, _ := t.st.Snapshots.Get(t.ctx, subjects.PageKey(id, "*")); revision == 0 {
+			return nil
+		}
+	}
+	removed, err := snapshot.Collect(t.ctx, t.st, id)
+	if err == nil {
+		t.metrics.orphans.Add(float64(removed))
+	}
+	return err
+}

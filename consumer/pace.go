@@ -1,0 +1,94 @@
+package consumer
+
+import "time"
+
+const (
+	commitEvery = 50 * time.Millisecond
+	// A commit costs as much as folding some hundred events, so the interval stretches under load, up to this.
+	slowestCommit = time.Second
+	// Up to this many events a second, and this many sessions with something to commit, it does not stretch.
+	easyRate     = 60_000
+	easySessions = 500
+	// From this interval on, even a change of status waits for it.
+	rushFrom = 400 * time.Millisecond
+
+	evictAfter = 5 * time.Minute
+)
+
+// pace is how long a session's events may wait for a commit.
+type pace struct {
+	interval time.Duration
+	events   int // folded since measuredAt
+	rate     float64
+	measured time.Time
+}
+
+// adjust follows the load within some tens of milliseconds, so that the last events of a flood do not wait long.
+func (p *pace) adjust(now time.Time, sessions int) {
+	if elapsed := now.Sub(p.measured); elapsed >= 20*time.Millisecond {
+		weight := min(elapsed.Seconds()/0.1, 1)
+		p.rate += weight * (float64(p.events)/elapsed.Seconds() - p.rate)
+		p.events, p.measured = 0, now
+	}
+	load := p.rate / easyRate
+	p.interval = min(time.Duration(float64(commitEvery)*max(1, load*load, float64(sessions)/easySessions)), slowestCommit)
+}
+
+// rushed reports whether the worker is working off a backlog.
+func (t *term) rushed() bool { return t.reader.behind() }
+
+// squeezed reports whether commits are needed to free memory.
+func (t *term) squeezed() bool {
+	return t.mailBytes > t.mailLimit()/2 || t.stateBytes > t.config.MemoryBytes && t.resting.Len() == 0
+}
+
+// nextCommit returns the slot that should be committed now, or nil.
+func (t *term) nextCommit() *slot {
+	if e := t.urgent.Front(); e != nil {
+		return e.Value.(*slot)
+	}
+	e := t.waiting.Front()
+	if e == nil {
+		return nil
+	}
+	s, interval := e.Value.(*slot), t.pace.interval
+	if t.rushed() {
+		interval = slowestCommit
+	}
+	if t.closing || t.squeezed() || time.Since(s.listedAt) >= interval {
+		return s
+	}
+	return nil
+}
+
+// keepPace is the worker's one timer: it wakes committers, rings alarms and evicts idle sessions.
+func (t *term) keepPace() {
+	timer := time.NewTimer(0)
+	defer timer.Stop()
+	for {
+		select {
+		case <-timer.C:
+		case <-t.stirred:
+		case <-t.ctx.Done():
+		}
+		if t.intact() != nil {
+			t.wakeRunners()
+			return
+		}
+		now, pause := time.Now(), 100*time.Millisecond
+		t.mu.Lock()
+		t.pace.adjust(now, t.waiting.Len())
+		for len(t.alarms) > 0 && !t.alarms[0].alarm.After(now) {
+			t.ring(t.alarms[0], now)
+		}
+		t.evict(now.Add(-evictAfter))
+		if t.waiting.Len() > 0 {
+			pause = 4 * time.Millisecond
+		}
+		if t.nextCommit() != nil {
+			t.committable.Signal()
+		}
+		t.mu.Unlock()
+		timer.Reset(pause)
+	}
+}

@@ -1,0 +1,49 @@
+package consumer
+
+import (
+	"context"
+	"time"
+
+	"github.com/agentfold/agentfold/internal/erase"
+	"github.com/agentfold/agentfold/internal/fleet"
+)
+
+// trimmed handles the news that the log's messages through a sequence went before the reader had passed them all.
+func (t *term) trimmed(ctx context.Context, through uint64) error {
+	t.mu.Lock()
+	r := t.reader
+	t.mu.Unlock()
+	// A reader that is level with the log gets its messages as they are stored, so what it has not passed was others'.
+	if !r.stalled && r.pending == 0 && (time.Since(r.idleAt) < time.Second || t.now().Sub(r.at.time) < time.Second) {
+		return nil
+	}
+	info, err := t.st.Info(ctx, t.st.NS.LogStream())
+	if err != nil {
+		return err
+	}
+	var lost *fleet.Trimmed
+	for _, p := range t.owned() {
+		from := later(p.read, r.at).seq + 1 // read changes only while there is no reader
+		if from > through {
+			continue
+		}
+		if onPurpose, err := erase.Explains(ctx, t.st, from, through); err != nil {
+			return err
+		} else if onPurpose {
+			continue
+		}
+		lost = &fleet.Trimmed{From: from, Through: through}
+		t.mu.Lock()
+		p.trimmed = lost
+		t.mu.Unlock()
+	}
+	if lost != nil {
+		t.metrics.trims.Inc()
+		t.log.Error("the log was trimmed past what had been read, so sessions may lack events; raise the stream's limits, or keep a worker running",
+			"from", lost.From, "through", lost.Through)
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.reader.at = later(t.reader.at, position{through, info.State.LastTime})
+	return nil
+}

@@ -1,0 +1,182 @@
+// Package consumer is the worker: it reads its share of the log, folds each session and commits the snapshots.
+//
+// Workers keep nothing on disk and find each other by themselves. Nothing depends on their agreeing who owns a partition:
+// every head is written by compare-and-set, so two owners only waste work.
+package consumer
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/prometheus/client_golang/prometheus"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/agentfold/agentfold/internal/fleet"
+	"github.com/agentfold/agentfold/internal/store"
+	"github.com/agentfold/agentfold/subjects"
+)
+
+// DefaultMemoryBytes is the default of Config.MemoryBytes.
+const DefaultMemoryBytes = 128 << 20
+
+// Config configures a Worker. The zero value works.
+type Config struct {
+	Namespace subjects.Namespace
+	// Partitions and Replicas apply to streams that do not exist yet, and must match those that do. Zero takes what is
+	// there, or else 32 partitions and, on a cluster, 3 replicas.
+	Partitions, Replicas int
+	// Retention deletes the sessions that have been idle for this long. Zero keeps them all.
+	Retention time.Duration
+	// MemoryBytes bounds the sessions kept in memory; messages on their way to a snapshot take up to a quarter as much
+	// again. With less, more sessions have to be restored when their next event comes.
+	MemoryBytes int64
+	// Logger defaults to slog.Default.
+	Logger *slog.Logger
+	// Metrics, if set, receives the worker's collectors.
+	Metrics prometheus.Registerer
+}
+
+// Worker folds its share of one namespace's sessions.
+type Worker struct {
+	config  Config
+	conn    *nats.Conn
+	log     *slog.Logger
+	metrics *metrics
+	opened  *store.Store // as New found it; each term checks that it still stands
+
+	// reassigned tells the term that share has changed.
+	reassigned chan struct{}
+
+	mu      sync.Mutex
+	self    fleet.Heartbeat
+	share   []int     // nil until the fleet has been asked
+	checked time.Time // when the streams last answered
+}
+
+// New creates the streams and buckets that are missing, and refuses those that do not fit. The connection should
+// reconnect without limit (nats.MaxReconnects(-1)), and must stay open until Run returns.
+func New(ctx context.Context, nc *nats.Conn, config Config) (*Worker, error) {
+	if config.Retention < 0 || config.MemoryBytes < 0 {
+		return nil, errors.New("a worker's retention and memory cannot be negative; use 0 for the default")
+	}
+	config.MemoryBytes = cmp.Or(config.MemoryBytes, DefaultMemoryBytes)
+	st, err := store.Ensure(ctx, nc, store.Config{Namespace: config.Namespace, Partitions: config.Partitions, Replicas: config.Replicas})
+	if err != nil {
+		return nil, err
+	}
+	host, _ := os.Hostname() // it only helps an operator to find the process
+	id := strings.TrimPrefix(host+"-"+strings.ToLower(rand.Text()[:6]), "-")
+	w := &Worker{
+		config: config, conn: nc, opened: st, reassigned: make(chan struct{}, 1),
+		log:  cmp.Or(config.Logger, slog.Default()).With("worker", id),
+		self: fleet.Heartbeat{ID: id, Host: host, Started: time.Now().UTC()},
+	}
+	w.metrics, err = newMetrics(w, config.Metrics)
+	return w, err
+}
+
+// ID is the name under which the worker appears to the others.
+func (w *Worker) ID() string { return w.heartbeat().ID }
+
+// Run works until ctx ends. It then commits what it holds, hands its partitions over and returns nil. It rides out
+// outages, and fails only if the connection is closed or the streams no longer fit. Call it once.
+func (w *Worker) Run(ctx context.Context) error {
+	// The goodbye comes last: the others start from the checkpoints the moment that they hear it.
+	present, leave := context.WithCancel(context.WithoutCancel(ctx))
+	g, ctx := errgroup.WithContext(ctx)
+	g.Go(func() error {
+		return fleet.Member{Conn: w.conn, Namespace: w.opened.NS, Self: w.heartbeat, Changed: w.reassign}.Run(present)
+	})
+	g.Go(func() error {
+		defer leave()
+		return w.serveTerms(ctx)
+	})
+	if err := g.Wait(); !errors.Is(err, context.Canceled) {
+		return err
+	}
+	return nil
+}
+
+// serveTerms starts a new term whenever the last one has lost its footing.
+func (w *Worker) serveTerms(ctx context.Context) error {
+	st := w.opened
+	for first := true; ; first = false {
+		err := st.Check(ctx)
+		if errors.Is(err, store.ErrNotSetUp) || errors.Is(err, store.ErrRewound) {
+			w.log.Warn("a stream was deleted or recreated; creating what is missing and folding the log again", "cause", err)
+			var fresh *store.Store
+			fresh, err = store.Ensure(ctx, w.conn, store.Config{Namespace: st.NS, Partitions: st.Log.Partitions, Replicas: w.config.Replicas})
+			st = cmp.Or(fresh, st)
+		}
+		started := time.Now()
+		if err == nil {
+			err = newTerm(w, st, first).run(ctx)
+		}
+		w.update(func(self *fleet.Heartbeat) { w.checked, self.Sessions = time.Time{}, 0 })
+		switch {
+		case ctx.Err() != nil:
+			return nil
+		case errors.Is(err, store.ErrUnfit) || w.conn.IsClosed():
+			return err
+		}
+		w.metrics.restarts.Inc()
+		w.log.Warn("starting again from the checkpoints", "cause", err)
+		if store.Sleep(ctx, time.Second-time.Since(started)) != nil {
+			return nil
+		}
+	}
+}
+
+// reassign takes the fleet's members.
+func (w *Worker) reassign(ids []string) {
+	share := fleet.Share(w.ID(), ids, w.opened.Log.Partitions)
+	w.update(func(*fleet.Heartbeat) { w.share = share })
+	w.metrics.workers.Set(float64(len(ids)))
+	signal(w.reassigned)
+}
+
+func (w *Worker) assigned() (share []int) {
+	w.update(func(*fleet.Heartbeat) { share = w.share })
+	return share
+}
+
+func (w *Worker) update(change func(self *fleet.Heartbeat)) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	change(&w.self)
+}
+
+func (w *Worker) heartbeat() fleet.Heartbeat {
+	connected := w.conn.IsConnected()
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	self := w.self
+	self.Partitions = w.share
+	switch silence := time.Since(w.checked); {
+	case !connected:
+		self.Problem = "it is not connected to NATS"
+	case w.checked.IsZero():
+		self.Problem = "it is not reading the log"
+	case silence > 5*monitorEvery:
+		self.Problem = fmt.Sprintf("JetStream has not answered for %s", silence.Round(time.Second))
+	}
+	return self
+}
+
+// Ready returns nil while the worker is reading its partitions and its commits succeed, and otherwise says why not.
+// A worker that is merely behind is ready.
+func (w *Worker) Ready() error {
+	if problem := w.heartbeat().Problem; problem != "" {
+		return errors.New("the worker is not ready: " + problem)
+	}
+	return nil
+}

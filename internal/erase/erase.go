@@ -1,0 +1,72 @@
+// Package erase removes what a deleted session left behind.
+package erase
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/agentfold/agentfold/envelope"
+	"github.com/agentfold/agentfold/internal/eventlog"
+	"github.com/agentfold/agentfold/internal/inbox"
+	"github.com/agentfold/agentfold/internal/store"
+	"github.com/agentfold/agentfold/snapshot"
+	"github.com/agentfold/agentfold/subjects"
+)
+
+// Session removes the events, pages, objects, inbox items and read marks that a session had before the deletion at a log
+// sequence. Call it only once that deletion is in the stored head. It leaves the deletion itself, which tells a rebuild
+// that nothing is missing, and all that came after it. Any number of callers may run it, at once or again.
+func Session(ctx context.Context, st *store.Store, session string, seq uint64) error {
+	deletion, err := eventlog.At(ctx, st, seq)
+	if errors.Is(err, store.ErrNotFound) || err == nil && !deletes(deletion, session) {
+		// A later deletion took it, or the log has changed and the sequence means something else now.
+		_, err = snapshot.Collect(ctx, st, session)
+		return err
+	}
+	if err != nil {
+		return err
+	}
+	if err := Messages(ctx, st, st.Log.Stored(session), seq); err != nil {
+		return fmt.Errorf("removing the events: %w", err)
+	}
+	if _, err := snapshot.Collect(ctx, st, session); err != nil {
+		return fmt.Errorf("removing the pages: %w", err)
+	}
+	if err := st.RemoveObjectsBefore(ctx, session, deletion.Time); err != nil {
+		return fmt.Errorf("removing the objects: %w", err)
+	}
+	if err := inbox.Purge(ctx, st, deletion); err != nil {
+		return fmt.Errorf("removing the inbox: %w", err)
+	}
+	if err := marks(ctx, st, deletion); err != nil {
+		return fmt.Errorf("removing the read marks: %w", err)
+	}
+	return nil
+}
+
+func deletes(m envelope.Message, session string) bool {
+	if m.Session == session {
+		for _, e := range new(envelope.Decoder).Events(m) {
+			if e.Type == envelope.SessionDeleted {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+func marks(ctx context.Context, st *store.Store, deletion envelope.Message) error {
+	stream := st.Marks.Stream
+	filter := "$KV." + st.Marks.Name + ".mark.*." + subjects.InKey(deletion.Session)
+	for after := uint64(0); ; {
+		r, err := st.Get(ctx, stream, store.Query{Seq: after + 1, Next: filter})
+		if errors.Is(err, store.ErrNotFound) || err == nil && r.Time.After(deletion.Time) {
+			return st.Purge(ctx, stream, filter, after+1)
+		}
+		if err != nil {
+			return err
+		}
+		after = r.Seq
+	}
+}
