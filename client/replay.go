@@ -103,7 +103,7 @@ func (r *replay) plan(request ReplayRequest) error {
 	if n, numbered := current.EpochLabel.Number(); numbered {
 		r.page.Epoch = n
 	}
-	r.page.Reset = !request.Epoch.IsZero() && request.Epoch != current.EpochLabel && request.Epoch != envelope.EpochNumber(r.page.Epoch)
+	r.page.Reset = !request.Epoch.IsZero() && request.Epoch.String() != current.EpochLabel.String() && request.Epoch != envelope.EpochNumber(r.page.Epoch)
 	switch {
 	case request.Cursor != "":
 		cursor, err := snapshot.ParseCursor(request.Cursor)

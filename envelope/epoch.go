@@ -20,6 +20,14 @@ func EpochNumber(n int64) Epoch { return Epoch{number: n, numbered: true} }
 // EpochLabel returns a labelled epoch. The label that the log saw first most recently is the newest.
 func EpochLabel(label string) Epoch { return Epoch{label: label} }
 
+// ParseEpoch reads an epoch from a flag or a URL, where a number and a label that looks like one cannot be told apart.
+func ParseEpoch(text string) Epoch {
+	if n, err := strconv.ParseInt(text, 10, 64); err == nil && n >= 0 && strconv.FormatInt(n, 10) == text {
+		return EpochNumber(n)
+	}
+	return EpochLabel(text)
+}
+
 // IsZero reports whether there is no epoch.
 func (e Epoch) IsZero() bool { return e == Epoch{} }
 
