@@ -49,6 +49,9 @@ var knownErrors = []struct {
 	{auth.ErrExpired, http.StatusUnauthorized, "token_expired"},
 	{client.ErrInvalidEvent, http.StatusBadRequest, "bad_request"},
 	{client.ErrBadPosition, http.StatusBadRequest, "bad_request"},
+	{client.ErrBadQuery, http.StatusBadRequest, "bad_request"},
+	{client.ErrNoSession, http.StatusNotFound, "no_session"},
+	{client.ErrNoRef, http.StatusNotFound, "no_ref"},
 	{client.ErrNoAction, http.StatusNotFound, "no_action"},
 	{client.ErrAlreadyAnswered, http.StatusConflict, "already_answered"},
 	{client.ErrActionEnded, http.StatusGone, "action_ended"},
@@ -84,6 +87,8 @@ func (s *Server) fail(c *call, route string, err error) {
 	// If the call has ended, that is why it failed. But net/http also ends it, with no cause, when its body stalls.
 	if cause := context.Cause(c.ctx); cause != nil && (!errors.Is(cause, context.Canceled) || !errors.Is(err, errBrokenBody)) {
 		err = cause
+	} else if s.life.Err() != nil && errors.Is(err, context.Canceled) { // the work that it waited for has stopped
+		err = errStopping
 	}
 	refusal := classify(err)
 	if refusal == nil {

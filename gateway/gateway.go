@@ -57,12 +57,14 @@ const (
 
 // Server is a gateway. It is an http.Handler; Serve adds the limits on connections and the graceful stop.
 type Server struct {
-	client  *client.Client
-	store   *store.Store
-	log     *slog.Logger
-	guard   *guard
-	metrics *metrics
-	ready   func() error
+	client   *client.Client
+	store    *store.Store
+	sessions *client.SessionIndex
+	status   sharedStatus
+	log      *slog.Logger
+	guard    *guard
+	metrics  *metrics
+	ready    func() error
 
 	maxConnections, maxViewers int
 	stall, keepAlive           time.Duration
@@ -94,6 +96,7 @@ func New(ctx context.Context, c *client.Client, cfg Config) (*Server, error) {
 	}
 	s.metrics = newMetrics(s, cmp.Or(cfg.Metrics, prometheus.NewRegistry()))
 	s.life, s.stop = context.WithCancel(ctx)
+	s.sessions = c.IndexSessions(s.life)
 	return s, nil
 }
 

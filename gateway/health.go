@@ -54,6 +54,9 @@ func (s *Server) checkReady(ctx context.Context) error {
 	if _, err := s.store.RecentLog(ctx, time.Second); err != nil {
 		return errors.New("JetStream does not answer for the log")
 	}
+	if s.sessions.Wait(ctx) != nil {
+		return errors.New("the session list is not loaded")
+	}
 	if s.ready != nil {
 		return s.ready()
 	}
@@ -85,7 +88,7 @@ func newMetrics(s *Server, registry *prometheus.Registry) *metrics {
 	return &metrics{
 		handler:  promhttp.HandlerFor(registry, promhttp.HandlerOpts{}),
 		requests: add.NewCounterVec(prometheus.CounterOpts(opts("requests_total", "Requests that have ended.")), []string{"route", "code"}),
-		dropped:  add.NewCounter(prometheus.CounterOpts(opts("dropped_viewers_total", "Streams ended because their viewer did not keep up."))),
+		dropped:  add.NewCounter(prometheus.CounterOpts(opts("dropped_viewers_total", "Streams ended because their viewer stopped reading."))),
 		accepted: events.WithLabelValues("accepted"), rejected: events.WithLabelValues("invalid"),
 	}
 }

@@ -7,12 +7,11 @@ import (
 	"net"
 	"time"
 
-	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/spf13/cobra"
 
 	"github.com/agentfold/agentfold/client"
 	"github.com/agentfold/agentfold/gateway"
+	"github.com/agentfold/agentfold/internal/metrics"
 	"github.com/agentfold/agentfold/internal/store"
 )
 
@@ -45,12 +44,11 @@ func runGateway(cmd *cobra.Command, _ []string) error {
 	if err != nil {
 		return err
 	}
-	config.Metrics = prometheus.NewRegistry()
-	config.Metrics.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	if err := a.connect(cmd); err != nil {
 		return err
 	}
 	defer a.close()
+	config.Metrics = metrics.NewRegistry(version(), a.conn)
 	c, err := a.client()
 	if err != nil {
 		return err

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bytes"
 	"encoding/json"
 	"io"
 	"log/slog"
@@ -12,9 +13,11 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/agentfold/agentfold/internal/jsonx"
 	"github.com/agentfold/agentfold/internal/logging"
 	"github.com/agentfold/agentfold/internal/settings"
 	"github.com/agentfold/agentfold/internal/store"
+	"github.com/agentfold/agentfold/internal/transcript"
 )
 
 // settingFlag adds a flag that overrides a setting: HTTP_ADDR gives --http-addr.
@@ -86,8 +89,14 @@ func (a *app) close() {
 
 // printJSON writes what --json promises: one indented value.
 func printJSON(w io.Writer, v any) error {
-	encoder := json.NewEncoder(w)
-	encoder.SetEscapeHTML(false)
-	encoder.SetIndent("", "  ")
-	return encoder.Encode(v)
+	data, err := jsonx.Marshal(v) // as the gateway and the buckets have it: an empty list is never null
+	if err != nil {
+		return err
+	}
+	var indented bytes.Buffer
+	if err := json.Indent(&indented, transcript.CleanJSON(data), "", "  "); err != nil {
+		return err
+	}
+	_, err = w.Write(append(indented.Bytes(), '\n'))
+	return err
 }

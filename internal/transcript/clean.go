@@ -3,6 +3,7 @@ package transcript
 import (
 	"bytes"
 	"fmt"
+	"io"
 	"regexp"
 	"strings"
 	"unicode"
@@ -60,4 +61,26 @@ func CleanJSON(data []byte) []byte {
 		out = fmt.Appendf(out, `\u%04x`, data[i])
 	}
 	return out
+}
+
+// JSONWriter applies CleanJSON to lines of JSON, in whatever pieces they are written.
+func JSONWriter(w io.Writer) io.Writer { return &jsonWriter{out: w} }
+
+type jsonWriter struct {
+	out  io.Writer
+	held []byte // a last byte that may start a C1 control; a line never ends with one
+}
+
+func (w *jsonWriter) Write(p []byte) (int, error) {
+	data := p
+	if w.held != nil {
+		data, w.held = append(w.held, p...), nil
+	}
+	if last := len(data) - 1; last >= 0 && data[last] == 0xc2 {
+		data, w.held = data[:last], []byte{0xc2}
+	}
+	if _, err := w.out.Write(CleanJSON(data)); err != nil {
+		return 0, err
+	}
+	return len(p), nil
 }

@@ -1,0 +1,109 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/agentfold/agentfold/internal/jsonx"
+	"github.com/agentfold/agentfold/internal/store"
+	"github.com/agentfold/agentfold/subjects"
+)
+
+// ReadMark is what one user has seen of one session, on all their devices. Its times are Unix milliseconds, which is
+// all that a browser keeps of a time; 0 means never.
+type ReadMark struct {
+	SeenAt   int64 `json:"seenAt,omitzero"`
+	ManualAt int64 `json:"manualAt,omitzero"` // when the user marked the session as unread
+}
+
+// Unread reports whether the session was marked unread, or was active, after the user last saw it. A tie is read.
+func (m ReadMark) Unread(lastActivity time.Time) bool {
+	return max(m.ManualAt, lastActivity.UnixMilli()) > m.SeenAt
+}
+
+// MarkRead records that the user saw the session at a time. The mark only moves forward, and clears a manual mark that
+// is not newer. The zero time means now, which clears any. A time in the future counts as now.
+func (c *Client) MarkRead(ctx context.Context, user, session string, at time.Time) (ReadMark, error) {
+	written, err := c.writeMark(ctx, user, session, at, ReadMark.seen)
+	return written.ReadMark, err
+}
+
+// MarkUnread records that the user marked the session as unread at a time, which holds until they see it later than
+// that. The zero time means now.
+func (c *Client) MarkUnread(ctx context.Context, user, session string, at time.Time) (ReadMark, error) {
+	written, err := c.writeMark(ctx, user, session, at, ReadMark.manual)
+	return written.ReadMark, err
+}
+
+// seen and manual merge a device's time into the mark. With now set, the user has just acted, and that must take effect
+// even if the stored time came from a clock that is ahead of ours.
+func (m ReadMark) seen(at int64, now bool) ReadMark {
+	if now {
+		at = max(at, m.ManualAt)
+	}
+	if m.SeenAt = max(m.SeenAt, at); m.ManualAt <= m.SeenAt {
+		m.ManualAt = 0
+	}
+	return m
+}
+
+func (m ReadMark) manual(at int64, now bool) ReadMark {
+	if now {
+		at = max(at, m.SeenAt+1)
+	}
+	if at > m.SeenAt {
+		m.ManualAt = max(m.ManualAt, at)
+	}
+	return m
+}
+
+type storedMark struct {
+	ReadMark
+	revision uint64
+	watched  bool // it came from a watch, not from a write
+}
+
+func (c *Client) writeMark(ctx context.Context, user, session string, at time.Time, merge func(ReadMark, int64, bool) ReadMark) (storedMark, error) {
+	if err := subjects.CheckSession(session); err != nil {
+		return storedMark{}, err
+	}
+	st, err := c.open(ctx)
+	if err != nil {
+		return storedMark{}, err
+	}
+	// Without this check, anyone who may read a prefix could fill the bucket with marks on sessions that never were.
+	value, _, err := st.Sessions.Get(ctx, subjects.SessionKey(session))
+	if errors.Is(err, store.ErrNotFound) || err == nil && readSummary(value) == nil {
+		return storedMark{}, fmt.Errorf("%w: %q", ErrNoSession, session)
+	} else if err != nil {
+		return storedMark{}, err
+	}
+	now := at.IsZero() || at.After(time.Now())
+	if now {
+		at = time.Now()
+	}
+	for key := subjects.MarkKey(user, session); ; {
+		value, revision, err := st.Marks.Get(ctx, key)
+		if err != nil && !errors.Is(err, store.ErrNotFound) {
+			return storedMark{}, err
+		}
+		old := readMark(value)
+		merged := merge(old, at.UnixMilli(), now)
+		if merged == old {
+			return storedMark{ReadMark: old, revision: revision}, nil
+		}
+		if revision, err = st.Marks.Update(ctx, key, jsonx.Must(merged), revision); !errors.Is(err, store.ErrConflict) {
+			return storedMark{ReadMark: merged, revision: revision}, err
+		}
+	}
+}
+
+// readMark takes a value that is missing or damaged for no mark, which the next write then replaces.
+func readMark(value []byte) (m ReadMark) {
+	if jsonx.Unmarshal(value, &m) != nil {
+		return ReadMark{}
+	}
+	return m
+}

@@ -1,0 +1,114 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/agentfold/agentfold/client"
+	"github.com/agentfold/agentfold/internal/fleet"
+	"github.com/agentfold/agentfold/internal/jsonx"
+	"github.com/agentfold/agentfold/internal/transcript"
+	"github.com/agentfold/agentfold/snapshot"
+	"github.com/agentfold/agentfold/subjects"
+)
+
+func init() { commands = append(commands, newGetCommand) }
+
+func newGetCommand() *cobra.Command {
+	var asJSON bool
+	var at string
+	cmd := &cobra.Command{
+		Use:   "get [flags] SESSION",
+		Short: "Print a session's transcript, or its whole snapshot",
+		Long:  "Print a session once its snapshot holds all that was published before the call, which takes a running worker.",
+		Example: `  agentfold get s1
+  agentfold get --json s1 | jq .state.tools
+  agentfold get --at 10m s1
+  agentfold get --at 2026-05-04T09:30:00Z s1`,
+		Args: oneSession,
+		RunE: withClient(func(cmd *cobra.Command, _ *app, c *client.Client, args []string) error {
+			var head *snapshot.Head
+			var err error
+			if cmd.Flags().Changed("at") {
+				head, err = snapshotAt(cmd.Context(), c, args[0], at)
+			} else if err = awaitWorker(cmd, c, args[0]); err == nil {
+				head, err = c.Snapshot(cmd.Context(), args[0])
+			}
+			switch {
+			case err != nil:
+				return explainNoSession(err, args[0])
+			case asJSON:
+				return printJSON(cmd.OutOrStdout(), head)
+			}
+			return transcript.Write(cmd.OutOrStdout(), &head.State)
+		}),
+	}
+	cmd.Flags().BoolVar(&asJSON, "json", false, "print the snapshot, with its pages joined")
+	cmd.Flags().StringVar(&at, "at", "", "the state at a past cursor, at an RFC 3339 time, or a duration ago")
+	return cmd
+}
+
+var oneSession = cobra.MatchAll(cobra.ExactArgs(1), func(_ *cobra.Command, args []string) error { return subjects.CheckSession(args[0]) })
+
+func explainNoSession(err error, session string) error {
+	if errors.Is(err, client.ErrNoSession) {
+		return fmt.Errorf(`there is no session %q; "agentfold sessions" lists them`, session)
+	}
+	return err
+}
+
+func snapshotAt(ctx context.Context, c *client.Client, session, when string) (*snapshot.Head, error) {
+	at := client.At{Cursor: when}
+	if moment, err := time.Parse(time.RFC3339Nano, when); err == nil {
+		at = client.At{Time: moment}
+	} else if ago, err := time.ParseDuration(when); err == nil {
+		at = client.At{Time: time.Now().Add(-ago.Abs())}
+	} else if _, err := snapshot.ParseCursor(when); err != nil {
+		return nil, errors.New("--at takes a cursor, a time such as 2026-05-04T09:30:00Z, or a duration such as 10m")
+	}
+	return c.SnapshotAt(ctx, session, at)
+}
+
+// awaitWorker waits for as long as some worker runs, and says so once that takes long.
+func awaitWorker(cmd *cobra.Command, c *client.Client, session string) error {
+	const round, roundsWithoutWorker = 2 * time.Second, 2 // long enough for a worker that is just starting
+	ctx, cancel := context.WithCancel(cmd.Context())
+	defer cancel()
+	folded := make(chan error, 1)
+	go func() { folded <- c.Await(ctx, session) }()
+	for alone, told := 0, false; alone < roundsWithoutWorker; {
+		select {
+		case err := <-folded:
+			return err
+		case <-time.After(round):
+		}
+		workers, err := fleet.Ask(ctx, c.Conn(), c.Namespace(), round)
+		switch {
+		case err != nil: // Await reports an outage, and a user who may not ask can still wait
+		case len(workers) == 0:
+			alone++
+		case !told:
+			fmt.Fprintln(cmd.ErrOrStderr(), `agentfold: waiting for the workers to catch up; "agentfold status" shows their lag`)
+			alone, told = 0, true
+		default:
+			alone = 0
+		}
+	}
+	select {
+	case err := <-folded:
+		return err
+	default:
+		return fmt.Errorf(`session %q has events that are not in its snapshot, and no worker is running; start "agentfold worker" or "agentfold serve"`, session)
+	}
+}
+
+// printLine writes one value of a stream of JSON Lines.
+func printLine(w io.Writer, v any) error {
+	_, err := w.Write(append(transcript.CleanJSON(jsonx.Must(v)), '\n'))
+	return err
+}

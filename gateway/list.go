@@ -1,0 +1,75 @@
+package gateway
+
+import (
+	"encoding/json"
+	"net/http"
+	"time"
+
+	"github.com/agentfold/agentfold/client"
+	"github.com/agentfold/agentfold/internal/auth"
+	"github.com/agentfold/agentfold/internal/jsonx"
+)
+
+func init() {
+	routes = append(routes,
+		route{method: http.MethodGet, path: "/v1/sessions", right: auth.Read, eventSource: true, handle: (*Server).listSessions},
+		route{method: http.MethodPost, path: "/v1/sessions/{id}/read", right: auth.Read, handle: (*Server).markRead},
+	)
+}
+
+func (s *Server) listSessions(c *call) error {
+	limit, err := c.number("limit", 1, client.MaxSessionLimit)
+	if err != nil {
+		return err
+	}
+	query := client.SessionQuery{
+		User: c.grant.Subject, Scope: &c.grant.Scope,
+		Filter: client.SessionFilter(c.query.Get("filter")), Prefix: c.query.Get("prefix"), Limit: int(limit), After: c.query.Get("after"),
+	}
+	if !c.wantsStream() {
+		page, err := s.sessions.Page(c.ctx, query)
+		if err == nil {
+			c.send(http.StatusOK, page.JSON())
+		}
+		return err
+	}
+	out, err := c.stream()
+	if err != nil {
+		return err
+	}
+	for page, err := range s.sessions.Watch(c.ctx, query) {
+		if err == nil {
+			err = out.send("", "", page.JSON())
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *Server) markRead(c *call) error {
+	var request struct {
+		SeenAt json.RawMessage `json:"seenAt"`
+		Manual bool            `json:"manual"`
+		At     json.RawMessage `json:"at"`
+	}
+	if err := c.decode(&request, 1<<10); err != nil {
+		return err
+	}
+	mark, name, given := s.sessions.MarkRead, "seenAt", jsonx.Value(request.SeenAt)
+	if request.Manual {
+		mark, name, given = s.sessions.MarkUnread, "at", jsonx.Value(request.At)
+	}
+	var at time.Time
+	if ms, ok := given.Int(); ok && ms >= 0 {
+		at = time.UnixMilli(ms)
+	} else if given.Present() && at.UnmarshalText(given.Bytes()) != nil {
+		return badRequest("%q must be an RFC 3339 time or Unix milliseconds", name)
+	}
+	merged, err := mark(c.ctx, c.grant.Subject, c.session, at)
+	if err != nil {
+		return err
+	}
+	return c.json(http.StatusOK, merged)
+}

@@ -1,0 +1,113 @@
+package gateway
+
+import (
+	"context"
+	"errors"
+	"math"
+	"net/http"
+
+	"github.com/agentfold/agentfold/client"
+	"github.com/agentfold/agentfold/envelope"
+	"github.com/agentfold/agentfold/internal/auth"
+	"github.com/agentfold/agentfold/snapshot"
+)
+
+func init() {
+	routes = append(routes,
+		route{method: http.MethodGet, path: "/v1/sessions/{id}", right: auth.Read, handle: (*Server).getSnapshot},
+		route{method: http.MethodGet, path: "/v1/sessions/{id}/stream", right: auth.Read, eventSource: true, handle: (*Server).streamState},
+		route{method: http.MethodGet, path: "/v1/sessions/{id}/pages/{pageId}", right: auth.Read, handle: (*Server).getPage},
+		route{method: http.MethodGet, path: "/v1/sessions/{id}/refs/{ref...}", right: auth.Read, handle: (*Server).getRef},
+		route{method: http.MethodGet, path: "/v1/sessions/{id}/events", right: auth.Read, handle: (*Server).replay},
+	)
+}
+
+func (s *Server) getSnapshot(c *call) error {
+	read := s.currentSnapshot
+	switch c.query.Get("view") {
+	case "":
+	case "head":
+		read = s.client.Head
+	default:
+		return badRequest(`"view" must be head, or be left out for the whole snapshot`)
+	}
+	head, err := read(c.ctx, c.session)
+	if err != nil {
+		return err
+	}
+	return c.json(http.StatusOK, head)
+}
+
+// currentSnapshot reads a session as a stream starts, so it is as new as the log however far the workers lag.
+func (s *Server) currentSnapshot(ctx context.Context, session string) (*snapshot.Head, error) {
+	for update, err := range s.client.Watch(ctx, session, client.WatchOptions{Whole: true}) {
+		if err != nil {
+			return nil, err
+		}
+		if head := update.Snapshot; head.Log.Messages > 0 && !head.Deleted {
+			return head, nil
+		}
+		break
+	}
+	return nil, client.ErrNoSession
+}
+
+func (s *Server) streamState(c *call) error {
+	view := c.query.Get("view")
+	if view != "" && view != "background" {
+		return badRequest(`"view" must be background, or be left out for the whole state`)
+	}
+	out, err := c.stream()
+	if err != nil {
+		return err
+	}
+	for update, err := range s.client.Watch(c.ctx, c.session, client.WatchOptions{Cursor: c.resumeFrom("cursor"), Background: view != ""}) {
+		if err != nil {
+			return err
+		}
+		event := ""
+		if update.Snapshot != nil {
+			event = "snapshot"
+		}
+		if err := out.send(event, update.Cursor, update.JSON()); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *Server) getPage(c *call) error {
+	pieces, err := c.number("pieces", 0, math.MaxInt16)
+	if err != nil {
+		return err
+	}
+	page, err := s.client.Page(c.ctx, c.session, snapshot.PageRef{ID: c.r.PathValue("pageId"), Pieces: int(pieces)})
+	if err != nil {
+		return err
+	}
+	return c.json(http.StatusOK, page)
+}
+
+func (s *Server) getRef(c *call) error {
+	value, err := s.client.Ref(c.ctx, c.session, c.r.PathValue("ref"))
+	if err == nil {
+		c.send(http.StatusOK, value)
+	}
+	return err
+}
+
+func (s *Server) replay(c *call) error {
+	lastSeq, badSeq := c.number("lastSeq", 0, 1<<53)
+	limit, badLimit := c.number("limit", 1, client.MaxReplayEvents)
+	if err := errors.Join(badSeq, badLimit); err != nil {
+		return err
+	}
+	page, err := s.client.Replay(c.ctx, c.session, client.ReplayRequest{
+		LastSeq: lastSeq, InstanceID: c.query.Get("instanceId"), Epoch: envelope.ParseEpoch(c.query.Get("epoch")),
+		Cursor: c.query.Get("cursor"), Limit: int(limit),
+	})
+	if err != nil {
+		return err
+	}
+	return c.json(http.StatusOK, page)
+}

@@ -1,0 +1,41 @@
+package gateway
+
+import (
+	"context"
+	"net/http"
+	"sync"
+	"time"
+
+	"github.com/agentfold/agentfold/internal/auth"
+	"github.com/agentfold/agentfold/internal/ops"
+)
+
+func init() {
+	routes = append(routes, route{method: http.MethodGet, path: "/v1/status", right: auth.Read, everySession: true, handle: (*Server).getStatus})
+}
+
+// sharedStatus lets all who poll share one reading, which asks every worker and reads every summary.
+type sharedStatus struct {
+	mu     sync.Mutex
+	status *ops.Status
+	err    error
+	at     time.Time
+}
+
+func (s *Server) getStatus(c *call) error {
+	const freshFor, patience = time.Second, 10 * time.Second
+	shared := &s.status
+	shared.mu.Lock()
+	if time.Since(shared.at) > freshFor {
+		ctx, cancel := context.WithTimeout(s.life, patience)
+		shared.status, shared.err = ops.ReadStatus(ctx, s.store)
+		shared.at = time.Now()
+		cancel()
+	}
+	status, err := shared.status, shared.err
+	shared.mu.Unlock()
+	if err != nil {
+		return err
+	}
+	return c.json(http.StatusOK, status)
+}
