@@ -85,6 +85,19 @@ func (c *Client) Answer(ctx context.Context, session, actionID string, answer An
 	return nil, refused
 }
 
+// PendingActions returns a session's pending actions as of the end of its log, oldest first. One that has an Answer is
+// waiting for its runtime.
+func (c *Client) PendingActions(ctx context.Context, session string) ([]projection.Action, error) {
+	s, err := c.fold(ctx, session, nil)
+	if err != nil {
+		return nil, err
+	}
+	if s.Position().Messages == 0 {
+		return nil, fmt.Errorf("%w: %q", ErrNoSession, session)
+	}
+	return s.Projector().PendingActions(s.Projector().Runtime().PendingActions)
+}
+
 // Cancel asks a runtime to stop a turn.
 type Cancel struct {
 	// TurnID defaults to the turn that is running, or else the first that is queued.

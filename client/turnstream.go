@@ -36,14 +36,14 @@ func (e TurnEvent) Delta() string {
 
 // TurnResult is how a turn ended.
 type TurnResult struct {
-	TurnID string
-	Status projection.Status // Completed, Failed, Canceled or Interrupted
-	Text   string            // the main agent's last message
+	TurnID string            `json:"turnId"`
+	Status projection.Status `json:"status"` // Completed, Failed, Canceled or Interrupted
+	Text   string            `json:"text"`   // the main agent's last message
 	// Message says why the turn failed, or is "epoch" or "lease" for one that was interrupted.
-	Message    string
-	StopReason string
-	Usage      projection.Usage
-	CostUSD    float64
+	Message    string           `json:"message,omitempty"`
+	StopReason string           `json:"stopReason,omitempty"`
+	Usage      projection.Usage `json:"usage,omitzero"`
+	CostUSD    float64          `json:"costUsd,omitempty"`
 }
 
 // turnQueue is how many events a TurnStream holds for a reader that is behind. The rest wait in the log.

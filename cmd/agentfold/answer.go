@@ -1,0 +1,218 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"text/tabwriter"
+
+	"github.com/spf13/cobra"
+
+	"github.com/agentfold/agentfold/client"
+	"github.com/agentfold/agentfold/envelope"
+	"github.com/agentfold/agentfold/internal/auth"
+	"github.com/agentfold/agentfold/internal/jsonx"
+	"github.com/agentfold/agentfold/internal/transcript"
+	"github.com/agentfold/agentfold/projection"
+)
+
+func init() { commands = append(commands, newAnswerCommand) }
+
+// answerCall is one run of the command.
+type answerCall struct {
+	decision, value, valueJSON, text, by string
+	prompt, messageID, turn              string
+	cancel, wait, json                   bool
+
+	cmd     *cobra.Command
+	client  *client.Client
+	session string
+}
+
+func newAnswerCommand() *cobra.Command {
+	var call answerCall
+	cmd := &cobra.Command{
+		Use:   "answer SESSION [ACTION] [allow|deny]",
+		Short: "Answer a pending action, cancel a turn or send a prompt",
+		Long: `Answer a pending action, cancel a turn or send a prompt. What is accepted waits in the session's inbox for its runtime.
+
+ACTION may be left out while only one is pending. With no answer, the command lists the pending actions. The first answer
+wins; a later one, or one to an action that has ended, exits with 1 and says why.`,
+		Example: `  agentfold answer demo.approval
+  agentfold answer demo.approval allow
+  agentfold answer s1 perm_1 deny --text "Not in production"
+  agentfold answer s1 q1 --value blue
+  agentfold answer s1 --prompt "Now run the tests" --wait
+  agentfold answer s1 --cancel`,
+		Args: cobra.MatchAll(cobra.RangeArgs(1, 3), call.check),
+		RunE: withClient(func(cmd *cobra.Command, _ *app, c *client.Client, args []string) error {
+			call.cmd, call.client, call.session = cmd, c, args[0]
+			switch {
+			case call.cancel:
+				return call.sendCancel(cmd.Context())
+			case cmd.Flags().Changed("prompt"):
+				return call.sendPrompt(cmd.Context())
+			}
+			return call.answer(cmd.Context(), args[1:])
+		}),
+	}
+	flags := cmd.Flags()
+	flags.StringVar(&call.value, "value", "", "the answer to a question, as text")
+	flags.StringVar(&call.valueJSON, "value-json", "", "the answer to a question, as JSON")
+	flags.StringVar(&call.decision, "decision", "", "a decision other than allow and deny, for a runtime that has its own")
+	flags.StringVar(&call.text, "text", "", "a reason to go with an answer or a cancel")
+	flags.StringVar(&call.by, "by", auth.LocalUser, "who is answering")
+	flags.BoolVar(&call.cancel, "cancel", false, "ask the runtime to cancel a turn")
+	flags.StringVar(&call.turn, "turn", "", "the turn to cancel (default: the running one, or else the first queued)")
+	flags.StringVar(&call.prompt, "prompt", "", `send this prompt; "-" reads it from standard input`)
+	flags.StringVar(&call.messageID, "message-id", "", "makes the prompt count once, however often it is sent")
+	flags.BoolVar(&call.wait, "wait", false, "wait for the prompt's turn and print its last message; exit with 1 unless it completes")
+	flags.BoolVar(&call.json, "json", false, "print JSON")
+	return cmd
+}
+
+// check refuses a command line of which a part would be ignored.
+func (a *answerCall) check(cmd *cobra.Command, args []string) error {
+	mode, own := "an answer", "value value-json decision text"
+	if a.cancel {
+		mode, own = "--cancel", "cancel turn text"
+	} else if cmd.Flags().Changed("prompt") {
+		mode, own = "--prompt", "prompt message-id wait"
+	}
+	for _, name := range strings.Fields("value value-json decision text turn prompt message-id wait") {
+		if cmd.Flags().Changed(name) && !slices.Contains(strings.Fields(own), name) {
+			return fmt.Errorf("--%s does not go with %s", name, mode)
+		}
+	}
+	last := args[len(args)-1]
+	switch {
+	case mode != "an answer" && len(args) > 1:
+		return fmt.Errorf("%s takes only the session", mode)
+	case len(args) == 3 && !isDecision(last):
+		return fmt.Errorf("the decision %q is neither allow nor deny; for a question use --value, and for any other --decision", last)
+	case len(args) > 1 && isDecision(last) && a.decision != "":
+		return errors.New("give the decision once")
+	case cmd.Flags().Changed("value") && cmd.Flags().Changed("value-json"):
+		return errors.New("give --value or --value-json, not both")
+	case cmd.Flags().Changed("value-json") && !json.Valid([]byte(a.valueJSON)):
+		return errors.New("--value-json is not valid JSON; for plain text use --value")
+	}
+	return nil
+}
+
+func isDecision(word string) bool { return word == client.Allow || word == client.Deny }
+
+func (a *answerCall) answer(ctx context.Context, args []string) error {
+	answer := client.Answer{Decision: a.decision, Value: json.RawMessage(a.valueJSON), Text: a.text, By: a.by}
+	if a.cmd.Flags().Changed("value") {
+		answer.Value = json.RawMessage(jsonx.String(a.value))
+	}
+	if n := len(args); n > 0 && isDecision(args[n-1]) {
+		answer.Decision, args = args[n-1], args[:n-1]
+	}
+	given := answer.Decision != "" || len(answer.Value) > 0
+	if len(args) > 0 && !given {
+		return fmt.Errorf("there is no answer for the action %q; add allow, deny or --value", args[0])
+	}
+	if len(args) == 0 {
+		pending, err := a.client.PendingActions(ctx, a.session)
+		if err != nil {
+			return err
+		}
+		if !given {
+			return a.list(pending)
+		}
+		// If the only one has been answered, the refusal says how.
+		if open := slices.DeleteFunc(slices.Clone(pending), func(p projection.Action) bool { return p.Answer != nil }); len(open) > 0 {
+			pending = open
+		}
+		if len(pending) != 1 {
+			return fmt.Errorf(`session %q has %d pending actions; "agentfold answer SESSION" lists them`, a.session, len(pending))
+		}
+		args, answer.Request = []string{pending[0].ActionID}, pending[0].Order
+	}
+	action, err := a.client.Answer(ctx, a.session, args[0], answer)
+	if refused, ok := errors.AsType[*client.RefusedError](err); ok {
+		if a.json {
+			_ = a.report(map[string]any{"accepted": false, "reason": refused.Reason, "action": refused.Action}, "")
+		}
+		return fmt.Errorf("the answer to %q was refused: %w", args[0], err)
+	}
+	if err != nil {
+		return err
+	}
+	return a.report(map[string]any{"accepted": true, "action": action}, action.Answer.Decision+": "+transcript.Line(action.Title, 200))
+}
+
+func (a *answerCall) list(pending []projection.Action) error {
+	if len(pending) == 0 {
+		return a.report([]projection.Action{}, "No action is pending.")
+	}
+	var table strings.Builder
+	w := tabwriter.NewWriter(&table, 0, 0, 2, ' ', 0)
+	fmt.Fprintln(w, "ACTION\tANSWER\tREQUEST")
+	for _, p := range pending {
+		answer := "-"
+		if p.Answer != nil {
+			answer = transcript.Line(p.Answer.Decision, 20)
+		}
+		fmt.Fprintf(w, "%s\t%s\t%s\n", transcript.Line(p.ActionID, envelope.MaxIDBytes), answer, transcript.Line(p.Title, 100))
+	}
+	_ = w.Flush() // a Builder does not fail
+	return a.report(pending, strings.TrimSuffix(table.String(), "\n"))
+}
+
+func (a *answerCall) sendCancel(ctx context.Context) error {
+	if err := a.client.Cancel(ctx, a.session, client.Cancel{TurnID: a.turn, Text: a.text, By: a.by}); err != nil {
+		return err
+	}
+	return a.report(map[string]any{"accepted": true}, "The runtime has been asked to cancel the turn.")
+}
+
+func (a *answerCall) sendPrompt(ctx context.Context) error {
+	prompt := client.Prompt{Text: a.prompt, MessageID: a.messageID, By: a.by}
+	if a.prompt == "-" {
+		text, err := io.ReadAll(io.LimitReader(a.cmd.InOrStdin(), envelope.MaxInputBytes+1))
+		if err != nil {
+			return err
+		}
+		prompt.Text = strings.TrimRight(string(text), "\r\n")
+		if len(text) > envelope.MaxInputBytes {
+			return fmt.Errorf("the prompt is larger than the limit of %d KiB", envelope.MaxInputBytes>>10)
+		}
+	}
+	if !a.wait {
+		id, err := a.client.Prompt(ctx, a.session, prompt)
+		if err != nil {
+			return err
+		}
+		return a.report(map[string]any{"accepted": true, "promptId": id}, "Queued as "+id)
+	}
+	turn, err := a.client.Run(ctx, a.session, prompt)
+	if err != nil {
+		return err
+	}
+	turn.Discard()
+	result, err := turn.Result(ctx)
+	if err == nil {
+		err = a.report(result, result.Text)
+	}
+	if err == nil && result.Status != projection.Completed {
+		return fmt.Errorf("the turn ended as %s: %s", result.Status, cmp.Or(result.Message, "no reason was given"))
+	}
+	return err
+}
+
+// report prints one form of the result.
+func (a *answerCall) report(forPrograms any, forPeople string) error {
+	if a.json {
+		return printJSON(a.cmd.OutOrStdout(), forPrograms)
+	}
+	_, err := fmt.Fprintln(a.cmd.OutOrStdout(), transcript.Clean(forPeople))
+	return err
+}

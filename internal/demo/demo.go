@@ -1,0 +1,147 @@
+// Package demo plays a few scripted sessions through the real client, at the pace of a real agent. No model is behind
+// them, and their tools touch nothing.
+package demo
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/agentfold/agentfold/client"
+	"github.com/agentfold/agentfold/envelope"
+	"github.com/agentfold/agentfold/internal/store"
+)
+
+// The sessions.
+const (
+	Bugfix   = "demo.bugfix"
+	Approval = "demo.approval"
+	Team     = "demo.team"
+	Restart  = "demo.restart"
+	Live     = "demo.live"
+)
+
+// Options are for tests. The zero value is what people see.
+type Options struct {
+	// Speed multiplies the pace.
+	Speed float64
+	// LiveEvents is how many events the live session gathers before it is deleted and starts again.
+	LiveEvents int64
+}
+
+// scene is one session's story.
+type scene struct {
+	session, title string
+	// play tells it. again says that an earlier telling was cut short.
+	play func(s *stage, again bool)
+	// reply answers a prompt.
+	reply func(a actor, prompt string)
+}
+
+// playedFact is set on a session whose story has been told, so that a later run does not tell it again.
+const playedFact = "demoPlayed"
+
+// Run plays the sessions and then answers prompts in them, until ctx ends. It leaves a session alone once that has been
+// deleted, or opened by another runtime.
+func Run(ctx context.Context, c *client.Client, options Options) error {
+	options.Speed, options.LiveEvents = cmp.Or(options.Speed, 1), cmp.Or(options.LiveEvents, 20_000)
+	g, ctx := errgroup.WithContext(ctx)
+	run := func(session, title string, play func(*stage) error) {
+		g.Go(func() error {
+			s := &stage{ctx: ctx, client: c, options: options, id: session, title: title}
+			err := play(s)
+			s.leave()
+			if ctx.Err() != nil || errors.Is(err, client.ErrFenced) {
+				return nil
+			}
+			return fmt.Errorf("the demo session %s: %w", session, err)
+		})
+	}
+	for _, sc := range []scene{
+		{Bugfix, "Fix the double charge on retry", bugfix, chat},
+		{Approval, "Drop the old orders table", approval, approvalReply},
+		{Team, "Add rate limits to the public API", team, chat},
+		{Restart, "Rebuild the search index", restart, chat},
+	} {
+		run(sc.session, sc.title, sc.run)
+	}
+	run(Live, "A tour of agentfold", live)
+	return g.Wait()
+}
+
+func (sc scene) run(s *stage) error {
+	past, err := s.state()
+	if err != nil {
+		return err
+	}
+	if err := s.enter(); err != nil {
+		return err
+	}
+	if past.Session[playedFact] == nil {
+		if past.Hydration.EventCount == 0 {
+			s.introduce()
+		}
+		sc.play(s, len(past.Messages) > 0)
+		s.do(func() error { return s.session.Emit(s.ctx, envelope.SessionUpdated, object{playedFact: true}) })
+	}
+	if err := s.err(); err != nil {
+		return err
+	}
+	return s.serve(s.ctx, sc.reply)
+}
+
+// live prompts itself for ever. To keep the log from growing, it deletes its session now and then and starts over.
+func live(s *stage) error {
+	for {
+		if err := s.enter(); err != nil {
+			return err
+		}
+		s.introduce()
+		g, ctx := errgroup.WithContext(s.ctx)
+		g.Go(func() error { return s.serve(ctx, chat) })
+		g.Go(func() error { return s.tour(ctx) })
+		if err := g.Wait(); !errors.Is(err, errLongEnough) {
+			return err
+		}
+		s.leave()
+		if err := s.delete(); err != nil {
+			return err
+		}
+	}
+}
+
+func (s *stage) delete() error {
+	p, err := s.client.Publisher(s.id)
+	if err != nil {
+		return err
+	}
+	deletion := &envelope.Event{Type: envelope.SessionDeleted, EventID: "delete-" + s.session.RuntimeID()}
+	return errors.Join(p.Publish(s.ctx, deletion), p.Close(s.ctx))
+}
+
+var errLongEnough = errors.New("the session is long enough")
+
+func (s *stage) tour(ctx context.Context) error {
+	for i := 0; ; i++ {
+		turn, err := s.client.Run(ctx, s.id, client.Prompt{Text: topics[i%len(topics)].question, By: "demo"})
+		if err == nil {
+			turn.Discard()
+			_, err = turn.Result(ctx)
+		}
+		if err != nil && !errors.Is(err, store.ErrUnavailable) {
+			// If someone deleted the session, the notice of that is on its way.
+			_ = store.Sleep(ctx, 5*time.Second)
+			return cmp.Or(context.Cause(ctx), err)
+		}
+		if err := store.Sleep(ctx, s.scaled(1500*time.Millisecond)); err != nil {
+			return err
+		}
+		if head, err := s.client.Head(ctx, s.id); err == nil && head.State.Hydration.EventCount >= s.options.LiveEvents {
+			return errLongEnough
+		}
+	}
+}
