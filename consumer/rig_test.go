@@ -13,6 +13,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/agentfold/agentfold/client"
 	"github.com/agentfold/agentfold/envelope"
 	"github.com/agentfold/agentfold/internal/eventlog"
 	"github.com/agentfold/agentfold/internal/fleet"
@@ -254,3 +255,30 @@ func (r *rig) deleteStream(name string) {
 
 // rebind takes up streams that were recreated.
 func (r *rig) rebind() { r.st = r.server.Store() }
+
+// neighbour returns another session of the same partition.
+func (r *rig) neighbour(session string) string {
+	for i := 0; ; i++ {
+		if other := fmt.Sprint("neighbour", i); r.st.Log.Partition(other) == r.st.Log.Partition(session) {
+			return other
+		}
+	}
+}
+
+func (r *rig) client() *client.Client {
+	c, err := client.New(r.server.Connect(), client.Config{})
+	r.check(err)
+	return c
+}
+
+// inbox returns the ids of the items in a session's inbox.
+func (r *rig) inbox(session string) string {
+	var ids []string
+	r.check(r.st.Scan(r.ctx, store.Reader{Stream: r.st.NS.InboxStream(), Filters: []string{r.st.NS.Inbox(session)}, Handle: func(record *store.Record) error {
+		var item envelope.InboxItem
+		err := jsonx.Unmarshal(record.Data, &item)
+		ids = append(ids, item.ID)
+		return err
+	}}))
+	return strings.Join(ids, " ")
+}

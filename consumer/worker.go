@@ -96,6 +96,7 @@ func (w *Worker) Run(ctx context.Context) error {
 	g.Go(func() error {
 		return fleet.Member{Conn: w.conn, Namespace: w.opened.NS, Self: w.heartbeat, Changed: w.reassign}.Run(present)
 	})
+	g.Go(func() error { return w.answerReplays(ctx) })
 	g.Go(func() error {
 		defer leave()
 		return w.serveTerms(ctx)
