@@ -8,6 +8,7 @@ import (
 
 	"github.com/agentfold/agentfold/internal/jsonx"
 	"github.com/agentfold/agentfold/internal/store"
+	"github.com/agentfold/agentfold/projection"
 )
 
 const maxDifferences = 20
@@ -15,6 +16,17 @@ const maxDifferences = 20
 // Verify folds a session's log as far as its snapshot goes, and names each place in which the two differ. It returns
 // store.ErrNotFound if there is no snapshot, and ErrTrimmed if the log has lost events that the snapshot holds.
 func Verify(ctx context.Context, st *store.Store, id string) (differences []string, err error) {
+	return Blank(st, id, nil).Verify(ctx)
+}
+
+// Blank returns an empty session that is only for folding, in memory. observe may be nil.
+func Blank(st *store.Store, id string, observe func(*projection.Outcome)) *Session {
+	return empty(st, id, observe)
+}
+
+// Verify is the function Verify for a Blank session, which may have been given the start of its log already.
+func (s *Session) Verify(ctx context.Context) (differences []string, err error) {
+	clean, st, id := s, s.st, s.id
 	stored, err := Read(ctx, st, id)
 	if err == nil {
 		err = checkFold(ctx, st, id)
@@ -24,7 +36,6 @@ func Verify(ctx context.Context, st *store.Store, id string) (differences []stri
 	} else if err != nil {
 		return nil, err
 	}
-	clean := empty(st, id, nil)
 	if err := clean.FoldWhile(ctx, stored.Log.Covers); err != nil {
 		return nil, err
 	}

@@ -100,17 +100,22 @@ func (b *Bucket) Purge(ctx context.Context, filter string) error {
 // Keys returns the keys that match filter, sorted.
 func (b *Bucket) Keys(ctx context.Context, filter string) ([]string, error) {
 	keys := map[string]bool{}
-	reader := b.reader(filter, func(key string, value []byte, _ uint64) error {
-		if keys[key] = true; value == nil {
+	err := b.EachKey(ctx, filter, func(key string, present bool) {
+		if keys[key] = true; !present {
 			delete(keys, key)
 		}
+	})
+	return slices.Sorted(maps.Keys(keys)), err
+}
+
+// EachKey is Each without the values.
+func (b *Bucket) EachKey(ctx context.Context, filter string, fn func(key string, present bool)) error {
+	reader := b.reader(filter, func(key string, value []byte, _ uint64) error {
+		fn(key, value != nil)
 		return nil
 	})
 	reader.HeadersOnly = true
-	if err := b.store.Scan(ctx, reader); err != nil {
-		return nil, err
-	}
-	return slices.Sorted(maps.Keys(keys)), nil
+	return b.store.Scan(ctx, reader)
 }
 
 // Each calls fn with every key that matches filter, and returns. A key that is written meanwhile may come twice, and
