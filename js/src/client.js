@@ -7,13 +7,14 @@ import { Stream } from "./stream.js";
 export function connect(options = {}) {
   const gateway = new Gateway(options);
   /** @type {(id: string, body: object) => Promise<void>} */
-  const mark = async (id, body) => void (await gateway.json(`${sessionPath(id)}/read`, { body }));
+  const mark = async (id, body) => void (await gateway.json(sessionPath(id, "read"), { body }));
   return {
     session: (id, { background = false } = {}) => new Session(gateway, id, background),
     sessions: (query) => gateway.json("v1/sessions", { query: { ...query } }),
     watchSessions: (query) => new SessionList(gateway, { ...query }),
     markRead: (id, seenAt) => mark(id, { seenAt }),
     markUnread: (id) => mark(id, { manual: true }),
+    me: () => gateway.json("v1/me"),
     status: () => gateway.json("v1/status"),
   };
 }

@@ -92,17 +92,15 @@ async function refusal(response) {
   return new GatewayError(response.status, code, message, body?.answer);
 }
 
-/** @param {string} id */
-export function sessionPath(id) {
-  return `v1/sessions/${segment(id)}`;
-}
-
 /**
- * Spells an id as one segment of a path.
+ * Returns the path of a route under a session.
  * @param {string} id
+ * @param {string[]} segments
  */
-export function segment(id) {
-  // URL parsers resolve these even when they are escaped, and the request would reach another route.
-  if (!id || id === "." || id === "..") throw new TypeError(`the id ${JSON.stringify(id)} cannot stand in a URL`);
-  return encodeURIComponent(id);
+export function sessionPath(id, ...segments) {
+  if (!id) throw new TypeError("the session id is empty");
+  const rest = segments.map(encodeURIComponent).join("/");
+  // URL parsers resolve these two ids as steps of the path, even when they are escaped.
+  if (id === "." || id === "..") return `v1/sessions/-/${rest}?session=${id}`;
+  return `v1/sessions/${encodeURIComponent(id)}/${rest}`;
 }

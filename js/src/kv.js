@@ -137,6 +137,8 @@ function parseHead(entry) {
   if (head.format > newestFormat) {
     throw new Error(`the snapshot has the format ${head.format}, and this client reads ${newestFormat}; upgrade it`);
   }
+  if (!head.state) throw new Error('the snapshot is damaged; "agentfold rebuild" restores it from the log');
+  for (const workersOwn of ["fold", "index", "marks"]) delete head[workersOwn];
   return head;
 }
 

@@ -1,7 +1,7 @@
 /** @import * as api from "../types/index.js" */
 /** @import { Gateway } from "./gateway.js" */
 /** @import { Frame } from "./sse.js" */
-import { GatewayError, segment, sessionPath } from "./gateway.js";
+import { GatewayError, sessionPath } from "./gateway.js";
 import { Stream } from "./stream.js";
 import { missingPage, View } from "./view.js";
 
@@ -14,7 +14,6 @@ export class Session extends Stream {
   deleted = false;
 
   #gateway;
-  #path;
   #background;
   #view = new View();
   #reset = false;
@@ -33,16 +32,14 @@ export class Session extends Stream {
    * @param {boolean} background
    */
   constructor(gateway, id, background) {
-    const path = sessionPath(id);
     super(gateway, {
-      path: `${path}/stream`,
+      path: sessionPath(id, "stream"),
       query: () => ({ cursor: this.#cursor, view: this.#background ? "background" : undefined }),
       receive: (frame) => this.#receive(frame),
       change: () => this.#takeChange(),
     });
     this.id = id;
     this.#gateway = gateway;
-    this.#path = path;
     this.#background = background;
   }
 
@@ -110,22 +107,22 @@ export class Session extends Stream {
   /** @type {api.Session["answer"]} */
   async answer(action, answer) {
     const [id, request] = typeof action === "string" ? [action] : [action.actionId, action.order];
-    await this.#gateway.json(`${this.#path}/actions/${segment(id)}`, { body: { ...answer, request } });
+    await this.#gateway.json(sessionPath(this.id, "actions", id), { body: { ...answer, request } });
   }
 
   /** @param {string} text */
   async prompt(text) {
-    await this.#gateway.json(`${this.#path}/inbox`, { body: { kind: "prompt", text } });
+    await this.#gateway.json(sessionPath(this.id, "inbox"), { body: { kind: "prompt", text } });
   }
 
   /** @param {string} [reason] */
   async cancel(reason) {
-    await this.#gateway.json(`${this.#path}/inbox`, { body: { kind: "cancel", text: reason } });
+    await this.#gateway.json(sessionPath(this.id, "inbox"), { body: { kind: "cancel", text: reason } });
   }
 
   /** @type {api.Session["ref"]} */
   async ref(ref) {
-    return this.#gateway.json(`${this.#path}/refs/${segment(ref)}`);
+    return this.#gateway.json(sessionPath(this.id, "refs", ref));
   }
 
   /** @param {Frame} frame */
@@ -184,7 +181,7 @@ export class Session extends Stream {
    */
   async #fetchPage({ id, pieces }) {
     try {
-      return await this.#gateway.json(`${this.#path}/pages/${segment(id)}`, { query: { pieces } });
+      return await this.#gateway.json(sessionPath(this.id, "pages", id), { query: { pieces } });
     } catch (error) {
       if (error instanceof GatewayError && error.status === 404) return undefined;
       throw error;

@@ -119,8 +119,9 @@ export class Stream {
       for (const frame of frames) {
         if (frame.event === "error") throw new Error(JSON.parse(frame.data).error?.message);
         if (!signal.aborted) receive(frame);
-        this.#failures = 0;
       }
+      // A gateway that accepts a stream and drops it at once is still backed off from.
+      if (frames.length > 0 || this.connection.status === "live") this.#failures = 0;
       if (this.connection.status !== "live") this.#report({ status: "live" });
       else if (frames.length > 0) this.notify();
     }

@@ -20,8 +20,6 @@ export class View {
   );
 
   #sourceCount = 0;
-  /** @type {Map<string, api.Json | undefined>} Cleared facts stay as null, so that no older page brings them back. */
-  #facts = new Map();
   /** @type {api.State | undefined} */
   #state;
   /** @type {Map<string, {inputs: unknown[], value: unknown}>} */
@@ -103,11 +101,7 @@ export class View {
         if (!older || !table.get(row.order)) table.set(row);
       }
     }
-    if (!patch.session) return;
-    for (const [name, value] of Object.entries(patch.session)) {
-      if (!older || !this.#facts.has(name)) this.#facts.set(name, value);
-    }
-    this.facts = Object.fromEntries([...this.#facts].filter(([, value]) => value !== null));
+    if (patch.session) this.facts = older ? { ...patch.session, ...this.facts } : { ...this.facts, ...patch.session };
   }
 
   /** @returns {api.State} */
@@ -161,7 +155,7 @@ export class View {
       const pendingActions = actions.filter((action) => action.status === "pending");
       const pending = byThread(pendingActions);
       const open = byThread(tools.filter((tool) => tool.status === "running" || tool.status === "waiting"));
-      const incidents = byThread(diagnostics.filter((fault) => fault.status === "failed" || fault.status === "blocked"));
+      const incidents = byThread(diagnostics.filter((fault) => fault.status !== "degraded"));
       return {
         threads: threads.map((thread) => ({
           ...thread,

@@ -28,11 +28,25 @@ export interface Client {
   sessions(query?: SessionQuery): Promise<SessionPage>;
   /** Follows one page of the session list until it is closed. */
   watchSessions(query?: SessionQuery): SessionList;
-  /** Marks a session as read up to `seenAt`, its `lastActivity` as it was shown, on all of the user's devices. */
-  markRead(id: string, seenAt: string | Date): Promise<void>;
+  /**
+   * Marks a session as read on all of the user's devices. With `seenAt`, its `lastActivity` as it was shown, it leaves
+   * the mark of `markUnread` standing. Without, it means now and clears that mark.
+   */
+  markRead(id: string, seenAt?: string | Date): Promise<void>;
   markUnread(id: string): Promise<void>;
+  /** Returns what the token may do. */
+  me(): Promise<Identity>;
   /** Returns the workers and their lag, as `agentfold status --json` prints them. */
-  status(): Promise<unknown>;
+  status(): Promise<DeploymentStatus>;
+}
+
+export interface Identity {
+  subject: string;
+  rights: readonly string[];
+  all?: boolean;
+  prefix?: string;
+  sessions?: readonly string[];
+  expiresAt?: string;
 }
 
 /** A stream reconnects until it is closed or the gateway refuses it, which is `failed`. */
@@ -115,6 +129,7 @@ export interface SessionPage {
 export interface Summary {
   sessionId: string;
   title?: string;
+  /** The start of its first prompt. */
   preview?: string;
   status: SessionStatus;
   hydration: HydrationStatus;
@@ -166,3 +181,42 @@ export function watchSnapshot(
 
 /** Returns the key of a session's head. */
 export function sessionKey(id: string): string;
+
+export interface DeploymentStatus {
+  namespace: string;
+  partitions: number;
+  workers: readonly WorkerStatus[];
+  /** The partitions that no worker has. */
+  unowned: readonly number[];
+  /** What is in the log and in no snapshot yet. `seconds` is the age of the oldest of it. */
+  lag: { messages: number; events: number; seconds: number; estimated?: boolean };
+  streams: readonly StreamStatus[];
+  sessions: number;
+  events: number;
+  invalid: number;
+  fenced: number;
+  duplicates: number;
+}
+
+export interface WorkerStatus {
+  id: string;
+  host?: string;
+  started: string;
+  partitions: readonly number[] | null;
+  sessions: number;
+  lag: number;
+  lagSeconds: number;
+  problem?: string;
+  leaving?: boolean;
+}
+
+export interface StreamStatus {
+  name: string;
+  missing?: boolean;
+  messages: number;
+  bytes: number;
+  maxBytes?: number;
+  replicas: number;
+  current: number;
+  leader?: string;
+}

@@ -293,7 +293,8 @@ export interface Task extends Row {
 
 /** A stored session. If it is not `complete`, `state` has the newest rows and `pages` names the others. */
 export interface Snapshot {
-  format?: number;
+  format: number;
+  projector: number;
   sessionId: string;
   epoch: number;
   generation: number;
@@ -301,6 +302,8 @@ export interface Snapshot {
   updatedAt?: string;
   complete: boolean;
   deleted?: boolean;
+  /** How much of the log it holds: see docs/format.md. */
+  log: { seq: number; [member: string]: Json };
   state: State;
   pages?: readonly PageRef[];
 }
@@ -308,6 +311,10 @@ export interface Snapshot {
 export interface PageRef {
   id: string;
   pieces?: number;
+  level?: number;
+  last: number;
+  rev?: number;
+  bytes: number;
 }
 
 /** A page lists older pages or holds rows. */

@@ -1,0 +1,120 @@
+// The inspector's frame: the list beside the page that the route names.
+/** @import { Panel } from "./dom.js" */
+import { connect, GatewayError } from "../../js/src/index.js";
+import { fill, h, onChange } from "./dom.js";
+import { reason } from "./format.js";
+import { icon } from "./icons.js";
+import { currentRoute, homeHref, workersHref } from "./routes.js";
+import { SessionPage } from "./session.js";
+import { Sidebar } from "./sidebar.js";
+import { storedToken, tokenDialog } from "./token.js";
+import { button, code, empty, iconButton } from "./widgets.js";
+import { workers } from "./workers.js";
+
+const client = connect({ url: new URL(".", location.href), token: storedToken });
+const dialog = tokenDialog(start);
+const main = h("main", { tabindex: -1 });
+const home = h("div", "home");
+const workersLink = h("a", { class: "side-link", href: workersHref }, icon("server"), "Workers");
+const sidebar = new Sidebar(client, {
+  refused,
+  listed({ sessions, total }, whole) {
+    if (whole) drawHome(total > 0 ? "choose" : "first");
+    if (!(page instanceof SessionPage)) return;
+    const { id } = page.session;
+    const open = sessions.find((summary) => summary.sessionId === id);
+    if (open?.unread) page.saw(open.lastActivity);
+  },
+});
+
+/** @type {Panel | SessionPage | undefined} */
+let page;
+let mayAnswer = true;
+/** The dialog opens by itself once for each token, so that it can be closed. */
+let askedForToken = false;
+
+const drawHome = onChange((/** @type {"choose" | "first" | "locked"} */ state) => {
+  const example = `echo '{"eventId":"1","type":"model.completed","payload":{"text":"Hello"}}' | agentfold publish hello`;
+  fill(home, {
+    choose: () => empty("chat", "Choose a session", h("p", "", "Follow it as it streams, answer its requests, and see what it did.")),
+    first: () => empty("spark", "Waiting for the first session", h("p", "", "Publish an event and it appears here at once."), code(example)),
+    locked: () => empty("key", "This gateway needs a token", button("Enter a token", () => dialog.open(), "primary")),
+  }[state]());
+});
+
+/** @param {unknown} error */
+function refused(error) {
+  if (!(error instanceof GatewayError) || error.status !== 401 || askedForToken) return;
+  askedForToken = true;
+  drawHome("locked");
+  dialog.open(storedToken() && reason(error));
+}
+
+function navigate() {
+  const route = currentRoute();
+  const id = route.page === "session" ? route.id : undefined;
+  if (!(page instanceof SessionPage && page.session.id === id)) {
+    page?.close?.();
+    document.title = route.page === "workers" ? "Workers · agentfold" : "agentfold";
+    if (id) page = new SessionPage(client, id, { mayAnswer, refused });
+    else page = route.page === "workers" ? workers(client, refused) : { el: home };
+    fill(main, page.el);
+  }
+  if (route.page === "session" && page instanceof SessionPage) page.show(route.tab);
+  document.body.dataset.page = route.page;
+  workersLink.ariaCurrent = route.page === "workers" ? "page" : null;
+  sidebar.highlight(id);
+  // On a phone the link that was followed has just left the screen.
+  if (route.page !== "home" && !document.activeElement?.checkVisibility()) main.focus();
+}
+
+/** Starts over with the token that is stored now. */
+async function start() {
+  askedForToken = false;
+  sidebar.start();
+  // If this fails, so do the streams, which say why. The gateway judges each answer in any case.
+  mayAnswer = await client.me().then((me) => me.rights.includes("answer"), () => true);
+  page?.close?.();
+  page = undefined;
+  navigate();
+}
+
+/** A hidden tab holds no connection, and catches up from its cursor when it is shown. */
+function followVisibility() {
+  const session = page instanceof SessionPage ? page.session : undefined;
+  if (document.hidden) {
+    sidebar.stop();
+    session?.pause();
+  } else {
+    sidebar.start();
+    session?.resume();
+  }
+}
+
+function switchTheme() {
+  const system = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
+  const next = (document.documentElement.dataset.theme || system) === "dark" ? "light" : "dark";
+  // Switching back to the system's theme goes back to following it.
+  document.documentElement.dataset.theme = next === system ? "" : next;
+  localStorage.setItem("agentfold-theme", document.documentElement.dataset.theme);
+}
+
+document.documentElement.dataset.theme = localStorage.getItem("agentfold-theme") ?? "";
+fill(document.body,
+  button("Skip the session list", () => main.focus(), "skip"),
+  h("aside", { class: "sidebar", "aria-label": "Navigation" },
+    h("a", { class: "brand", href: homeHref }, h("img", { src: new URL("icon.svg", import.meta.url).href, alt: "" }), "agentfold"),
+    sidebar.el,
+    h("footer", "", workersLink, iconButton("key", "Access token", () => dialog.open()), iconButton("theme", "Switch theme", switchTheme))),
+  main,
+  dialog.el);
+
+addEventListener("hashchange", navigate);
+document.addEventListener("visibilitychange", followVisibility);
+document.addEventListener("keydown", (event) => {
+  if (event.key !== "/" || event.ctrlKey || event.metaKey || document.activeElement?.matches("textarea, select, .field, [type=search]")) return;
+  event.preventDefault();
+  sidebar.search.focus();
+});
+await start();
+if (document.hidden) followVisibility();

@@ -1,0 +1,143 @@
+/** @import { Session } from "../../js/types/index.js" */
+/** @import { Child } from "./dom.js" */
+/** @import { IconName } from "./icons.js" */
+import { fill, h, throttled } from "./dom.js";
+import { capital, count, reason } from "./format.js";
+import { icon } from "./icons.js";
+import { homeHref } from "./routes.js";
+
+/** @typedef {"busy" | "good" | "warn" | "bad" | "quiet"} Tone */
+
+/** @type {[Tone, string[]][]} */
+const tones = [
+  ["busy", ["running", "streaming", "repairing"]],
+  ["good", ["completed", "final", "resolved", "live", "available"]],
+  ["warn", ["waiting", "pending", "blocked", "degraded", "stale"]],
+  ["bad", ["failed"]],
+];
+
+/** @type {Record<Tone, IconName>} */
+const toneIcons = { busy: "spin", good: "check", warn: "pause", bad: "cross", quiet: "dash" };
+
+/** @param {string} status */
+export const tone = (status) => tones.find(([, statuses]) => statuses.includes(status))?.[0] ?? "quiet";
+
+/** @param {string} status */
+export const badge = (status, label = capital(status)) => h("span", `badge ${tone(status)}`, label);
+
+/**
+ * A status as a shape as well as a colour.
+ * @param {string} status
+ */
+export function mark(status) {
+  const attributes = { class: `mark ${tone(status)}`, role: "img", "aria-label": status, title: capital(status) };
+  return h("span", attributes, icon(toneIcons[tone(status)]));
+}
+
+/** @type {(label: string, onclick: () => unknown, kind?: string) => HTMLButtonElement} */
+export const button = (label, onclick, kind = "") => h("button", { type: "button", class: `button ${kind}`, onclick }, label);
+
+/** @type {(name: IconName, label: string, onclick: () => unknown) => HTMLButtonElement} */
+export const iconButton = (name, label, onclick) =>
+  h("button", { type: "button", class: "icon-button", "aria-label": label, title: label, onclick }, icon(name));
+
+/** The way back to the list, on a screen too narrow for both. */
+export const backLink = () => h("a", { class: "icon-button back", href: homeHref, "aria-label": "All sessions" }, icon("back"));
+
+/** @type {(name: IconName, title: string, ...body: Child[]) => HTMLElement} */
+export const empty = (name, title, ...body) => h("div", "empty", h("span", "empty-icon", icon(name)), h("h2", "", title), ...body);
+
+/** @type {(title: string, ...body: Child[]) => HTMLElement} */
+export const section = (title, ...body) => h("section", "section", h("h2", "", title), ...body);
+
+/** @type {(label: string, value: string, kind?: string | false) => HTMLElement} */
+export const stat = (label, value, kind) => h("div", `stat ${kind || ""}`, h("dt", "", label), h("dd", "", value));
+
+/**
+ * Names and values, without the pairs that have no value.
+ * @param {[string, Child][]} pairs
+ */
+export function facts(pairs) {
+  return h("dl", "facts", ...pairs.flatMap(([name, value]) => (value ? [h("dt", "", name), h("dd", "", value)] : [])));
+}
+
+/** @type {(columns: string[], rows: Child[][]) => HTMLElement} */
+export function table(columns, rows) {
+  const head = h("tr", "", ...columns.map((name) => h("th", { scope: "col" }, name)));
+  const body = rows.map((cells) => h("tr", "", ...cells.map((cell, i) => h("td", { "data-label": columns[i] }, cell))));
+  return h("div", "table", h("table", "", h("thead", "", head), h("tbody", "", ...body)));
+}
+
+/** The most text that is laid out before a person asks for the rest. */
+export const shownChars = 40_000;
+
+/** @param {string} text */
+export function code(text) {
+  const pre = h("pre", { class: "code", tabindex: 0 }, text.slice(0, shownChars));
+  if (text.length <= shownChars) return pre;
+  const all = button(`Show all ${count(text.length, "character")}`, () => {
+    fill(pre, text).focus();
+    all.remove();
+  }, "link");
+  return h("div", "", pre, all);
+}
+
+/**
+ * A line that says why the last request failed. `attempt` runs one request at a time, and says if it succeeded.
+ */
+export function failureLine() {
+  const el = h("p", { class: "failure", role: "alert" });
+  let busy = false;
+  return {
+    el,
+    /** @param {() => Promise<unknown>} request */
+    async attempt(request) {
+      if (busy) return false;
+      busy = true;
+      fill(el);
+      try {
+        await request();
+        return true;
+      } catch (error) {
+        fill(el, reason(error));
+        return false;
+      } finally {
+        busy = false;
+      }
+    },
+  };
+}
+
+/** Sessions of up to this many events are loaded whole for the tabs that summarise them. */
+const loadedWhole = 20_000;
+
+/**
+ * Keeps a summary of a session drawn. It returns a notice for while older rows are missing, and what ends it.
+ * @param {Session} session
+ * @param {() => void} draw
+ */
+export function summarise(session, draw) {
+  const failure = failureLine();
+  const loadAll = () => failure.attempt(() => session.loadAll());
+  const notice = h("div", "notice", "This shows the newest part of the session.", button("Load all of it", loadAll, "link"), failure.el);
+  let open = true;
+  const render = () => {
+    notice.hidden = !session.hasOlder;
+    if (open) draw();
+  };
+  const later = throttled(200, render);
+  const complete = () => session.hasOlder && session.hydration.eventCount <= loadedWhole && loadAll();
+  const unsubscribe = session.subscribe((change) => {
+    if (change.reset) complete();
+    later();
+  });
+  complete();
+  queueMicrotask(render);
+  return {
+    notice,
+    close() {
+      open = false;
+      unsubscribe();
+    },
+  };
+}
