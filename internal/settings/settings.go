@@ -129,6 +129,9 @@ func (b *Bytes) UnmarshalText(text []byte) error {
 	return err
 }
 
+// MarshalText writes a size as people do.
+func (b Bytes) MarshalText() ([]byte, error) { return []byte(humanize.IBytes(uint64(b))), nil }
+
 func (s *Settings) check() error {
 	if err := s.Namespace.Check(); err != nil {
 		return fmt.Errorf("%sNAMESPACE: %w", Prefix, err)

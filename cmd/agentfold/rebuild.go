@@ -1,0 +1,83 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"time"
+
+	"github.com/schollz/progressbar/v3"
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+
+	"github.com/agentfold/agentfold/internal/ops"
+	"github.com/agentfold/agentfold/internal/settings"
+	"github.com/agentfold/agentfold/internal/store"
+)
+
+func init() { commands = append(commands, newRebuildCommand) }
+
+func newRebuildCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "rebuild [flags] [SESSION]",
+		Short: "Fold the log again into new snapshots",
+		Long: `Fold one session, or all, again from the log. Use it after "agentfold verify" has found a difference, and after an
+upgrade that changed the projector.
+
+Publishers and workers go on meanwhile, and none is needed. Readers keep each old snapshot until the new one has caught
+up; its generation then rises. It is safe to interrupt. A snapshot that holds events which the log has lost is kept,
+and makes the exit code 1.`,
+		Example: `  agentfold rebuild s1
+  agentfold rebuild --memory 1GiB`,
+	}
+	return sweepCommand(cmd, "rebuilding", ops.Rebuild, func(w io.Writer, r *ops.Report) {
+		fmt.Fprintf(w, "Rebuilt %s.\n", counted(r.Sessions-len(r.Problems), "session"))
+		if len(r.Problems) > 0 {
+			fmt.Fprintf(w, "%s could not be rebuilt.\n", counted(len(r.Problems), "session"))
+		}
+	})
+}
+
+// sweepCommand completes a command that folds sessions again, and exits with 1 if any has a problem.
+func sweepCommand(cmd *cobra.Command, doing string, sweep func(context.Context, *store.Store, ops.Options) (*ops.Report, error), sum func(io.Writer, *ops.Report)) *cobra.Command {
+	var asJSON bool
+	memory := settings.Bytes(ops.DefaultMemoryBytes)
+	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
+	cmd.Flags().TextVar(&memory, "memory", memory, "the `size` of the sessions folded at once; the rest take another pass over the log")
+	cmd.Args = optionalSession
+	cmd.RunE = withStore(func(cmd *cobra.Command, st *store.Store, args []string) error {
+		bar := progressbar.NewOptions64(1,
+			progressbar.OptionSetWriter(os.Stderr), progressbar.OptionSetVisibility(term.IsTerminal(int(os.Stderr.Fd()))),
+			progressbar.OptionSetDescription(doing), progressbar.OptionThrottle(100*time.Millisecond), progressbar.OptionClearOnFinish())
+		shown := 0
+		options := ops.Options{MemoryBytes: int64(memory), Progress: func(pass int, read, total uint64) {
+			if pass != shown {
+				bar.Reset()
+				bar.ChangeMax64(int64(total) + 1) // it is not finished before the last snapshots are
+				if shown = pass; pass > 1 {
+					bar.Describe(fmt.Sprint(doing, ", pass ", pass))
+				}
+			}
+			_ = bar.Set64(int64(read))
+		}}
+		if len(args) == 1 {
+			options.Session = args[0]
+		}
+		report, err := sweep(cmd.Context(), st, options)
+		_ = bar.Clear()
+		err = show(cmd, asJSON, report, err, func(w io.Writer, r *ops.Report) {
+			for _, problem := range r.Problems {
+				for _, detail := range problem.Details {
+					fmt.Fprintf(w, "%s: %s\n", oneLine(problem.SessionID), oneLine(detail))
+				}
+			}
+			sum(w, r)
+		})
+		if err == nil && len(report.Problems) > 0 {
+			return exitCode(1)
+		}
+		return err
+	})
+	return cmd
+}

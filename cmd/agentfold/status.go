@@ -1,0 +1,197 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"strconv"
+	"strings"
+	"text/tabwriter"
+	"time"
+
+	"github.com/dustin/go-humanize"
+	"github.com/dustin/go-humanize/english"
+	"github.com/spf13/cobra"
+
+	"github.com/agentfold/agentfold/internal/ops"
+	"github.com/agentfold/agentfold/internal/store"
+	"github.com/agentfold/agentfold/internal/transcript"
+	"github.com/agentfold/agentfold/subjects"
+)
+
+func init() { commands = append(commands, newStatusCommand) }
+
+func newStatusCommand() *cobra.Command {
+	var asJSON bool
+	cmd := &cobra.Command{
+		Use:   "status [flags] [SESSION]",
+		Short: "Show the workers, lag and sizes, or explain one session",
+		Long: `Show the workers and their partitions, the lag, the sizes and replicas of the streams, and how many events were not applied.
+
+With a SESSION, fold its log again and show its worker, lag, epochs and leases, and the newest events that were not
+applied, each with its reason. Neither form needs a running worker.`,
+		Example: `  agentfold status
+  agentfold status s1
+  agentfold status --json | jq .lag.seconds`,
+		Args: optionalSession,
+		RunE: withStore(func(cmd *cobra.Command, st *store.Store, args []string) error {
+			if len(args) == 1 {
+				s, err := ops.ReadSession(cmd.Context(), st, args[0])
+				return show(cmd, asJSON, s, err, printSessionStatus)
+			}
+			s, err := ops.ReadStatus(cmd.Context(), st)
+			return show(cmd, asJSON, s, err, printStatus)
+		}),
+	}
+	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
+	return cmd
+}
+
+var optionalSession = cobra.MatchAll(cobra.MaximumNArgs(1), func(_ *cobra.Command, args []string) error {
+	if len(args) == 0 {
+		return nil
+	}
+	return subjects.CheckSession(args[0]) // an empty one, from an unset shell variable, must not come to mean all
+})
+
+// withStore makes a RunE of a function that needs a namespace that is set up.
+func withStore(run func(cmd *cobra.Command, st *store.Store, args []string) error) func(*cobra.Command, []string) error {
+	return connected(func(cmd *cobra.Command, a *app, args []string) error {
+		st, err := a.store(cmd)
+		if err != nil {
+			return err
+		}
+		return run(cmd, st, args)
+	})
+}
+
+// show prints a result as JSON, or as text whose tabs make columns.
+func show[T any](cmd *cobra.Command, asJSON bool, result T, err error, text func(io.Writer, T)) error {
+	if err != nil {
+		return err
+	}
+	if asJSON {
+		return printJSON(cmd.OutOrStdout(), result)
+	}
+	w := tabwriter.NewWriter(cmd.OutOrStdout(), 0, 0, 2, ' ', 0)
+	text(w, result)
+	return w.Flush()
+}
+
+// oneLine makes text that others wrote fit for a column.
+func oneLine(text string) string { return transcript.Line(text, 300) }
+
+func counted[N int | int64 | uint64](n N, thing string) string {
+	return humanize.Comma(int64(n)) + " " + english.PluralWord(int(n), thing, "")
+}
+
+func printStatus(w io.Writer, s *ops.Status) {
+	fmt.Fprintf(w, "Namespace\t%s, %s\n", s.Namespace, counted(s.Partitions, "partition"))
+	fmt.Fprintf(w, "Sessions\t%s\n", humanize.Comma(s.Sessions))
+	fmt.Fprintf(w, "Events\t%s applied, %s invalid, %s fenced, %s\n",
+		humanize.Comma(s.Events), humanize.Comma(s.Invalid), humanize.Comma(s.Fenced), counted(s.Duplicates, "duplicate"))
+	fmt.Fprintf(w, "Lag\t%s\n\n", describeLag(s.Lag))
+	if len(s.Workers) == 0 {
+		fmt.Fprintln(w, `No worker is running, so snapshots stand still. Start one with "agentfold worker".`)
+	} else {
+		fmt.Fprintln(w, "WORKER\tUP\tSESSIONS\tMESSAGES BEHIND\tPARTITIONS")
+		for _, worker := range s.Workers {
+			fmt.Fprintf(w, "%s\t%s\t%d\t%d\t%d: %s\n", oneLine(worker.ID), time.Since(worker.Started).Round(time.Second),
+				worker.Sessions, worker.Lag, len(worker.Partitions), numberRanges(worker.Partitions))
+		}
+		for _, worker := range s.Workers {
+			if worker.Problem != "" {
+				fmt.Fprintf(w, "%s is not ready: %s\n", oneLine(worker.ID), oneLine(worker.Problem))
+			}
+		}
+		if len(s.Unowned) > 0 {
+			fmt.Fprintf(w, "No worker has the partitions %s.\n", numberRanges(s.Unowned))
+		}
+	}
+	fmt.Fprintln(w, "\nSTREAM\tMESSAGES\tSIZE\tREPLICAS\tLEADER")
+	for _, stream := range s.Streams {
+		if stream.Missing {
+			fmt.Fprintf(w, "%s\t-\t-\t-\tmissing; a worker creates it\n", stream.Name)
+			continue
+		}
+		size := humanize.IBytes(stream.Bytes)
+		if stream.MaxBytes > 0 {
+			size += " of " + humanize.IBytes(uint64(stream.MaxBytes))
+		}
+		fmt.Fprintf(w, "%s\t%s\t%s\t%d of %d current\t%s\n",
+			stream.Name, humanize.Comma(int64(stream.Messages)), size, stream.Current, stream.Replicas, oneLine(stream.Leader))
+	}
+}
+
+func describeLag(lag ops.Lag) string {
+	if lag.Messages == 0 {
+		return "none"
+	}
+	text := fmt.Sprintf("%s in %s, %.1f s", counted(lag.Events, "event"), counted(lag.Messages, "message"), lag.Seconds)
+	if lag.Estimated {
+		return "about " + text
+	}
+	return text
+}
+
+// numberRanges writes sorted numbers as "0-3,7".
+func numberRanges(numbers []int) string {
+	var ranges []string
+	for start := 0; start < len(numbers); {
+		end := start
+		for end+1 < len(numbers) && numbers[end+1] == numbers[end]+1 {
+			end++
+		}
+		text := strconv.Itoa(numbers[start])
+		if end > start {
+			text += "-" + strconv.Itoa(numbers[end])
+		}
+		ranges, start = append(ranges, text), end+1
+	}
+	return strings.Join(ranges, ",")
+}
+
+func printSessionStatus(w io.Writer, s *ops.SessionStatus) {
+	stamp := func(t time.Time) string { return t.Local().Format(time.DateTime) }
+	fmt.Fprintf(w, "Session\t%s\n", oneLine(s.SessionID))
+	if s.Snapshot != nil && s.Snapshot.Deleted && s.Lag.Messages == 0 {
+		fmt.Fprintf(w, "Status\tdeleted at %s\n", stamp(s.Snapshot.Log.Origin))
+	} else {
+		fmt.Fprintf(w, "Status\t%s, %s\n", s.Runtime.Status, s.Hydration.Status)
+	}
+	fmt.Fprintf(w, "Worker\t%s (partition %d)\n", cmp.Or(oneLine(s.Worker), "no worker is running for it"), s.Partition)
+	fmt.Fprintf(w, "Lag\t%s\n", describeLag(s.Lag))
+	if head := s.Snapshot; head != nil {
+		fmt.Fprintf(w, "Snapshot\tgeneration %d, projector %d, cursor %s, written at %s\n", head.Generation, head.Projector, oneLine(head.Cursor), stamp(head.UpdatedAt))
+	} else {
+		fmt.Fprintf(w, "Snapshot\t%s\n", oneLine(s.SnapshotError))
+	}
+	h := s.Hydration
+	fmt.Fprintf(w, "Events\t%s applied, %d invalid, %d fenced, %d late, %s\n", humanize.Comma(h.EventCount), h.Invalid, h.Fenced, h.Late, counted(h.Duplicates, "duplicate"))
+	if s.Trimmed {
+		fmt.Fprintln(w, "\nThe log has lost some of this session. What is shown here covers only the rest.")
+	}
+	if len(s.Epochs) > 0 {
+		fmt.Fprintln(w, "\nEPOCH\tLABEL\tOPENED\tEVENTS")
+	}
+	for _, e := range s.Epochs {
+		fmt.Fprintf(w, "%d\t%s\t%s\t%d\n", e.Number, oneLine(e.Label.String()), stamp(e.Opened), e.Events)
+	}
+	if len(s.Leases) > 0 {
+		fmt.Fprintln(w, "\nRUNTIME\tLEASE")
+	}
+	for _, l := range s.Leases {
+		state := "runs until"
+		if l.Lost || l.Expires.Before(time.Now()) {
+			state = "ran out at"
+		}
+		fmt.Fprintf(w, "%s\t%s %s\n", cmp.Or(oneLine(l.RuntimeID), "(unnamed)"), state, stamp(l.Expires))
+	}
+	if len(s.Rejections) > 0 {
+		fmt.Fprintln(w, "\nNOT APPLIED\tIN THE LOG\tTYPE\tID\tREASON")
+	}
+	for _, r := range s.Rejections {
+		fmt.Fprintf(w, "%s\t%d.%d\t%s\t%s\t%s\n", r.Verdict, r.Seq, r.Index,
+			cmp.Or(transcript.Line(r.Type, 30), "-"), cmp.Or(transcript.Line(r.EventID, 40), "-"), oneLine(r.Reason))
+	}
+}

@@ -1,0 +1,35 @@
+package main
+
+import (
+	"fmt"
+	"io"
+
+	"github.com/spf13/cobra"
+
+	"github.com/agentfold/agentfold/internal/ops"
+)
+
+func init() { commands = append(commands, newVerifyCommand) }
+
+func newVerifyCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "verify [flags] [SESSION]",
+		Short: "Compare snapshots with a fresh fold of the log",
+		Long: `Fold one session, or all, again from the log, and name every place in which a snapshot differs. It writes nothing, and
+can run beside publishers and workers. The exit code is 1 if a snapshot differs or cannot be checked.`,
+		Example: `  agentfold verify
+  agentfold verify s1 || agentfold rebuild s1`,
+	}
+	return sweepCommand(cmd, "verifying", ops.Verify, func(w io.Writer, r *ops.Report) {
+		differ := 0
+		for _, problem := range r.Problems {
+			if problem.Rebuild {
+				differ++
+			}
+		}
+		fmt.Fprintf(w, "Verified %s: %d with differences, %d that cannot be checked.\n", counted(r.Sessions, "session"), differ, len(r.Problems)-differ)
+		if differ > 0 {
+			fmt.Fprintln(w, `Mend them with "agentfold rebuild SESSION", or "agentfold rebuild" for all.`)
+		}
+	})
+}
