@@ -105,7 +105,7 @@ func badLinesError(result ingest.Result) error {
 	return fmt.Errorf("%s left out; every other line was kept", counted(result.BadLines, "bad line"))
 }
 
-func counted(n int, noun string) string {
+func counted[N int | int64 | uint64](n N, noun string) string {
 	if n != 1 {
 		noun += "s"
 	}

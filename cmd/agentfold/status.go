@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/dustin/go-humanize"
-	"github.com/dustin/go-humanize/english"
 	"github.com/spf13/cobra"
 
 	"github.com/agentfold/agentfold/internal/ops"
@@ -81,15 +80,11 @@ func show[T any](cmd *cobra.Command, asJSON bool, result T, err error, text func
 // oneLine makes text that others wrote fit for a column.
 func oneLine(text string) string { return transcript.Line(text, 300) }
 
-func counted[N int | int64 | uint64](n N, thing string) string {
-	return humanize.Comma(int64(n)) + " " + english.PluralWord(int(n), thing, "")
-}
-
 func printStatus(w io.Writer, s *ops.Status) {
 	fmt.Fprintf(w, "Namespace\t%s, %s\n", s.Namespace, counted(s.Partitions, "partition"))
-	fmt.Fprintf(w, "Sessions\t%s\n", humanize.Comma(s.Sessions))
-	fmt.Fprintf(w, "Events\t%s applied, %s invalid, %s fenced, %s\n",
-		humanize.Comma(s.Events), humanize.Comma(s.Invalid), humanize.Comma(s.Fenced), counted(s.Duplicates, "duplicate"))
+	fmt.Fprintf(w, "Sessions\t%d\n", s.Sessions)
+	fmt.Fprintf(w, "Events\t%d applied, %d invalid, %d fenced, %s\n",
+		s.Events, s.Invalid, s.Fenced, counted(s.Duplicates, "duplicate"))
 	fmt.Fprintf(w, "Lag\t%s\n\n", describeLag(s.Lag))
 	if len(s.Workers) == 0 {
 		fmt.Fprintln(w, `No worker is running, so snapshots stand still. Start one with "agentfold worker".`)
@@ -118,8 +113,8 @@ func printStatus(w io.Writer, s *ops.Status) {
 		if stream.MaxBytes > 0 {
 			size += " of " + humanize.IBytes(uint64(stream.MaxBytes))
 		}
-		fmt.Fprintf(w, "%s\t%s\t%s\t%d of %d current\t%s\n",
-			stream.Name, humanize.Comma(int64(stream.Messages)), size, stream.Current, stream.Replicas, oneLine(stream.Leader))
+		fmt.Fprintf(w, "%s\t%d\t%s\t%d of %d current\t%s\n",
+			stream.Name, stream.Messages, size, stream.Current, stream.Replicas, oneLine(stream.Leader))
 	}
 }
 
@@ -167,7 +162,7 @@ func printSessionStatus(w io.Writer, s *ops.SessionStatus) {
 		fmt.Fprintf(w, "Snapshot\t%s\n", oneLine(s.SnapshotError))
 	}
 	h := s.Hydration
-	fmt.Fprintf(w, "Events\t%s applied, %d invalid, %d fenced, %d late, %s\n", humanize.Comma(h.EventCount), h.Invalid, h.Fenced, h.Late, counted(h.Duplicates, "duplicate"))
+	fmt.Fprintf(w, "Events\t%d applied, %d invalid, %d fenced, %d late, %s\n", h.EventCount, h.Invalid, h.Fenced, h.Late, counted(h.Duplicates, "duplicate"))
 	if s.Trimmed {
 		fmt.Fprintln(w, "\nThe log has lost some of this session. What is shown here covers only the rest.")
 	}

@@ -1,0 +1,87 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/spf13/cobra"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/agentfold/agentfold/consumer"
+	"github.com/agentfold/agentfold/internal/metrics"
+)
+
+func init() { commands = append(commands, newWorkerCommand) }
+
+func newWorkerCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "worker",
+		Short: "Fold events into snapshots",
+		Long: `Fold the events of a share of the sessions into snapshots. Start and stop any number of workers at will: they find each
+other, split the partitions, and keep nothing on disk. The first one creates the streams and buckets.
+
+A worker opens no port unless it is given --http-addr, where it answers /metrics, /healthz and /readyz.`,
+		Example: `  agentfold worker --nats-url nats://n1:4222,nats://n2:4222,nats://n3:4222
+  AGENTFOLD_NATS_CREDS=worker.creds agentfold worker --http-addr :9090 --retention 30d`,
+		Args: cobra.NoArgs,
+		RunE: untilStopped(connected(runWorker)),
+	}
+	settingFlag(cmd.Flags(), "HTTP_ADDR", "where to answer /metrics, /healthz and /readyz (default: nowhere)")
+	workerFlags(cmd)
+	return cmd
+}
+
+func workerFlags(cmd *cobra.Command) {
+	settingFlag(cmd.Flags(), "PARTITIONS", "how many partitions a new log gets; it cannot change later (default 32)")
+	settingFlag(cmd.Flags(), "REPLICAS", "how many replicas new streams get (default: 3 on a cluster, otherwise 1)")
+	settingFlag(cmd.Flags(), "RETENTION", "delete sessions that have been idle this long, such as 30d (default: never)")
+}
+
+// untilStopped is for a command whose normal end is a signal.
+func untilStopped(run func(*cobra.Command, []string) error) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, args []string) error {
+		if err := run(cmd, args); cmd.Context().Err() == nil || !errors.Is(err, context.Canceled) {
+			return err
+		}
+		return nil
+	}
+}
+
+func runWorker(cmd *cobra.Command, a *app, _ []string) error {
+	registry := metrics.NewRegistry(version(), a.conn)
+	w, err := a.newWorker(cmd.Context(), registry)
+	if err != nil {
+		return err
+	}
+	g, ctx := errgroup.WithContext(cmd.Context())
+	if a.settings.HTTPAddrSet {
+		listener, err := a.listen()
+		if err != nil {
+			return err
+		}
+		a.log.Info("serving metrics", "http", "http://"+listener.Addr().String())
+		g.Go(func() error { return metrics.Serve(ctx, listener, registry, a.conn, w.Ready) })
+	}
+	a.log.Info("worker ready", "worker", w.ID(), "nats", a.settings.Servers(), "namespace", a.settings.Namespace)
+	g.Go(func() error { return w.Run(ctx) })
+	return g.Wait()
+}
+
+func (a *app) newWorker(ctx context.Context, registry prometheus.Registerer) (*consumer.Worker, error) {
+	s := a.settings
+	return consumer.New(ctx, a.conn, consumer.Config{
+		Namespace: s.Namespace, Partitions: s.Partitions, Replicas: s.Replicas,
+		Retention: s.Retention, MemoryBytes: int64(s.WorkerMemory), Logger: a.log, Metrics: registry,
+	})
+}
+
+func (a *app) listen() (net.Listener, error) {
+	listener, err := net.Listen("tcp", a.settings.HTTPAddr)
+	if err != nil {
+		return nil, fmt.Errorf("%w; choose another address with --http-addr or AGENTFOLD_HTTP_ADDR", err)
+	}
+	return listener, nil
+}
