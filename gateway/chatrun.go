@@ -1,0 +1,157 @@
+package gateway
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"net/http"
+
+	"github.com/agentfold/agentfold/adapter/conversation"
+	"github.com/agentfold/agentfold/client"
+	"github.com/agentfold/agentfold/internal/auth"
+)
+
+// maxChatBody is large because stock clients post their whole history, tool results included.
+const maxChatBody = 32 << 20
+
+var errDeletedMeanwhile = errorf(http.StatusGone, "deleted", "the session was deleted")
+
+// translation is one response in a stock client's protocol.
+type translation interface {
+	Write() (done bool, err error)
+	Fail(code, message string) error
+}
+
+// chatRun serves one request of a stock client: it records what is new in the request, and translates the session until
+// the response is over.
+type chatRun struct {
+	*call
+	input conversation.Input
+	// begin returns the translation, or nil if it has answered the request itself.
+	begin func(*conversation.Conversation, conversation.Goal, *conversation.Output) translation
+
+	chat       *conversation.Conversation
+	translator translation
+}
+
+// parseChatBody gives the body to parse, and then lets go of it: the call may stream for hours.
+func (c *call) parseChatBody(parse func(body []byte) error) error {
+	held := len(c.releases)
+	body, err := c.readBody(maxChatBody)
+	if err == nil {
+		err = refuseInput(parse(body))
+	}
+	for _, release := range c.releases[held:] {
+		release()
+	}
+	c.releases = c.releases[:held]
+	return err
+}
+
+func refuseInput(err error) error {
+	switch {
+	case errors.Is(err, conversation.ErrInvalid):
+		return badRequest("%v", err)
+	case errors.Is(err, conversation.ErrEdited):
+		return errorf(http.StatusConflict, "edited", "%v", err)
+	case errors.Is(err, conversation.ErrUnknownAction):
+		return errorf(http.StatusNotFound, "no_action", "%v", err)
+	}
+	return err
+}
+
+func (r *chatRun) serve() error {
+	err := r.follow()
+	if err == nil || r.translator == nil {
+		return err
+	}
+	// Both clients take a stream that just closes for a success.
+	cause := err
+	if r.ctx.Err() != nil {
+		cause = context.Cause(r.ctx)
+	}
+	refusal := classify(cause)
+	if refusal == nil {
+		refusal = errorf(http.StatusInternalServerError, "internal", "the gateway failed; its log has the cause")
+	}
+	_ = r.translator.Fail(refusal.Code, refusal.Message) // it fails only if the caller has gone
+	return err
+}
+
+func (r *chatRun) follow() error {
+	for update, err := range r.server.client.Watch(r.ctx, r.session, client.WatchOptions{Whole: true}) {
+		switch {
+		case err != nil:
+			return err
+		case r.chat == nil:
+			r.chat = conversation.New(&update.Snapshot.State)
+			if err := r.open(); err != nil || r.translator == nil {
+				return err
+			}
+		case update.Snapshot == nil:
+			r.chat.Apply(update.Patch)
+		case update.Snapshot.Deleted:
+			return errDeletedMeanwhile
+		default:
+			r.chat.Reset(&update.Snapshot.State)
+		}
+		if done, err := r.translator.Write(); done || err != nil {
+			return err
+		}
+	}
+	return errStopping
+}
+
+func (r *chatRun) open() error {
+	plan, err := r.chat.Plan(r.input)
+	if err != nil {
+		return refuseInput(err)
+	}
+	if err := r.record(plan); err != nil {
+		return err
+	}
+	var out *stream
+	translator := r.begin(r.chat, plan.Goal, &conversation.Output{
+		Fetch: r.fetchRef,
+		Send:  func(frame []byte) error { return out.send("", "", frame) },
+	})
+	if translator == nil {
+		return nil
+	}
+	if out, err = r.stream(); err == nil {
+		r.translator = translator
+	}
+	return err
+}
+
+// record makes the request's answers and prompts events of the session. A repeated request records nothing twice.
+func (r *chatRun) record(plan *conversation.Plan) error {
+	if len(plan.Answers)+len(plan.Prompts) == 0 {
+		return nil
+	}
+	if err := r.allow(auth.Answer); err != nil {
+		return err
+	}
+	for _, a := range plan.Answers {
+		answer := client.Answer{Decision: a.Decision, Value: a.Value, Text: a.Text, By: r.grant.Subject, Request: a.Action.Order}
+		_, err := r.server.client.Answer(r.ctx, r.session, a.Action.ActionID, answer)
+		// Another answer won, or the action ended meanwhile. The stream shows which.
+		if _, lost := errors.AsType[*client.RefusedError](err); err != nil && !lost {
+			return err
+		}
+	}
+	for _, p := range plan.Prompts {
+		if _, err := r.server.client.Prompt(r.ctx, r.session, client.Prompt{Text: p.Text, MessageID: p.ID, By: r.grant.Subject}); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (c *call) fetchRef(ref string) (json.RawMessage, error) {
+	value, err := c.server.client.Ref(c.ctx, c.session, ref)
+	if errors.Is(err, client.ErrNoRef) {
+		return nil, nil
+	}
+	return value, err
+}
