@@ -23,7 +23,7 @@ type task struct {
 	id, call                  string
 	subagent                  bool // else a plain task, whose id is Claude Code's task id
 	description, role, prompt string
-	background, announced     bool // announced: by task_started, so its end will be announced too
+	background, announced     bool // announced: by a task_started that did not say which, so only its notification ends it
 	started, ended            bool
 }
 
@@ -169,7 +169,7 @@ func (r *Reader) task(subtype string, line jsonx.Object) {
 		if line.Get("is_backgrounded").True() {
 			r.toBackground(t)
 		}
-		t.announced = true
+		t.announced = line.Get("is_backgrounded") == nil
 		t.describe(line)
 		r.start(t)
 	case "task_progress":

@@ -46,7 +46,7 @@ pi, the command holds a lease while a turn is open, so a run that dies leaves it
 		},
 	}
 	inputFlags(cmd, &options)
-	cmd.Flags().BoolVar(&options.NewEpoch, "new-epoch", false, "open a new epoch, which interrupts what earlier runtimes left open and fences them")
+	cmd.Flags().BoolVar(&options.NewEpoch, "new-epoch", false, "open a new epoch, which interrupts what earlier runtimes left open")
 	cmd.Flags().BoolVarP(&follow, "follow", "f", false, "go on publishing what is added to FILE, until interrupted")
 	cmd.Flags().DurationVar(&options.Lease, "lease", ingest.DefaultLease, "how long after this command dies in mid-turn the session turns stale; 0 for never")
 	gatewayFlags(cmd)
