@@ -103,9 +103,10 @@ func (r *Reader) Read(event jsonx.Object) error {
 		r.endChunks()
 		return r.snapshot(event.Get("messages"))
 	case "STATE":
-		if phase == "DELTA" {
+		switch phase {
+		case "DELTA":
 			o.Emit(envelope.StateDelta, "", adapt.Fields{}.Raw("patch", event.Get("delta")))
-		} else if phase == "SNAPSHOT" {
+		case "SNAPSHOT":
 			o.Emit(envelope.StateSnapshot, "", adapt.Fields{}.Raw("state", jsonx.Value(cmp.Or(string(event.Get("snapshot")), "null"))))
 		}
 	default:

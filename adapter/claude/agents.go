@@ -124,7 +124,8 @@ func (r *Reader) finish(t *task, status, summary string) {
 	t.started, t.ended = true, true // an earlier process may have started it
 	delete(r.agents.live, t)
 	delete(r.streams, t.id)
-	r.emitTask(t, ending[0], ending[1], adapt.Fields{}.Text("summary", summary))
+	// Without a summary, the last word of its progress would stand.
+	r.emitTask(t, ending[0], ending[1], adapt.Fields{}.Text("summary", cmp.Or(summary, t.description)))
 }
 
 // shellTask matches the ids that Claude Code gives to shell commands in the background.

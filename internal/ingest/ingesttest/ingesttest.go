@@ -77,9 +77,10 @@ func Outline(state projection.State) string {
 		}
 	}
 	for _, p := range state.Messages {
-		if p.Type == projection.PartText {
+		switch p.Type {
+		case projection.PartText:
 			add(p.Row, p.SubagentID, p.Role, p.State, fmt.Sprintf("%q", p.Text))
-		} else if p.Type == projection.PartReasoning {
+		case projection.PartReasoning:
 			add(p.Row, p.SubagentID, p.Type, p.State, fmt.Sprintf("%q", p.Text))
 		}
 	}
