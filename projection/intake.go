@@ -62,7 +62,7 @@ func (p *Projector) receive(e *envelope.Event, position Position, loggedAt time.
 			}
 			return
 		}
-		p.openEpoch(epoch, loggedAt)
+		p.openEpoch(epoch)
 	}
 	s := p.stream(epoch, e.RuntimeID)
 	if !p.newID(a.id) {
@@ -102,9 +102,9 @@ func (p *Projector) replaced(epoch envelope.Epoch) bool {
 	return p.hasSeen(seenEpoch, epoch.String())
 }
 
-func (p *Projector) openEpoch(epoch envelope.Epoch, at time.Time) {
+func (p *Projector) openEpoch(epoch envelope.Epoch) {
 	p.giveUpAll()
-	p.settleEpoch(at)
+	p.settleEpoch()
 	if n, numbered := epoch.Number(); numbered {
 		p.core.NextNumber = n + 1
 	} else {

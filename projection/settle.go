@@ -176,9 +176,9 @@ func (p *Projector) settleRuntime(runtimeID, cause string) (threads []string) {
 }
 
 // settleEpoch ends what the current epoch leaves open, and makes the settlements of its lost runtimes final.
-func (p *Projector) settleEpoch(at time.Time) {
+func (p *Projector) settleEpoch() {
 	p.cur.reset()
-	p.cur.at = at
+	p.cur.at = p.core.EventTime // the last that was heard of the epoch
 	for _, s := range p.watchedStreams() {
 		s.Working, s.Lost = false, false
 		p.file(s)
