@@ -176,6 +176,12 @@ func TestReadMarksMerge(t *testing.T) {
 		}
 	}
 
+	ahead := time.Now().Add(2 * time.Second)
+	put("ahead", ahead)
+	if m, err := c.MarkRead(t.Context(), "u", "ahead", time.Time{}); err != nil || m.Unread(ahead) {
+		t.Errorf("with the server's clock ahead: %+v, %v", m, err)
+	}
+
 	var devices sync.WaitGroup
 	for ms := range int64(20) {
 		devices.Go(func() {

@@ -59,6 +59,8 @@ func (m ReadMark) manual(at int64, now bool) ReadMark {
 	return m
 }
 
+const maxClockSkew = 10 * time.Second
+
 type storedMark struct {
 	ReadMark
 	revision uint64
@@ -75,14 +77,17 @@ func (c *Client) writeMark(ctx context.Context, user, session string, at time.Ti
 	}
 	// Without this check, anyone who may read a prefix could fill the bucket with marks on sessions that never were.
 	value, _, err := st.Sessions.Get(ctx, subjects.SessionKey(session))
-	if errors.Is(err, store.ErrNotFound) || err == nil && readSummary(value) == nil {
+	summary := readSummary(value)
+	if errors.Is(err, store.ErrNotFound) || err == nil && summary == nil {
 		return storedMark{}, fmt.Errorf("%w: %q", ErrNoSession, session)
 	} else if err != nil {
 		return storedMark{}, err
 	}
 	now := at.IsZero() || at.After(time.Now())
 	if now {
+		// Activity has the server's clock. What has happened is not in the future, even if that clock is a little ahead.
 		at = time.Now()
+		at = at.Add(min(max(summary.LastActivity.Sub(at), 0), maxClockSkew))
 	}
 	for key := subjects.MarkKey(user, session); ; {
 		value, revision, err := st.Marks.Get(ctx, key)

@@ -87,16 +87,21 @@ func (c *call) resumeFrom(parameter string) string {
 	return c.query.Get(parameter)
 }
 
-// body returns the request's body. A read fails once the call has ended, or after idle without a byte; 0 waits for ever.
-func (c *call) body(idle time.Duration) io.Reader {
+// body returns the request's body. A read fails once the call has ended. Unless idle is 0, it also fails after that long
+// without a byte, or once the body is that far behind minBodyRate.
+func (c *call) body(idle time.Duration) *bodyReader {
 	stop := context.AfterFunc(c.ctx, func() { _ = c.w.control.SetReadDeadline(time.Now()) })
 	c.releases = append(c.releases, func() { stop() })
-	return &bodyReader{call: c, idle: idle, stop: stop}
+	return &bodyReader{call: c, idle: idle, due: time.Now(), stop: stop}
 }
+
+// minBodyRate, in bytes a second, keeps a trickle from holding the memory of a body.
+const minBodyRate = 8 << 10
 
 type bodyReader struct {
 	*call
 	idle time.Duration
+	due  time.Time // how far the bytes so far have paid for, at minBodyRate; never later than the last of them
 	stop func() bool
 }
 
@@ -106,13 +111,14 @@ func (b *bodyReader) Read(p []byte) (int, error) {
 	}
 	var deadline time.Time
 	if b.idle > 0 {
-		deadline = time.Now().Add(b.idle)
+		deadline = b.due.Add(b.idle)
 	}
 	_ = b.w.control.SetReadDeadline(deadline)
 	if b.ctx.Err() != nil { // after the deadline was set, which may have undone the one that ends the call
 		return 0, context.Cause(b.ctx)
 	}
 	n, err := b.r.Body.Read(p)
+	b.due = b.due.Add(min(time.Duration(n)*time.Second/minBodyRate, time.Since(b.due)))
 	switch {
 	case errors.Is(err, io.EOF): // net/http now reads on, to notice a disconnect, and must not time out
 		b.bodyRead = true
@@ -147,7 +153,10 @@ func (c *call) readBody(limit int64) ([]byte, error) {
 		select {
 		case c.server.largeBodies <- struct{}{}:
 			c.releases = append(c.releases, func() { <-c.server.largeBodies })
+			body.due = time.Now()
 			err = read(limit)
+		case <-time.After(c.server.stall):
+			err = errorf(http.StatusServiceUnavailable, "busy", "the gateway is reading other large bodies; try again, or send at most 1 MiB at a time")
 		case <-c.ctx.Done():
 			err = context.Cause(c.ctx)
 		}

@@ -12,6 +12,7 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -69,6 +70,7 @@ type Server struct {
 	maxConnections, maxViewers int
 	stall, keepAlive           time.Duration
 	connections, viewers       atomic.Int64
+	unused                     sync.Map      // the connections that have not sent a request yet
 	largeBodies                chan struct{} // one element for each body over smallBody that is in memory
 
 	life context.Context // ends when the gateway begins to stop
@@ -129,6 +131,10 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 		Handler: s, ReadHeaderTimeout: headerTimeout, IdleTimeout: idleTimeout, MaxHeaderBytes: maxHeaderBytes,
 		ConnState: s.countConnection, ErrorLog: slog.NewLogLogger(s.log.Handler(), slog.LevelWarn),
 	}
+	// Browsers open connections ahead of need, and Shutdown would wait five seconds for their first request.
+	server.RegisterOnShutdown(func() {
+		s.unused.Range(func(conn, _ any) bool { _ = conn.(net.Conn).Close(); return true })
+	})
 	failed := make(chan error, 1)
 	go func() { failed <- server.Serve(listener) }()
 	var err error
@@ -150,8 +156,10 @@ const tooManyConnections = "HTTP/1.1 503 Service Unavailable\r\nContent-Type: ap
 	`{"error":{"code":"too_many_connections","message":"this gateway has its limit of connections; try again, or raise AGENTFOLD_MAX_CONNECTIONS"}}`
 
 func (s *Server) countConnection(conn net.Conn, state http.ConnState) {
+	s.unused.Delete(conn)
 	switch state {
 	case http.StateNew:
+		s.unused.Store(conn, nil)
 		if s.connections.Add(1) > int64(s.maxConnections) {
 			_ = conn.SetDeadline(time.Now().Add(10 * time.Millisecond)) // this runs in the loop that accepts
 			_, _ = io.WriteString(conn, tooManyConnections)
