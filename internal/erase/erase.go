@@ -56,13 +56,16 @@ func deletes(m envelope.Message, session string) bool {
 	return false
 }
 
+// marks removes key by key, so that the gateways that watch a user's marks hear of it.
 func marks(ctx context.Context, st *store.Store, deletion envelope.Message) error {
-	stream := st.Marks.Stream
-	filter := "$KV." + st.Marks.Name + ".mark.*." + subjects.InKey(deletion.Session)
+	prefix := "$KV." + st.Marks.Name + "."
 	for after := uint64(0); ; {
-		r, err := st.Get(ctx, stream, store.Query{Seq: after + 1, Next: filter})
+		r, err := st.Get(ctx, st.Marks.Stream, store.Query{Seq: after + 1, Next: prefix + "mark.*." + subjects.InKey(deletion.Session)})
 		if errors.Is(err, store.ErrNotFound) || err == nil && r.Time.After(deletion.Time) {
-			return st.Purge(ctx, stream, filter, after+1)
+			return nil
+		}
+		if err == nil {
+			err = st.Marks.Remove(ctx, r.Subject[len(prefix):])
 		}
 		if err != nil {
 			return err
