@@ -75,6 +75,15 @@ var serverFaults = []fault{
 		time.Sleep(3 * while)
 		s.servers[i].Start()
 	}},
+	{"all servers killed", func(s *system, _ int, while time.Duration) {
+		for _, node := range s.servers {
+			node.Kill()
+		}
+		time.Sleep(while)
+		for _, node := range s.servers {
+			node.Start()
+		}
+	}},
 	{"server frozen", func(s *system, i int, while time.Duration) {
 		s.servers[i].Freeze()
 		time.Sleep(4 * while)
