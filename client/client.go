@@ -6,7 +6,6 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
-	"encoding/base64"
 	"errors"
 	"fmt"
 	"net/url"
@@ -153,11 +152,16 @@ func (c *Client) open(ctx context.Context) (*store.Store, error) {
 	return c.store.Load(), nil
 }
 
-// nonce returns 64 random bits as 11 characters. It is short because every event carries several.
+// nonce returns 11 random letters and digits, about 64 bits. It is short because every event carries several, and has
+// no "-" because ids that start with it are typed on command lines.
 func nonce() string {
-	var random [8]byte
-	_, _ = rand.Read(random[:]) // never fails
-	return base64.RawURLEncoding.EncodeToString(random[:])
+	const alphabet = "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz"
+	var text [11]byte
+	_, _ = rand.Read(text[:]) // never fails
+	for i, random := range text {
+		text[i] = alphabet[int(random)%len(alphabet)]
+	}
+	return string(text[:])
 }
 
 // registry is a set that is safe for concurrent use.
