@@ -29,7 +29,8 @@ func (s *Session) hearEpoch(msg *nats.Msg) {
 		Label envelope.Epoch `json:"epochLabel"`
 		Seq   uint64         `json:"seq"`
 	}
-	if jsonx.Unmarshal(msg.Data, &notice) == nil {
+	// Whoever may create a consumer can aim its messages at this subscription, but they keep their stored subject.
+	if msg.Subject == msg.Sub.Subject && jsonx.Unmarshal(msg.Data, &notice) == nil {
 		s.noteEpoch(notice.Label, notice.Seq)
 	}
 }
