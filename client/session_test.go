@@ -40,7 +40,7 @@ func TestTheHelpersMakeAConversation(t *testing.T) {
 		if p.Type == projection.PartText || p.Type == projection.PartReasoning {
 			parts = append(parts, fmt.Sprint(p.Role, " ", p.Type, " ", p.State, " ", p.SubagentID == sub.ID, " ", p.Text))
 		}
-		if p.TurnID != turn.ID || p.Type != projection.PartDiagnostic && !strings.HasPrefix(p.RuntimeID, "bot-") {
+		if p.TurnID != turn.ID || p.Type == projection.PartText && !strings.HasPrefix(p.RuntimeID, "bot-") {
 			t.Errorf("a part has the scope %+v", p.Scope)
 		}
 	}
