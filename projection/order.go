@@ -160,7 +160,7 @@ func (p *Projector) hold(s *streamRow, a arrival) {
 	s.Waiting++
 	p.file(s)
 	if s.Waiting >= holeEvents {
-		p.giveUp(s, 0)
+		p.giveUp(s, math.MaxInt64)
 	}
 }
 
@@ -188,11 +188,11 @@ func (p *Projector) release(s *streamRow) {
 	}
 }
 
-// giveUp gives up the stream's first hole, and any others below the sequence through.
+// giveUp gives up the stream's holes below the sequence through.
 func (p *Projector) giveUp(s *streamRow, through int64) {
 	p.keep(s)
-	for i, h := range p.heldIn(group{kind: heldByStream, name: s.RuntimeID}) {
-		if i > 0 && h.Sequence > through {
+	for _, h := range p.heldIn(group{kind: heldByStream, name: s.RuntimeID}) {
+		if h.Sequence > through {
 			break
 		}
 		if h.Sequence <= s.Through {

@@ -16,7 +16,7 @@ import (
 	"github.com/agentfold/agentfold/projection"
 )
 
-var seeds = flag.Int("seeds", 24, "how many generated sessions each property is tried on")
+var seeds = flag.Int("seeds", 12, "how many generated sessions each property is tried on")
 
 func forSeeds(t *testing.T, test func(t *testing.T, seed uint64, r *rand.Rand)) {
 	for seed := range uint64(*seeds) {

@@ -37,7 +37,7 @@ var floods = []struct {
 		return fmt.Sprintf(`{"runtimeId":"r%d","sequence":1,"type":"lease.renewed"}
 {"runtimeId":"r%[1]d","sequence":2,"type":"model.completed","payload":{"text":"a"}}`, i)
 	}},
-	{"holes", 10_000, func(i int) string {
+	{"holes", 20_000, func(i int) string {
 		return fmt.Sprintf(`{"sequence":%d,"type":"model.delta","payload":{"delta":"a"}}`, 2*i+2)
 	}},
 	{"deltas", 1_000_000, func(i int) string {
@@ -71,12 +71,8 @@ func TestTenTimesTheEventsCostTenTimesAsMuch(t *testing.T) {
 				runtime.ReadMemStats(&after)
 				return float64(after.TotalAlloc - before.TotalAlloc), float64(stored.written)
 			}
-			small, large := f.steps/10, f.steps
-			if f.name == "holes" { // the first thousand only wait
-				small, large = f.steps, 10*f.steps
-			}
-			allocated, written := cost(small)
-			moreAllocated, moreWritten := cost(large)
+			allocated, written := cost(f.steps / 10)
+			moreAllocated, moreWritten := cost(f.steps)
 			if moreAllocated > 13*allocated || moreWritten > 12*written {
 				t.Errorf("it allocated %.1f times and wrote %.1f times as much", moreAllocated/allocated, moreWritten/written)
 			}
