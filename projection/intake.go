@@ -120,7 +120,7 @@ func (p *Projector) receiveInvalid(a arrival) {
 		p.skip(a, Duplicate)
 	} else {
 		p.cur.reset()
-		p.cur.at, p.cur.id = a.loggedAt, a.id
+		p.cur.at = a.loggedAt
 		p.core.Invalid++
 		p.core.Degraded = true
 		p.fault(codeInvalidEvent, "Invalid event", e.Detail).Position = a.position
