@@ -1,0 +1,116 @@
+package operator
+
+import (
+	"bytes"
+	"encoding/json"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/agentfold/agentfold/internal/jsonx"
+	"github.com/agentfold/agentfold/internal/ops"
+	"github.com/agentfold/agentfold/internal/testbed"
+	"github.com/agentfold/agentfold/subjects"
+)
+
+func TestSeeRepairAndDeleteWithNoWorker(t *testing.T) {
+	t.Parallel()
+	srv := testbed.Server(t)
+	st, env := srv.Store(), srv.Env()
+	must(st.Append(t.Context(), "s1", "", []byte(say(1, "hello")+say(1, "hello")+`{"eventId":"\u001b[2Jbad"}`)))
+	contains(t, testbed.Output(t, env, "", "status"), "No worker is running", "3 events in 1 message", "agent_events")
+	explained := testbed.Output(t, env, "", "status", "s1")
+	if contains(t, explained, "no worker", "duplicate", "invalid", "there is none yet"); strings.Contains(explained, "\x1b") {
+		t.Errorf("an escape reached the terminal: %q", explained)
+	}
+	contains(t, testbed.Output(t, env, "", "rebuild"), "Rebuilt 1 session.")
+	var status ops.Status
+	testbed.Check(t, json.Unmarshal([]byte(testbed.Output(t, env, "", "status", "--json")), &status))
+	if status.Lag.Events != 0 || status.Invalid != 1 || status.Events != 1 {
+		t.Errorf("%+v", status)
+	}
+
+	head, _, err := st.Snapshots.Get(t.Context(), subjects.SessionKey("s1"))
+	testbed.Check(t, err)
+	testbed.Check(t, st.Snapshots.Put(t.Context(), subjects.SessionKey("s1"), bytes.ReplaceAll(head, []byte("hello"), []byte("HELLO"))))
+	fails(t, env, "verify", "s1: state.messages[0].text differs", "agentfold rebuild")
+	fails(t, env, "verify --json s1", `"rebuild": true`)
+	testbed.Output(t, env, "", "rebuild", "s1")
+	contains(t, testbed.Output(t, env, "", "verify"), "0 with differences")
+
+	fails(t, env, "delete s2", `no session "s2"`)
+	fails(t, env, "delete s1", "nothing was deleted", "--yes")
+	if r := testbed.Run(t, env, "n\n", "delete", "s1"); r.Code != 1 || texts(get(t, env, "s1")) != "hello" {
+		t.Fatalf("%+v", r)
+	}
+	if r := testbed.Run(t, env, "", "rebuild", ""); r.Code != 2 {
+		t.Errorf("an empty session id: %+v", r)
+	}
+	contains(t, testbed.Output(t, env, "y\n", "delete", "s1"), "Deleted")
+	contains(t, testbed.Output(t, env, "", "status", "s1"), "deleted at")
+	fails(t, env, "get s1", "no")
+}
+
+// script returns the commands of the console block that follows some words in the operations page.
+func script(t *testing.T, after string) string {
+	page := string(must(os.ReadFile(filepath.Join(testbed.Root(), "docs", "operations.md"))))
+	block := regexp.MustCompile("(?s)" + after + ".*?```console\n(.*?)```").FindStringSubmatch(page)
+	if block == nil {
+		t.Fatalf("docs/operations.md has no commands after %q", after)
+	}
+	return regexp.MustCompile(`(?m)^[$>] `).ReplaceAllString(block[1], "")
+}
+
+func TestTheManualsBackupRestoresEverything(t *testing.T) {
+	t.Parallel()
+	testbed.Need(t, "nats")
+	dir := t.TempDir()
+	follow := func(section, url string) {
+		cmd := exec.Command("sh", "-ec", script(t, section))
+		cmd.Dir, cmd.Env = dir, testbed.Environ(t, "NATS_URL="+url, "XDG_CONFIG_HOME="+dir)
+		if out, err := cmd.CombinedOutput(); err != nil {
+			t.Fatalf("%s: %v\n%s", section, err, out)
+		}
+	}
+	old := testbed.Serve(t, nil)
+	events := `{"eventId":"p","type":"prompt.sent","payload":{"text":"hi"}}` + "\n" + say(1, strings.Repeat("large ", 300_000))
+	testbed.Output(t, old.Env(), events, "publish", "s")
+	testbed.Output(t, old.Env(), say(1, "x"), "publish", "deleted")
+	testbed.Output(t, old.Env(), "", "delete", "--yes", "deleted")
+	before := get(t, old.Env(), "s")
+	follow("### Back up", old.NATS)
+	old.Kill()
+
+	node := testbed.Standalone(t, "")
+	follow("### Restore", node.URL)
+	testbed.Serve(t, node.Env())
+	after := get(t, node.Env(), "s")
+	if !bytes.Equal(jsonx.Must(after.State), jsonx.Must(before.State)) || after.Cursor != before.Cursor || after.Log != before.Log {
+		t.Fatalf("it was at %s %+v, and is at %s %+v", before.Cursor, before.Log, after.Cursor, after.Log)
+	}
+	fails(t, node.Env(), "get deleted")
+	testbed.Output(t, node.Env(), say(2, "later"), "publish", "s")
+	if head := get(t, node.Env(), "s"); len(head.State.Messages) != 3 || len(head.State.Diagnostics) != 0 {
+		t.Errorf("%d messages, %+v", len(head.State.Messages), head.State.Diagnostics)
+	}
+	st := testbed.StoreAt(t, node.URL)
+	if inbox := must(st.Info(t.Context(), st.NS.InboxStream())); inbox.State.Msgs != 1 {
+		t.Errorf("the one prompt is in the inbox %d times", inbox.State.Msgs)
+	}
+	testbed.Output(t, node.Env(), "", "verify")
+}
+
+func TestARawReplayGivesTheSameViewsElsewhere(t *testing.T) {
+	t.Parallel()
+	recording := testbed.Recordings(t, "claude/*.jsonl")[0]
+	here, there := testbed.Serve(t, nil), testbed.Serve(t, nil)
+	testbed.Output(t, here.Env(), "", "publish", "--format", "claude", "s", recording)
+	testbed.Output(t, there.Env(), testbed.Output(t, here.Env(), "", "replay", "--raw", "s"), "publish", "s")
+	want, got := get(t, here.Env(), "s").State, get(t, there.Env(), "s").State
+	if len(want.Messages) == 0 || !bytes.Equal(jsonx.Must(want), jsonx.Must(got)) {
+		t.Fatalf("want %.2000s\ngot  %.2000s", jsonx.Must(want), jsonx.Must(got))
+	}
+}
