@@ -56,8 +56,8 @@ func runServe(cmd *cobra.Command, withDemo bool) error {
 		return err
 	}
 	addresses := fmt.Sprintf("  NATS       %s\n", strings.ReplaceAll(a.settings.Servers(), " ", ""))
+	var server *embedded.Server
 	if a.settings.NATSURL == "" {
-		var server *embedded.Server
 		if server, addresses, err = a.embed(); err != nil {
 			return err
 		}
@@ -72,9 +72,15 @@ func runServe(cmd *cobra.Command, withDemo bool) error {
 		return err
 	}
 	defer a.close()
-	return a.serve(cmd.Context(), listener, config, withDemo, func() {
+	g, ctx := errgroup.WithContext(cmd.Context())
+	if server != nil {
+		g.Go(func() error { return server.Watch(ctx) })
+	}
+	announce := func() {
 		fmt.Fprintf(cmd.OutOrStdout(), "agentfold is ready; the inspector is at the HTTP address. Ctrl-C stops it.\n  HTTP       http://%s\n%s", listener.Addr(), addresses)
-	})
+	}
+	g.Go(func() error { return a.serve(ctx, listener, config, withDemo, announce) })
+	return g.Wait()
 }
 
 // embed starts the NATS server and points the settings at it.

@@ -3,6 +3,7 @@ package embedded
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -34,6 +35,7 @@ type Config struct {
 // Server is a running server.
 type Server struct {
 	server *server.Server
+	dir    string
 	lock   *flock.Flock
 }
 
@@ -51,7 +53,7 @@ func Start(cfg Config) (*Server, error) {
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("the embedded NATS server: %w", err), lock.Unlock())
 	}
-	s := &Server{server: ns, lock: lock}
+	s := &Server{server: ns, dir: cfg.Dir, lock: lock}
 	log := &logger{log: cmp.Or(cfg.Log, slog.New(slog.DiscardHandler)).With("component", "nats"), fatal: make(chan string, 1)}
 	ns.SetLoggerV2(log, false, false, false)
 	ns.Start()
@@ -133,6 +135,23 @@ func (s *Server) URL() string { return s.server.ClientURL() }
 
 // WebSocketURL is where browsers connect, if that is on.
 func (s *Server) WebSocketURL() string { return s.server.WebsocketURL() }
+
+// Watch returns nil when ctx ends, or an error as soon as the server has failed to write to its disk. The server then
+// stores nothing more until it is started again, and does not even answer the publishers.
+func (s *Server) Watch(ctx context.Context) error {
+	for tick := time.Tick(500 * time.Millisecond); ; {
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-tick:
+		}
+		// Other ill health, such as a stream that is half created, passes.
+		if health := s.server.Healthz(nil); strings.Contains(health.Error, "write error") || !s.server.JetStreamEnabled() {
+			return fmt.Errorf("cannot write to the data directory %s; free disk space or mend the disk, and start again. "+
+				"What was acknowledged is kept (%s)", s.dir, health.Error)
+		}
+	}
+}
 
 // Stop closes the server's files and releases its directory.
 func (s *Server) Stop() {

@@ -29,7 +29,7 @@ var (
 	// ErrFull means that the server refused a write for lack of room.
 	ErrFull = errors.New("NATS cannot store more; free disk space, raise the storage limit, or delete sessions")
 	// ErrUnavailable means that JetStream gave no answer for as long as a call retries.
-	ErrUnavailable = errors.New("JetStream does not answer; check that the NATS servers are running and have a quorum")
+	ErrUnavailable = errors.New("JetStream does not answer; check that the NATS servers are running, with a quorum and free disk space")
 )
 
 // Store is one namespace on one connection. Its fields do not change, and it is safe for concurrent use. Calls ride out

@@ -49,6 +49,9 @@ func TestACopiedBinaryServesTheDemo(t *testing.T) {
 // The go command fetches this module from a git repository of the checkout's files, and all others from the module cache.
 func TestGoInstallServesTheDemoAndAnotherModuleImportsTheClient(t *testing.T) {
 	t.Parallel()
+	if testing.Short() {
+		t.Skip("the first run compiles every dependency again")
+	}
 	git := testbed.Need(t, "git")
 	dir := t.TempDir()
 	repo := filepath.Join(dir, "repo.git")
@@ -56,7 +59,6 @@ func TestGoInstallServesTheDemoAndAnotherModuleImportsTheClient(t *testing.T) {
 	for _, args := range [][]string{{"add", "--all"}, {"commit", "--quiet", "--no-gpg-sign", "--message=All"}, {"tag", "--no-sign", "v0.0.1"}} {
 		run(t, testbed.Root(), nil, append([]string{git, "-c", "user.name=test", "-c", "user.email=test@example.com", "--git-dir", repo, "--work-tree", "."}, args...)...)
 	}
-	run(t, testbed.Root(), nil, "go", "mod", "download")
 	env := []string{
 		"GIT_CONFIG_COUNT=1", "GIT_CONFIG_KEY_0=url.file://" + repo + ".insteadOf", "GIT_CONFIG_VALUE_0=https://" + module, "GIT_ALLOW_PROTOCOL=file",
 		"GOPRIVATE=" + module, "GONOPROXY=" + module, "GOSUMDB=off", "GOTOOLCHAIN=local", "GOFLAGS=-modcacherw -trimpath", "GOBIN=" + dir, "GOMODCACHE=" + filepath.Join(dir, "mod"),

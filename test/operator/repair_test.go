@@ -54,10 +54,13 @@ func TestSeeRepairAndDeleteWithNoWorker(t *testing.T) {
 	fails(t, env, "get s1", "no")
 }
 
+func manual() string {
+	return string(must(os.ReadFile(filepath.Join(testbed.Root(), "docs", "operations.md"))))
+}
+
 // script returns the commands of the console block that follows some words in the operations page.
 func script(t *testing.T, after string) string {
-	page := string(must(os.ReadFile(filepath.Join(testbed.Root(), "docs", "operations.md"))))
-	block := regexp.MustCompile("(?s)" + after + ".*?```console\n(.*?)```").FindStringSubmatch(page)
+	block := regexp.MustCompile("(?s)" + after + ".*?```console\n(.*?)```").FindStringSubmatch(manual())
 	if block == nil {
 		t.Fatalf("docs/operations.md has no commands after %q", after)
 	}
@@ -101,6 +104,14 @@ func TestTheManualsBackupRestoresEverything(t *testing.T) {
 		t.Errorf("the one prompt is in the inbox %d times", inbox.State.Msgs)
 	}
 	testbed.Output(t, node.Env(), "", "verify")
+
+	// The same backup, for the embedded server.
+	node = testbed.Standalone(t, "")
+	follow("### Restore", node.URL)
+	node.Stop()
+	if head := get(t, testbed.Serve(t, []string{"AGENTFOLD_DATA_DIR=" + node.Dir}).Env(), "s"); texts(head) != texts(before) {
+		t.Error("the embedded server does not have the session")
+	}
 }
 
 func TestARawReplayGivesTheSameViewsElsewhere(t *testing.T) {

@@ -6,10 +6,12 @@ import (
 	"fmt"
 	"net/http"
 	"os/exec"
+	"regexp"
 	"strings"
 	"sync/atomic"
 	"testing"
 
+	"github.com/nats-io/nats.go"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/agentfold/agentfold/internal/store"
@@ -127,15 +129,12 @@ func TestADiskThatRefusesWritesLosesNothing(t *testing.T) {
 	cmd := exec.Command("sh", "-c", `ulimit -f 2048 && exec "$0" serve --http-addr 127.0.0.1:0`, testbed.Binary(t))
 	cmd.Env = testbed.Environ(t, dir)
 	served := testbed.AwaitServe(testbed.StartCmd(t, cmd))
-	acked, err := fill(t, testbed.StoreAt(t, served.NATS))
-	if !errors.Is(err, store.ErrFull) {
-		t.Fatal(err)
+	st := must(store.Open(t.Context(), testbed.Connect(t, served.NATS, nats.NoReconnect()), ""))
+	acked, err := fill(t, st)
+	if code := served.Wait(); err == nil || code != 1 {
+		t.Fatalf("exit code %d, after %v", code, err)
 	}
-	t.Log(err)
-	t.Log(testbed.Run(t, served.Env(), say("more", "x"), "publish", "other"))
-	t.Log(fetch(t, served.HTTP+"/readyz"))
-	t.Log(served.Stderr())
-	served.Stop()
+	contains(t, served.Stderr(), "agentfold: cannot write to the data directory", "free disk space")
 
 	served = testbed.Serve(t, []string{dir})
 	if got := len(get(t, served.Env(), "big").State.Messages); got != acked {
@@ -171,5 +170,17 @@ func TestAWorkersProbesAndMetricsTellTheTruth(t *testing.T) {
 	}
 	if code := worker.Stop(); code != 0 || strings.Contains(worker.Stderr()+metrics, "a-payload") || strings.Contains(metrics, "a-session") {
 		t.Errorf("exit code %d\n%s", code, metrics)
+	}
+}
+
+func TestEveryMetricInTheManualExists(t *testing.T) {
+	t.Parallel()
+	_, metrics := fetch(t, testbed.Serve(t, nil).HTTP+"/metrics")
+	named := regexp.MustCompile(`\bagentfold_[a-z_]+`).FindAllString(manual(), -1)
+	if len(named) == 0 {
+		t.Fatal("the manual names none")
+	}
+	for _, name := range named {
+		contains(t, metrics, "# HELP "+name+" ")
 	}
 }
