@@ -1,0 +1,91 @@
+package examples
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/agentfold/agentfold/internal/testbed"
+)
+
+// converse prompts a runtime before it starts, while it runs, and after a successor has replaced it. It returns the
+// environment of the deployment, in which the successor is running.
+func converse(t *testing.T, program string, args ...string) (env []string) {
+	env = testbed.Serve(t, nil).Env()
+	start := func() *testbed.Process {
+		cmd := exec.Command(program, append(args, "demo.s")...)
+		cmd.Env = testbed.Environ(t, env...)
+		return testbed.StartCmd(t, cmd)
+	}
+	ask := func(text string) {
+		t.Helper()
+		if got := testbed.Output(t, env, "", "answer", "demo.s", "--prompt", text, "--wait"); got != "You said: "+text+"\n" {
+			t.Fatalf("the reply to %q is %q", text, got)
+		}
+	}
+	testbed.Output(t, env, "", "answer", "demo.s", "--prompt", "too early")
+	first := start()
+	ask("good morning 😀")
+	start()
+	if code := first.Wait(); code != 1 || !strings.Contains(first.Stderr(), "another runtime has opened") {
+		t.Errorf("the replaced runtime exits with %d: %s", code, first.Stderr())
+	}
+	ask("again")
+	transcript := testbed.Output(t, env, "", "get", "demo.s")
+	for _, text := range []string{"too early", "good morning 😀", "again"} {
+		if n := strings.Count(transcript, "You said: "+text); n != 1 {
+			t.Errorf("%q was answered %d times:\n%s", text, n, transcript)
+		}
+	}
+	return env
+}
+
+func TestTheGoRuntime(t *testing.T) {
+	t.Parallel()
+	program := filepath.Join(t.TempDir(), "runtime")
+	if out, err := exec.Command("go", "build", "-o", program, "./go").CombinedOutput(); err != nil {
+		t.Fatalf("%v: %s", err, out)
+	}
+	env := converse(t, program)
+	waiting := testbed.Start(t, env, "answer", "demo.s", "--prompt", "shout hello", "--wait")
+	testbed.Eventually(t, func() bool { return strings.Contains(testbed.Output(t, env, "", "answer", "demo.s"), "May I shout?") })
+	testbed.Output(t, env, "", "answer", "demo.s", "allow")
+	if code := waiting.Wait(); code != 0 || waiting.Stdout() != "You said: HELLO\n" {
+		t.Errorf("it exits with %d and prints %q", code, waiting.Stdout())
+	}
+}
+
+// nodeExample copies the example to a directory where it finds the tests' packages.
+func nodeExample(t *testing.T) (node, dir string) {
+	node, dir = testbed.Need(t, "node"), t.TempDir()
+	modules := filepath.Join(testbed.Root(), "test", "node_modules")
+	if _, err := os.Stat(filepath.Join(modules, "@nats-io", "transport-node")); err != nil {
+		testbed.Missing(t, `test/node_modules: run "npm ci" in test`)
+	}
+	for _, name := range []string{"runtime.js", "package.json"} {
+		data, err := os.ReadFile(filepath.Join("node", name))
+		testbed.Check(t, err)
+		testbed.Check(t, os.WriteFile(filepath.Join(dir, name), data, 0o600))
+	}
+	testbed.Check(t, os.Symlink(modules, filepath.Join(dir, "node_modules")))
+	return node, dir
+}
+
+func TestTheNodeRuntime(t *testing.T) {
+	t.Parallel()
+	node, dir := nodeExample(t)
+	converse(t, node, filepath.Join(dir, "runtime.js"))
+}
+
+func TestTheNodeRuntimesTypes(t *testing.T) {
+	t.Parallel()
+	node, dir := nodeExample(t)
+	tsc := exec.Command(node, "node_modules/typescript/bin/tsc", "--noEmit", "--allowJs", "--checkJs", "--strict", "--skipLibCheck",
+		"--module", "nodenext", "--target", "es2022", "--types", "node", "runtime.js")
+	tsc.Dir = dir
+	if out, err := tsc.CombinedOutput(); err != nil {
+		t.Fatalf("%v: %s", err, out)
+	}
+}
