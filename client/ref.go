@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"sync"
 
 	"github.com/agentfold/agentfold/envelope"
 	"github.com/agentfold/agentfold/internal/eventlog"
@@ -27,6 +28,17 @@ func payloadRef(at projection.Position) string {
 
 // Ref returns the whole JSON value behind a tool's InputRef or OutputRef, or behind a replayed event's PayloadRef.
 func (c *Client) Ref(ctx context.Context, session, ref string) (json.RawMessage, error) {
+	return c.Refs(ctx, session)(ref)
+}
+
+// Refs returns Ref for many refs of one session. It reads the session once, at the first call, and so knows no ref that
+// is newer. It is not safe for concurrent use.
+func (c *Client) Refs(ctx context.Context, session string) func(ref string) (json.RawMessage, error) {
+	load := sync.OnceValues(func() (*snapshot.Session, error) { return c.upToDate(ctx, session) })
+	return func(ref string) (json.RawMessage, error) { return c.resolve(ctx, session, ref, load) }
+}
+
+func (c *Client) resolve(ctx context.Context, session, ref string, load func() (*snapshot.Session, error)) (json.RawMessage, error) {
 	st, err := c.openFor(ctx, session)
 	if err != nil {
 		return nil, err
@@ -39,7 +51,7 @@ func (c *Client) Ref(ctx context.Context, session, ref string) (json.RawMessage,
 		}
 		return e.Payload, nil
 	}
-	now, err := c.upToDate(ctx, session)
+	now, err := load()
 	if err != nil {
 		return nil, err
 	}
