@@ -64,7 +64,7 @@ func (s *Server) chatHistory(c *call) error {
 	// With its tool results a history has no bound, so it leaves a message at a time. One that fails midway is no JSON.
 	c.w.Header().Set("Content-Type", "application/json")
 	before, end := "[", "[]"
-	err := aisdk.History(chat, &conversation.Output{Fetch: c.fetchRef, Send: func(message []byte) error {
+	err := aisdk.History(chat, &conversation.Output{Fetch: (&chatRun{call: c}).fetch, Send: func(message []byte) error {
 		_, err := c.w.Write(append([]byte(before), message...))
 		before, end = ",", "]"
 		return err

@@ -32,6 +32,8 @@ type chatRun struct {
 
 	chat       *conversation.Conversation
 	translator translation
+	// refs serves one update, whose refs are all in the log by then.
+	refs conversation.Fetch
 }
 
 // parseChatBody gives the body to parse, and then lets go of it: the call may stream for hours.
@@ -98,6 +100,7 @@ func (r *chatRun) follow() error {
 		if done, err := r.translator.Write(); done || err != nil {
 			return err
 		}
+		r.refs = nil
 	}
 	return errStopping
 }
@@ -112,7 +115,7 @@ func (r *chatRun) open() error {
 	}
 	var out *stream
 	translator := r.begin(r.chat, plan.Goal, &conversation.Output{
-		Fetch: r.fetchRef,
+		Fetch: r.fetch,
 		Send:  func(frame []byte) error { return out.send("", "", frame) },
 	})
 	if translator == nil {
@@ -148,8 +151,11 @@ func (r *chatRun) record(plan *conversation.Plan) error {
 	return nil
 }
 
-func (c *call) fetchRef(ref string) (json.RawMessage, error) {
-	value, err := c.server.client.Ref(c.ctx, c.session, ref)
+func (r *chatRun) fetch(ref string) (json.RawMessage, error) {
+	if r.refs == nil {
+		r.refs = r.server.client.Refs(r.ctx, r.session)
+	}
+	value, err := r.refs(ref)
 	if errors.Is(err, client.ErrNoRef) {
 		return nil, nil
 	}

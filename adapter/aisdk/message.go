@@ -33,6 +33,7 @@ type Part struct {
 	ToolMetadata     *Owner          `json:"toolMetadata,omitzero"`
 	ProviderMetadata *Owner          `json:"providerMetadata,omitzero"`
 	Data             json.RawMessage `json:"data,omitzero"`
+	Parts            []Part          `json:"parts,omitzero"`
 }
 
 // Approval is the approval of a tool part. Approved is nil while it is asked for.
@@ -138,7 +139,11 @@ func partOf(item *conversation.Item, paused bool, out *conversation.Output) Part
 		}
 		return dataPart("data-subagent", item, data)
 	case item.Kind == conversation.Prompt:
-		return Part{Type: "text", Text: new(string(item.Text))}
+		text := Part{Type: "text", Text: new(string(item.Text))}
+		if item.Message.Reply {
+			return Part{Type: "steering-message", ID: item.ID, Parts: []Part{text}}
+		}
+		return text
 	}
 	part := Part{Type: textType(item), Text: new(string(item.Text)), State: "done", ProviderMetadata: ownerOf(item)}
 	if item.Streaming {

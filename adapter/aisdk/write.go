@@ -27,6 +27,7 @@ type chunk struct {
 	ToolMetadata     *Owner          `json:"toolMetadata,omitzero"`
 	ProviderMetadata *Owner          `json:"providerMetadata,omitzero"`
 	Data             json.RawMessage `json:"data,omitzero"`
+	Parts            []Part          `json:"parts,omitzero"`
 	Transient        bool            `json:"transient,omitzero"`
 }
 
@@ -41,7 +42,7 @@ type Writer struct {
 	resuming bool
 	// holding says that the client's message has parts.
 	holding bool
-	replyID string
+	reply   *conversation.Message
 	sent    map[*conversation.Item]*sentPart
 }
 
@@ -80,6 +81,9 @@ func (w *Writer) Write() (done bool, err error) {
 		reply := w.follow.Reply()
 		if reply == nil {
 			continue
+		}
+		if w.reply != nil && w.reply.ID != reply.ID && !changes.Reset {
+			w.writeReply(w.reply, changes, false) // its last changes may have come with the next one's first
 		}
 		outcome, _ := w.follow.Outcome()
 		paused := asksApproval(w.c, reply)
@@ -129,11 +133,11 @@ func (w *Writer) closeParts() {
 }
 
 func (w *Writer) writeReply(reply *conversation.Message, changes conversation.Changes, paused bool) {
-	isNew := reply.ID != w.replyID
+	isNew := w.reply == nil || reply.ID != w.reply.ID
 	if isNew {
 		w.closeParts()
 		w.out.Emit(chunk{Type: "start", MessageID: reply.ID})
-		w.replyID, w.holding = reply.ID, w.holding && !w.resuming
+		w.holding = w.holding && !w.resuming
 	}
 	items := changes.Items
 	held := func(item *conversation.Item) bool { return w.sent[item] != nil && heldBack(item, true) }
@@ -143,7 +147,7 @@ func (w *Writer) writeReply(reply *conversation.Message, changes conversation.Ch
 		}
 		w.sent, items = map[*conversation.Item]*sentPart{}, reply.Items
 	}
-	w.holding = true
+	w.reply, w.holding = reply, true
 	for _, item := range items {
 		switch {
 		case item.Message != reply || !shown(item):
@@ -151,9 +155,12 @@ func (w *Writer) writeReply(reply *conversation.Message, changes conversation.Ch
 			w.writeText(item)
 		case isCall(item) && !heldBack(item, paused):
 			w.writeCall(item)
-		default:
+		case item.Kind != conversation.Prompt || w.sent[item] == nil: // a data part replaces itself, a prompt would not
 			part := partOf(item, paused, w.out)
-			w.out.Emit(chunk{Type: part.Type, ID: part.ID, Data: part.Data})
+			w.out.Emit(chunk{Type: part.Type, ID: part.ID, Data: part.Data, Parts: part.Parts})
+			if item.Kind == conversation.Prompt {
+				w.sent[item] = &sentPart{length: len(item.Text), rewrites: item.Rewrites}
+			}
 		}
 	}
 }

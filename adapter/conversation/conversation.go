@@ -8,6 +8,7 @@ import (
 	"encoding/json"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/agentfold/agentfold/envelope"
 	"github.com/agentfold/agentfold/projection"
@@ -153,6 +154,9 @@ func (c *Conversation) readTool(tool *projection.Tool) {
 		item.Hidden = true // until its part is read: a state leaves out the part of a call that was retracted
 		c.place(item, &tool.Work)
 	}
+	if tool.Detached && item.Subagent == nil {
+		item.Message.durable = true
+	}
 }
 
 // readEntry notes what only the timeline tells: that a turn was announced, and that arguments which have outgrown their
@@ -197,6 +201,7 @@ func (c *Conversation) readPart(part *projection.Part) {
 	item.Role, item.Streaming, item.Hidden = part.Role, part.State == projection.Streaming, part.State == projection.Retracted
 	item.setText(part.TextFrom, part.Text)
 	if isNew {
+		item.steers = strings.HasPrefix(part.PartID, "prompt")
 		c.place(item, &part.Work)
 	}
 }

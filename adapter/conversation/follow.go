@@ -82,7 +82,7 @@ func (f *Follower) choose() {
 	if f.goal.Prompt != "" {
 		only = c.named[nameKey{Prompt, f.goal.Prompt}].Message
 	} else if only = f.pinned(); only == nil {
-		f.takeUp(0)
+		f.takeUp()
 	}
 	if len(f.turns) == 0 {
 		g := c.lastGroup()
@@ -107,25 +107,19 @@ func (f *Follower) choose() {
 		action := c.named[nameKey{Action, id}]
 		return action == nil || !action.Action.Durable || only != nil && action.Message != only
 	})
-	if only != nil && only.durable { // the turn that goes on with it may have begun and said nothing yet
-		if g := c.lastGroup(); g.turn != nil && len(g.messages) == 0 && only == c.lastReply {
-			f.turns = []int64{g.turn.Order}
-		}
+	// The turn that goes on with the reply may have begun, and said nothing yet.
+	if g := c.lastGroup(); only != nil && only == c.lastReply && g.turn != nil && c.continues(g) {
+		f.turns = []int64{g.turn.Order}
 	}
 }
 
-// takeUp follows the open and queued turns after one order.
-func (f *Follower) takeUp(after int64) bool {
-	var turns []int64
+// takeUp follows the turns that are open or queued.
+func (f *Follower) takeUp() {
 	for _, order := range slices.Sorted(maps.Keys(f.c.open)) {
-		if order > after && !f.c.abandoned(f.c.open[order]) {
-			turns = append(turns, order)
+		if !f.c.abandoned(f.c.open[order]) {
+			f.turns = append(f.turns, order)
 		}
 	}
-	if len(turns) > 0 {
-		f.turns = turns
-	}
-	return len(turns) > 0
 }
 
 // pinned returns the reply that the goal names, if the session has it.
@@ -144,10 +138,14 @@ func (f *Follower) Reply() *Message {
 	if reply := f.pinned(); reply != nil {
 		return reply
 	}
-	if g := f.group(); g != nil && !f.idle {
+	switch g := f.group(); {
+	case g == nil || f.idle:
+		return nil
+	case f.c.continues(g):
+		return f.c.lastReply
+	default:
 		return g.reply
 	}
-	return nil
 }
 
 // group returns the followed turn's group. For a runtime that answers without starting turns, it is the rows of no turn.

@@ -47,6 +47,8 @@ type Item struct {
 	// Call is the call that an action guards, or that started a subagent. Approval is a call's latest approval.
 	Call, Approval *Item
 
+	// steers is set for a prompt that was submitted, and did not come in a list of past messages.
+	steers  bool
 	changed bool
 }
 

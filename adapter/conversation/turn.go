@@ -2,13 +2,14 @@ package conversation
 
 import (
 	"cmp"
+	"slices"
 	"strconv"
 
 	"github.com/agentfold/agentfold/projection"
 )
 
-// Message is one prompt, or one reply: all that the agent and its subagents did between two prompts of a turn, or up to
-// its end.
+// Message is one prompt, or one reply: all that the agent and its subagents did in a turn, with what the user said to
+// steer it. Only a list of past messages gives a turn several replies.
 type Message struct {
 	ID    string
 	Reply bool
@@ -16,7 +17,7 @@ type Message struct {
 
 	// group is the latest turn that added to the message.
 	group *group
-	// durable is set once the reply has asked something that outlives its turn.
+	// durable is set once the reply has a request or a call that outlives its turn.
 	durable bool
 }
 
@@ -24,8 +25,9 @@ type Message struct {
 type group struct {
 	turn     *Turn
 	messages []*Message
-	// reply takes the group's next item. A prompt ends it.
-	reply *Message
+	// reply is the latest. It takes the group's next item, unless a user's message has closed it.
+	reply  *Message
+	closed bool
 }
 
 // Turn is one turn of the main agent.
@@ -99,33 +101,46 @@ func (c *Conversation) readDiagnostic(d *projection.Diagnostic) {
 // place adds a new item to its message.
 func (c *Conversation) place(item *Item, row *projection.Work) {
 	var g *group
-	if turn := c.turnNamed(row.Epoch, row.TurnID); turn != nil {
+	turn := c.turnNamed(row.Epoch, row.TurnID)
+	takenUp := turn == nil && row.TurnID != "" && len(c.groups) > 0 // by a later turn; the call stays where it began
+	if turn != nil {
 		g = turn.group
-	} else if row.TurnID != "" && len(c.groups) > 0 { // a call that a later turn has taken up stays where it began
+	} else if takenUp {
 		g = c.lastGroup()
 	} else if g = c.loose; g == nil {
 		g = new(group)
 		c.loose, c.groups = g, append(c.groups, g)
 	}
 	switch {
-	case item.Kind == Prompt && item.Subagent == nil:
-		item.Message, g.reply = &Message{ID: item.ID, group: g}, nil
-		g.messages = append(g.messages, item.Message)
+	case item.Kind == Prompt && item.Subagent == nil && (g.reply == nil || !item.steers):
+		item.Message = &Message{ID: item.ID, group: g}
+		at := len(g.messages)
+		if item.Role == "user" {
+			g.closed = true
+		} else if at > 0 && g.messages[at-1] == g.reply { // clients expect a reply that goes on to be the last message
+			at--
+		}
+		g.messages = slices.Insert(g.messages, at, item.Message)
 	case item.Kind == Action && item.Call != nil:
 		item.Message = item.Call.Message // a client shows it on the call
-	case g.reply != nil:
+	case g.reply != nil && !g.closed:
 		item.Message = g.reply
-	case len(g.messages) == 0 && c.lastReply != nil && c.lastReply.durable:
-		// Many runtimes end a turn to ask, and go on in a new one. To a person that is one reply.
+	case c.continues(g):
 		item.Message, g.reply = c.lastReply, c.lastReply
 		g.reply.group = g
 	default:
 		item.Message = &Message{ID: "reply~" + strconv.FormatInt(item.Order, 10), Reply: true, group: g}
 		g.messages, g.reply, c.lastReply = append(g.messages, item.Message), item.Message, item.Message
-		c.replies[item.Message.ID] = item.Message
+		c.replies[item.Message.ID], g.closed = item.Message, false
 	}
 	item.Message.Items = append(item.Message.Items, item)
-	item.Message.durable = item.Message.durable || item.Kind == Action && row.Durable
+	item.Message.durable = item.Message.durable || takenUp || item.Kind == Action && row.Durable
+}
+
+// continues reports whether a group that has nothing yet would add to the last reply. Many runtimes end a turn to wait for
+// an answer or a result, and go on in a new one with no prompt. To a person that is one reply.
+func (c *Conversation) continues(g *group) bool {
+	return g.reply == nil && len(g.messages) == 0 && c.lastReply != nil && c.lastReply.durable
 }
 
 // Messages returns the messages in the order of their turns, so a prompt that was queued stands after the reply that it
