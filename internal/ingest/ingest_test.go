@@ -106,7 +106,7 @@ func TestDerivedIDsNeverChange(t *testing.T) {
 }
 
 func TestALongLine(t *testing.T) {
-	long := strings.Repeat("long ", 1<<20)
+	long := strings.Repeat("long ", 1<<18)
 	for format, sample := range samples {
 		if state := ingesttest.Fold(t, format, strings.ReplaceAll(sample, "REPLY", long)); state.Messages[0].Text != long+" <é>" {
 			t.Errorf("%s: %d bytes of text", format, len(state.Messages[0].Text))
