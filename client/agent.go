@@ -225,7 +225,7 @@ type SubagentOptions struct {
 	Description string `json:"description,omitempty"`
 	Role        string `json:"role,omitempty"`
 	Prompt      string `json:"prompt,omitempty"`
-	// Background lets it go on when its turn fails or is cancelled.
+	// Background lets it go on, and ask, after its turn has ended in any way.
 	Background bool `json:"background,omitempty"`
 	// ToolCallID names the call that started it.
 	ToolCallID string `json:"-"`

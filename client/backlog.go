@@ -11,23 +11,21 @@ import (
 	"github.com/agentfold/agentfold/internal/store"
 	"github.com/agentfold/agentfold/projection"
 	"github.com/agentfold/agentfold/snapshot"
-	"github.com/agentfold/agentfold/subjects"
 )
 
 // fold returns a session as of the end of its log, whether or not a worker has got that far.
 func (c *Client) fold(ctx context.Context, session string, observe func(*projection.Outcome)) (*snapshot.Session, error) {
-	if err := subjects.CheckSession(session); err != nil {
-		return nil, err
-	}
-	st, err := c.open(ctx)
+	st, err := c.openFor(ctx, session)
 	if err != nil {
 		return nil, err
 	}
-	s, err := snapshot.Load(ctx, st, session, observe)
-	if err != nil {
-		return nil, err
-	}
-	return s, s.CatchUp(ctx)
+	return mended(ctx, c, session, func() (*snapshot.Session, error) {
+		s, err := snapshot.Load(ctx, st, session, observe)
+		if err != nil {
+			return nil, err
+		}
+		return s, s.CatchUp(ctx)
+	})
 }
 
 // current is fold for a runtime. Reading the log takes a permission that covers every session, so a user who lacks it

@@ -217,8 +217,17 @@ func TestARuntimeNeedsOnlyItsOwnSubjects(t *testing.T) {
 				"$JS.API.DIRECT.GET.KV_agent_snapshots.$KV.agent_snapshots.*.acme.>",
 			),
 			Subscribe: allowed("agent.epoch.acme.>", "_INBOX_acme.>"),
-		}}}
+		}}, {Username: "trusted", Password: "test", Permissions: &server.Permissions{Publish: allowed(
+			"agent.events.acme.>",
+			"$O.agent_objects.>", "$JS.API.STREAM.INFO.OBJ_agent_objects", "$JS.API.DIRECT.GET.OBJ_agent_objects.$O.agent_objects.M.>",
+		)}}}
 	})
+	trusted, large := d.startTurn(d.connect(client.Config{}, nats.UserInfo("trusted", "test")), "acme.large")
+	d.ok(must(large.StartTool(d.ctx, "Read", nil))(t).Result(d.ctx, strings.Repeat("a", 2<<20)))
+	if tool := d.flushed(trusted).Tools[0]; tool.OutputRef == "" {
+		t.Errorf("the large result is %+v", tool)
+	}
+
 	user := nats.UserInfo("acme", "test")
 	c := d.connect(client.Config{}, user, nats.CustomInboxPrefix("_INBOX_acme"))
 	serveTwice(d, c, "acme.1")

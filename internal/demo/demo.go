@@ -82,10 +82,10 @@ func (sc scene) run(s *stage) error {
 		return err
 	}
 	if past.Session[playedFact] == nil {
-		if past.Hydration.EventCount == 0 {
+		if past.Session["title"] == nil {
 			s.introduce()
 		}
-		sc.play(s, len(past.Messages) > 0)
+		sc.play(s, len(past.Tools) > 0)
 		s.do(func() error { return s.session.Emit(s.ctx, envelope.SessionUpdated, object{playedFact: true}) })
 	}
 	if err := s.err(); err != nil {
