@@ -119,21 +119,6 @@ func (c *Client) openFor(ctx context.Context, session string) (*store.Store, err
 	return c.open(ctx)
 }
 
-// upToDate folds a session to the end of its log, from its snapshot. It needs no worker.
-func (c *Client) upToDate(ctx context.Context, session string) (*snapshot.Session, error) {
-	st, err := c.openFor(ctx, session)
-	if err != nil {
-		return nil, err
-	}
-	return mended(ctx, c, session, func() (*snapshot.Session, error) {
-		s, err := snapshot.Load(ctx, st, session, nil)
-		if err == nil {
-			err = s.CatchUp(ctx)
-		}
-		return s, err
-	})
-}
-
 // At is a moment of a session's past: a cursor, or else a time of the log.
 type At struct {
 	Cursor string
@@ -145,7 +130,7 @@ var ErrStaleCursor = errors.New("the cursor is of another session, or from befor
 
 // SnapshotAt returns the whole state as it was at a moment. It fails with snapshot.ErrTrimmed if the log has lost that.
 func (c *Client) SnapshotAt(ctx context.Context, session string, at At) (*snapshot.Head, error) {
-	now, err := c.upToDate(ctx, session)
+	now, err := c.fold(ctx, session, nil)
 	if err != nil {
 		return nil, err
 	}

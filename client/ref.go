@@ -34,7 +34,7 @@ func (c *Client) Ref(ctx context.Context, session, ref string) (json.RawMessage,
 // Refs returns Ref for many refs of one session. It reads the session once, at the first call, and so knows no ref that
 // is newer. It is not safe for concurrent use.
 func (c *Client) Refs(ctx context.Context, session string) func(ref string) (json.RawMessage, error) {
-	load := sync.OnceValues(func() (*snapshot.Session, error) { return c.upToDate(ctx, session) })
+	load := sync.OnceValues(func() (*snapshot.Session, error) { return c.fold(ctx, session, nil) })
 	return func(ref string) (json.RawMessage, error) { return c.resolve(ctx, session, ref, load) }
 }
 
@@ -139,7 +139,7 @@ func streamedInput(ctx context.Context, now *snapshot.Session, source *projectio
 // time at which it was stored. Published to another session, it gives the same views. Credentials are left out, and
 // so is a deletion with all that came before it.
 func (c *Client) Export(ctx context.Context, session string, w io.Writer) error {
-	now, err := c.upToDate(ctx, session)
+	now, err := c.fold(ctx, session, nil)
 	if err != nil {
 		return err
 	}

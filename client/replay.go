@@ -53,7 +53,7 @@ type ReplayPage struct {
 
 // Replay returns one page of a session's events. It needs no worker, and its cost does not grow with the session.
 func (c *Client) Replay(ctx context.Context, session string, request ReplayRequest) (*ReplayPage, error) {
-	now, err := c.upToDate(ctx, session)
+	now, err := c.fold(ctx, session, nil)
 	if err != nil {
 		return nil, err
 	}
