@@ -227,7 +227,7 @@ type viewer struct {
 
 func (d door) view(path string) *viewer {
 	d.t.Helper()
-	response := d.with("Accept", eventStreamType).open(http.MethodGet, path, nil) //nolint:bodyclose // by the cleanup
+	response := d.with("Accept", eventStreamType).open(http.MethodGet, path, nil)
 	d.t.Cleanup(func() { _ = response.Body.Close() })
 	if response.StatusCode != http.StatusOK {
 		body, _ := io.ReadAll(response.Body)

@@ -3,6 +3,7 @@ package gateway
 import (
 	"fmt"
 	"net"
+	"net/http"
 	"net/url"
 	"os"
 	"os/exec"
@@ -87,9 +88,9 @@ func TestExpiryEndsOpenStreams(t *testing.T) {
 	for life := 2 * time.Second; len(viewers) < len(paths); life *= 2 { // on a loaded machine, the first may be too short
 		token, viewers = signed(t, auth.Grant{Scope: auth.Scope{Sessions: []string{"s"}}, Expires: time.Now().Add(life)}), nil
 		for _, path := range paths {
-			response := g.with("Accept", eventStreamType).open("GET", path+"?token="+token, nil)
+			response := g.with("Accept", eventStreamType).open(http.MethodGet, path+"?token="+token, nil)
 			defer response.Body.Close()
-			if response.StatusCode == 200 {
+			if response.StatusCode == http.StatusOK {
 				viewers = append(viewers, newViewer(response))
 			} else if life > testbed.Patience {
 				t.Fatalf("%s: %s", path, response.Status)
