@@ -69,6 +69,13 @@ func (t *term) owns(session string) bool {
 
 // audit checks one session, and has it rebuilt if it is damaged. A thorough one also reads every page.
 func (t *term) audit(id string, thorough bool) {
+	t.mu.Lock()
+	s := t.slots[t.st.Log.Stored(id)]
+	mending := s != nil && s.behind // that ends with an audit of its own
+	t.mu.Unlock()
+	if mending {
+		return
+	}
 	err := t.collect(id)
 	if err == nil && thorough {
 		_, err = snapshot.Read(t.ctx, t.st, id)

@@ -18,7 +18,7 @@ import (
 const (
 	checkpointEvery = time.Second
 	// maxCheckpointBytes keeps a checkpoint cheap to write every second, and far below a message's limit.
-	maxCheckpointBytes = 256 << 10
+	maxCheckpointBytes = 64 << 10
 )
 
 func (t *term) keepCheckpoints() {
@@ -96,24 +96,43 @@ func (t *term) writeCheckpoint(ctx context.Context, p *partition, c *fleet.Check
 	if len(value) > maxCheckpointBytes {
 		return errors.New("too many sessions are set aside to list them")
 	}
-	if reflect.DeepEqual(*c, p.stored) {
+	t.mu.Lock()
+	failing := !t.failingSince.IsZero() // then even an unchanged one is written, to learn whether the bucket is at fault
+	t.mu.Unlock()
+	if !failing && reflect.DeepEqual(*c, p.stored) {
 		return nil
 	}
 	if err := t.intact(); err != nil {
 		return err
 	}
-	revision, err := t.st.Snapshots.Update(ctx, subjects.CheckpointKey(p.number), value, p.revision)
+	key := subjects.CheckpointKey(p.number)
+	revision, err := t.st.Snapshots.Update(ctx, key, value, p.revision)
 	if errors.Is(err, store.ErrConflict) {
-		// Another owner wrote, and its checkpoint is as good as this one. The next round writes over it.
-		_, revision, err = fleet.ReadCheckpoint(ctx, t.st, p.number)
-		c = &fleet.Checkpoint{}
-	}
-	if err != nil {
+		// Another owner wrote. Either checkpoint is safe, so this one only must not hold a later one back.
+		other, current, err := fleet.ReadCheckpoint(ctx, t.st, p.number)
+		if err != nil {
+			return err
+		}
+		if p.stored, p.revision = other, current; other.Bucket == c.Bucket && other.Log == c.Log && other.Seq > c.Seq {
+			return nil
+		}
+		revision, err = t.st.Snapshots.Update(ctx, key, value, current)
+		if err != nil {
+			return ignore(err, store.ErrConflict)
+		}
+	} else if err != nil {
 		return err
 	}
 	p.stored, p.revision = *c, revision
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.lastWrite = time.Now()
+	t.wrote()
 	return nil
+}
+
+func ignore(err, harmless error) error {
+	if errors.Is(err, harmless) {
+		return nil
+	}
+	return err
 }

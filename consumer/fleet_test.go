@@ -223,3 +223,19 @@ func TestPaceFollowsTheLoad(t *testing.T) {
 	equal(t, "the interval in a flood", run(time.Second, 500_000, 500), slowestCommit)
 	equal(t, "the interval soon after it", run(250*time.Millisecond, 0, 500), commitEvery)
 }
+
+func TestOneFailingSessionLeavesTheWorkerReady(t *testing.T) {
+	r := newRig(t)
+	r.limitBucket(func(c *jetstream.StreamConfig) { c.MaxMsgSize = 12_000 })
+	w := r.start()
+	r.checkpointed("s", r.publish("s", delta("1", strings.Repeat("x", 50_000))))
+	equal(t, "the sessions behind", fmt.Sprint(r.checkpoint("s").Behind), "[s]")
+	r.eventually("the worker to be ready, and to count it", func() bool { return w.Ready() == nil && w.metric("sessions_set_aside") == 1 })
+}
+
+func TestPanicIsOnlyAnError(t *testing.T) {
+	err := contain(func() error { panic("oops") })
+	if err == nil || !strings.Contains(err.Error(), "oops") || !strings.Contains(err.Error(), "TestPanicIsOnlyAnError") {
+		t.Errorf("got %v", err)
+	}
+}

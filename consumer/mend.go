@@ -24,13 +24,17 @@ func (t *term) runMends() {
 		s.visit = false
 		j, damage, ctx := t.begin(s), s.damage, s.partition.ctx
 		t.mu.Unlock()
-		f, err := t.mend(ctx, j, damage)
+		var f *folding
+		err := contain(func() (err error) {
+			f, err = t.mend(ctx, j, damage)
+			return err
+		})
 		t.mu.Lock()
 		if err == nil {
 			// From here the reader keeps its messages again. A second pass gets those that it dropped during the first.
 			s.refusing, s.damage = false, nil
 			t.mu.Unlock()
-			err = t.catchUp(ctx, f, j.trimmed)
+			err = contain(func() error { return t.catchUp(ctx, f, j.trimmed) })
 			t.mu.Lock()
 		}
 		s.running = false

@@ -18,7 +18,7 @@ const (
 // pace is how long a session's events may wait for a commit.
 type pace struct {
 	interval time.Duration
-	events   int // folded since measuredAt
+	events   int // folded since measured
 	rate     float64
 	measured time.Time
 }
@@ -34,29 +34,26 @@ func (p *pace) adjust(now time.Time, sessions int) {
 	p.interval = min(time.Duration(float64(commitEvery)*max(1, load*load, float64(sessions)/easySessions)), slowestCommit)
 }
 
-// rushed reports whether the worker is working off a backlog.
-func (t *term) rushed() bool { return t.reader.behind() }
-
 // squeezed reports whether commits are needed to free memory.
 func (t *term) squeezed() bool {
-	return t.mailBytes > t.mailLimit()/2 || t.stateBytes > t.config.MemoryBytes && t.resting.Len() == 0
+	return t.mailBytes > t.mailLimit()/2 || t.resting.Len() == 0 && t.overBudget()
 }
 
 // nextCommit returns the slot that should be committed now, or nil.
 func (t *term) nextCommit() *slot {
-	if e := t.urgent.Front(); e != nil {
-		return e.Value.(*slot)
+	var oldest *slot
+	var waited time.Duration
+	if e := t.waiting.Front(); e != nil {
+		oldest = e.Value.(*slot)
+		waited = time.Since(oldest.listedAt)
 	}
-	e := t.waiting.Front()
-	if e == nil {
-		return nil
-	}
-	s, interval := e.Value.(*slot), t.pace.interval
-	if t.rushed() {
-		interval = slowestCommit
-	}
-	if t.closing || t.squeezed() || time.Since(s.listedAt) >= interval {
-		return s
+	switch {
+	case waited >= slowestCommit: // a flood of urgent commits must not starve the others
+		return oldest
+	case t.urgent.Len() > 0:
+		return t.urgent.Front().Value.(*slot)
+	case t.closing || t.squeezed() || waited >= t.pace.interval && !t.reader.behind():
+		return oldest
 	}
 	return nil
 }

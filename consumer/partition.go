@@ -7,7 +7,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/nats-io/nats.go/jetstream"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/agentfold/agentfold/internal/fleet"
@@ -58,16 +57,11 @@ func (t *term) acquire(ctx context.Context, share []int) ([]*partition, error) {
 			if p.stored, p.revision, err = fleet.ReadCheckpoint(ctx, t.st, p.number); err != nil {
 				return err
 			}
-			// Asked after the checkpoint, so that a log which ends before it has really lost its tail.
-			log, err := t.st.Info(ctx, t.st.Log.Stream(p.number))
-			if err != nil {
-				return err
-			}
-			trouble, err := t.resume(ctx, p, log)
+			trouble, err := t.resume(ctx, p)
 			if trouble != "" {
 				reported.Do(func() {
 					t.metrics.rewinds.Inc()
-					t.log.Error(trouble+"; the snapshots keep what they hold, and new events are applied", "checkpoint", p.stored.Seq, "lastSeq", log.State.LastSeq)
+					t.log.Error(trouble+"; the snapshots keep what they hold, and new events are applied", "checkpoint", p.stored.Seq)
 				})
 			}
 			return err
@@ -77,7 +71,7 @@ func (t *term) acquire(ctx context.Context, share []int) ([]*partition, error) {
 }
 
 // resume works out from a partition's checkpoint where to go on, and says what is wrong with the log, if anything is.
-func (t *term) resume(ctx context.Context, p *partition, log *jetstream.StreamInfo) (trouble string, err error) {
+func (t *term) resume(ctx context.Context, p *partition) (trouble string, err error) {
 	if p.stored.Bucket != t.st.Snapshots.ID { // none, or written late by a worker of the bucket before this one
 		p.stored = fleet.Checkpoint{}
 		return "", nil
@@ -87,17 +81,16 @@ func (t *term) resume(ctx context.Context, p *partition, log *jetstream.StreamIn
 	if c.Log != t.st.LogID {
 		return "the log was recreated", nil
 	}
+	stream := t.st.Log.Stream(p.number)
+	at, log, err := t.st.Locate(ctx, stream, store.Position{Seq: c.Seq})
+	if ignore(err, store.ErrRewound) != nil {
+		return "", err
+	}
 	if !c.Clean {
 		p.crashedBefore = log.State.LastSeq
 	}
 	p.read, p.trimmed = position{c.Seq, c.Time}, c.Trimmed
-
-	stream := t.st.Log.Stream(p.number)
-	at, err := t.st.Get(ctx, stream, store.Query{Seq: c.Seq})
-	if err != nil && !errors.Is(err, store.ErrNotFound) {
-		return "", err
-	}
-	if c.Seq <= log.State.LastSeq && !at.Time.After(c.Time) {
+	if err == nil && !at.Time.After(c.Time) {
 		return "", nil
 	}
 	// What is older than the checkpoint survived, and was read. What is newer was written after the loss.

@@ -84,16 +84,23 @@ func (w *Worker) replay(ctx context.Context, c *client.Client, msg *nats.Msg) {
 	}
 	patient, cancel := context.WithTimeout(ctx, replayPatience)
 	defer cancel()
-	page, err := c.Replay(patient, session, request)
-	if err == nil {
-		err = msg.Respond(jsonx.Must(page))
-	}
+	err := contain(func() error {
+		page, err := c.Replay(patient, session, request)
+		if err != nil {
+			return err
+		}
+		return msg.Respond(jsonx.Must(page))
+	})
 	switch {
 	case err == nil:
 	case ctx.Err() != nil:
 		refuse(msg, "unavailable", stopping)
 	case errors.Is(err, snapshot.ErrBadCursor):
 		refuse(msg, "bad_cursor", err.Error())
+	case errors.Is(err, snapshot.ErrDamaged):
+		refuse(msg, "damaged", err.Error())
+	case errors.Is(err, snapshot.ErrNewer):
+		refuse(msg, "newer_format", err.Error())
 	case errors.Is(err, nats.ErrMaxPayload):
 		refuse(msg, "too_large", `the page does not fit this server's max_payload; ask with a lower "limit"`)
 	default:

@@ -38,11 +38,9 @@ func (t *term) report() {
 			aside++
 		}
 	}
-	var problem string
+	problem := t.problem()
 	if r.outage != nil {
 		problem = "it cannot read the log: " + r.outage.Error()
-	} else if t.lastFailure.After(t.lastWrite) && time.Since(t.lastFailure) < 10*time.Second {
-		problem = "it cannot commit: " + t.failure.Error()
 	}
 	t.metrics.aside.Set(float64(aside))
 	t.metrics.memory.Set(float64(t.stateBytes + t.mailBytes))

@@ -1,14 +1,11 @@
 package consumer
 
 import (
-	"errors"
 	"sync"
 	"time"
 
 	"github.com/agentfold/agentfold/envelope"
 	"github.com/agentfold/agentfold/internal/fleet"
-	"github.com/agentfold/agentfold/internal/store"
-	"github.com/agentfold/agentfold/snapshot"
 )
 
 // A queue holds slots for one kind of runner. A slot is in at most one, once, so the slots bound their length. It may
@@ -127,12 +124,15 @@ func (t *term) work(s *slot, commit bool) {
 		s.visit, s.visiting = false, visit
 	}
 	t.mu.Unlock()
-	var err error
-	if s.stray {
-		err = t.move(s.subject, j.mail)
-	} else if err = t.fold(&j); err == nil && commit {
-		err = t.commit(t.ctx, j.state, j.mail)
-	}
+	err := contain(func() error {
+		if s.stray {
+			return t.move(s.subject, j.mail)
+		}
+		if err := t.fold(&j); err != nil || !commit {
+			return err
+		}
+		return t.commit(t.ctx, j.state, j.mail)
+	})
 	t.mu.Lock()
 	s.running, s.visiting = false, false
 	switch {
@@ -160,13 +160,10 @@ func (t *term) work(s *slot, commit bool) {
 
 // keep puts a state back into its slot.
 func (t *term) keep(s *slot, state *folding) {
-	t.setState(s, state, int64(state.Bytes())+slotBytes)
+	t.setState(s, state, int64(state.Bytes())+foldingBytes)
 	t.pace.events += state.events
 	state.events = 0
 }
-
-// slotBytes is about what a session in memory costs beside its state.
-const slotBytes = 2 << 10
 
 // settle takes note of what a committed state asks for.
 func (t *term) settle(s *slot, state *folding) {
@@ -177,7 +174,8 @@ func (t *term) settle(s *slot, state *folding) {
 	at := state.Position()
 	s.committed = position{at.Seq, at.Time}
 	if state.wrote {
-		t.lastWrite, state.wrote = time.Now(), false
+		state.wrote = false
+		t.wrote()
 	}
 	s.summaryDue = state.SummaryDue()
 	t.setDeadline(s, state.Deadline())
@@ -189,47 +187,4 @@ func (t *term) settle(s *slot, state *folding) {
 		offer(t.audits, s.id)
 	}
 	s.littered, state.paged, state.restoredAt = false, false, 0
-}
-
-// fail decides when and how a session is tried again. Its state is useless after any error.
-func (t *term) fail(s *slot, err error) {
-	t.setState(s, nil, 0)
-	now := time.Now()
-	switch {
-	case t.ctx.Err() != nil || s.partition.released:
-		return
-	case shaken(err):
-		t.end(err)
-		return
-	case errors.Is(err, store.ErrConflict):
-		t.metrics.conflicts.Inc()
-		// The winner may have deleted the session, after which this worker's pages and inbox items must go too.
-		s.hurry, s.littered, s.erased = true, true, 0
-		return
-	case !s.behind && (errors.Is(err, errBehind) || errors.Is(err, snapshot.ErrDamaged)):
-		t.setAside(s)
-		return
-	case errors.Is(err, snapshot.ErrNewer):
-		if s.failures++; s.failures == 1 {
-			t.log.Error("leaving a session to a newer worker; upgrade this one", "session", s.id, "cause", err)
-		}
-		t.setAside(s)
-		t.pause(s, now.Add(time.Minute))
-		return
-	}
-	t.metrics.failures.Inc()
-	if t.metrics.mayLog() {
-		t.log.Error("cannot commit a session; its events stay in the log, and it will be tried again", "session", s.id, "cause", err)
-	}
-	// If others can write, the fault is this session's own, and its messages must not hold the checkpoint back for ever.
-	if s.failures++; s.behind || s.failures > 4 && t.lastWrite.After(s.failedAt) && !s.stray {
-		t.setAside(s)
-	}
-	s.littered, s.failedAt, t.lastFailure, t.failure = true, now, now, err
-	t.pause(s, now.Add(min(50*time.Millisecond<<min(s.failures, 10), 5*time.Second)))
-}
-
-func (t *term) pause(s *slot, until time.Time) {
-	s.pausedTo = until
-	t.alarms.set(s, until)
 }

@@ -108,9 +108,9 @@ func (t *term) placeBusy(s *slot) {
 			}
 			t.enlist(s, &t.waiting)
 		}
-		// Folding ahead of the commit serves only to find what is urgent. In a rush nothing is, and a session's messages
+		// Folding ahead of the commit serves only to find what is urgent. In a backlog nothing is, and a session's messages
 		// are cheaper to fold all at once.
-		if s.queued || s.folded == len(s.mail) || s.stray || t.rushed() {
+		if s.queued || s.folded == len(s.mail) || s.stray || t.reader.behind() {
 			return
 		}
 		if s.state == nil {
@@ -178,11 +178,23 @@ func (t *term) setAside(s *slot) {
 	t.dropMail(s, len(s.mail))
 }
 
+// What a session costs beside its state: as a slot alone, and with what a runner adds.
+const (
+	slotBytes    = 512
+	foldingBytes = 2 << 10
+)
+
+// overBudget counts the slots too, since an evicted session with a deadline keeps one. They cannot be evicted, so they
+// get no more than half.
+func (t *term) overBudget() bool {
+	return t.stateBytes+min(int64(len(t.slots))*slotBytes, t.config.MemoryBytes/2) > t.config.MemoryBytes
+}
+
 // evict drops clean states: those unused since a time, and more while memory is short.
 func (t *term) evict(unusedSince time.Time) {
 	for t.resting.Len() > 0 {
 		s := t.resting.Front().Value.(*slot)
-		if t.stateBytes <= t.config.MemoryBytes && s.listedAt.After(unusedSince) {
+		if !t.overBudget() && s.listedAt.After(unusedSince) {
 			return
 		}
 		t.enlist(s, nil)

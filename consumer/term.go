@@ -68,9 +68,7 @@ type term struct {
 	alarms                          alarms
 
 	mailBytes, stateBytes int64
-	lastWrite             time.Time // the last commit or checkpoint that succeeded
-	lastFailure           time.Time
-	failure               error
+	health
 }
 
 func newTerm(w *Worker, st *store.Store, first bool) *term {
