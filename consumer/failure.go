@@ -52,7 +52,7 @@ func (t *term) fail(s *slot, err error) {
 	case errors.Is(err, store.ErrConflict):
 		t.metrics.conflicts.Inc()
 		// The winner may have deleted the session, after which this worker's pages and inbox items must go too.
-		s.hurry, s.littered, s.erased = true, true, 0
+		s.hurry, s.littered, s.erased, s.damage = true, true, 0, nil
 	case !s.behind && (errors.Is(err, errBehind) || errors.Is(err, snapshot.ErrDamaged)):
 		t.setAside(s)
 	case errors.Is(err, snapshot.ErrNewer):

@@ -25,12 +25,13 @@ type folding struct {
 	*snapshot.Session
 	id string
 
-	inbox    inbox.Forwarder
-	accepted func() // if set, called as soon as the inbox has an item
-	announce bool   // a runtime may have to learn that it is fenced
-	epoch    int64
-	verdicts verdicts
-	events   int // for the pace
+	inbox      inbox.Forwarder
+	accepted   func() // if set, called as soon as the inbox has an item
+	announce   bool   // a runtime may have to learn that it is fenced
+	epoch      int64
+	verdicts   verdicts
+	events     int // for the pace
+	savedBytes int // Bytes after the last commit or spill
 
 	// inDoubt means that the head was written by someone who may have died before doing what follows a commit.
 	inDoubt    bool
@@ -71,8 +72,16 @@ func (f *folding) apply(ctx context.Context, m envelope.Message, lost *fleet.Tri
 	if lost != nil && m.Seq > lost.Through {
 		f.NoteTrimmed(lost.Through)
 	}
-	return f.Apply(ctx, m)
+	if err := f.Apply(ctx, m); err != nil || f.Bytes()-f.savedBytes < spillBytes {
+		return err
+	}
+	// Small messages can refer to large payloads, so the bound on mail is no bound on what folding it takes.
+	err := f.Spill(ctx)
+	f.savedBytes = f.Bytes()
+	return err
 }
+
+const spillBytes = 8 << 20
 
 // fold applies a job's new mail, after restoring the session if need be.
 func (t *term) fold(j *job) (err error) {
@@ -143,7 +152,7 @@ func (t *term) commit(ctx context.Context, f *folding, mail []envelope.Message) 
 		_ = t.conn.Publish(t.st.NS.Epoch(f.id), jsonx.Must(notice)) // if it is lost, the next fenced event brings another
 		f.epoch = runtime.Epoch
 	}
-	f.announce, f.inDoubt = false, false
+	f.announce, f.inDoubt, f.savedBytes = false, false, f.Bytes()
 	return nil
 }
 

@@ -169,6 +169,21 @@ func TestLongTextIsReadBackWhole(t *testing.T) {
 	}
 }
 
+func TestStoredPayloadsAreFolded(t *testing.T) {
+	r := newRig(t)
+	p, err := r.client().Publisher("s")
+	r.check(err)
+	var text string
+	for i := range 3 {
+		part := strings.Repeat(fmt.Sprint(i, " "), 5<<19)
+		text += part
+		r.check(p.Publish(r.ctx, &envelope.Event{Type: envelope.ModelDelta, EventID: fmt.Sprint(i), Payload: []byte(`{"delta":"` + part + `"}`)}))
+		r.check(p.Flush(r.ctx))
+	}
+	r.start()
+	equal(t, "the text", textOf(r.await("s")), text)
+}
+
 // The worker commits each message of 100 events by itself here, because it has no room for two.
 func TestBytesWrittenGrowWithTheSession(t *testing.T) {
 	r := newRig(t)
@@ -181,7 +196,9 @@ func TestBytesWrittenGrowWithTheSession(t *testing.T) {
 				n++
 				pack = fmt.Appendf(pack, `{"type":"model.delta","sequence":%d,"payload":{"delta":"abcd"}}`+"\n", n)
 			}
-			r.publish(session, string(pack))
+			if r.publish(session, string(pack)); n%50_000 == 0 {
+				r.until(session, "to keep up", func(h *snapshot.Head) bool { return h.State.Hydration.EventCount == int64(n) })
+			}
 		}
 		equal(t, "the text", textOf(r.await(session)), strings.Repeat("abcd", events))
 		return int64(w.conn.Stats().OutBytes - before)

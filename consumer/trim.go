@@ -21,7 +21,8 @@ func (t *term) trimmed(ctx context.Context, through uint64) error {
 	if err != nil {
 		return err
 	}
-	var lost *fleet.Trimmed
+	lost := map[*partition]uint64{} // from which sequence
+	earliest := through
 	for _, p := range t.owned() {
 		from := later(p.read, r.at).seq + 1 // read changes only while there is no reader
 		if from > through {
@@ -29,21 +30,20 @@ func (t *term) trimmed(ctx context.Context, through uint64) error {
 		}
 		if onPurpose, err := erase.Explains(ctx, t.st, from, through); err != nil {
 			return err
-		} else if onPurpose {
-			continue
+		} else if !onPurpose {
+			lost[p], earliest = from, min(earliest, from)
 		}
-		lost = &fleet.Trimmed{From: from, Through: through}
-		t.mu.Lock()
-		p.trimmed = lost
-		t.mu.Unlock()
 	}
-	if lost != nil {
+	if len(lost) > 0 {
 		t.metrics.trims.Inc()
 		t.log.Error("the log was trimmed past what had been read, so sessions may lack events; raise the stream's limits, or keep a worker running",
-			"from", lost.From, "through", lost.Through)
+			"from", earliest, "through", through)
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	for p, from := range lost {
+		p.trimmed = &fleet.Trimmed{From: from, Through: through}
+	}
 	t.reader.at = later(t.reader.at, position{through, info.State.LastTime})
 	return nil
 }
