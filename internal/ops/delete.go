@@ -30,13 +30,13 @@ func Delete(ctx context.Context, st *store.Store, id string) error {
 	if err := exists(ctx, st, id); err != nil {
 		return err
 	}
-	epoch, err := currentEpoch(ctx, st, id)
+	label, err := fence(ctx, st, id)
 	if err != nil {
 		return err
 	}
 	event := envelope.Event{EventID: "delete:" + rand.Text(), Type: envelope.SessionDeleted}
-	if _, numbered := epoch.Number(); !numbered && !epoch.IsZero() {
-		event.Payload = jsonx.Must(map[string]string{"fence": epoch.String()})
+	if label != "" {
+		event.Payload = jsonx.Must(map[string]string{"fence": label})
 	}
 	seq, err := st.Append(ctx, id, event.EventID, event.AppendJSON(nil))
 	if errors.Is(err, store.ErrFull) {
@@ -69,8 +69,9 @@ func Delete(ctx context.Context, st *store.Store, id string) error {
 	return nil
 }
 
-// currentEpoch goes by the log, which the snapshot may be behind. The runtime that has it must stay fenced.
-func currentEpoch(ctx context.Context, st *store.Store, id string) (envelope.Epoch, error) {
+// fence returns the epoch label that must stay fenced: the current one, or else that of the deletion before. It goes by the
+// log, which the snapshot may be behind.
+func fence(ctx context.Context, st *store.Store, id string) (label string, err error) {
 	s, err := snapshot.Load(ctx, st, id, nil)
 	if err == nil {
 		err = s.CatchUp(ctx)
@@ -80,9 +81,23 @@ func currentEpoch(ctx context.Context, st *store.Store, id string) (envelope.Epo
 		err = s.CatchUp(ctx)
 	}
 	if err != nil {
-		return envelope.Epoch{}, err
+		return "", err
 	}
-	return s.Projector().Runtime().EpochLabel, nil
+	epoch := s.Projector().Runtime().EpochLabel
+	if _, numbered := epoch.Number(); !numbered && !epoch.IsZero() {
+		return epoch.String(), nil
+	}
+	seq, _ := s.Deleted()
+	earlier, err := eventlog.At(ctx, st, seq)
+	if err != nil && !errors.Is(err, store.ErrNotFound) {
+		return "", err
+	}
+	for _, e := range new(envelope.Decoder).Events(earlier) {
+		if e.Type == envelope.SessionDeleted {
+			label = jsonx.Value(e.Payload).Object().Text("fence")
+		}
+	}
+	return label, nil
 }
 
 // commitDeletion makes the head hold the deletion, unless a worker was first. It folds nothing after the deletion: that

@@ -66,6 +66,7 @@ func TestADeletedSessionLeavesNothingAndStaysDeleted(t *testing.T) {
 				t.Fatalf("the frozen worker's commit: %v", err)
 			}
 
+			testbed.Check(t, ops.Delete(b.ctx, b.st, "s")) // which must keep the old runtime fenced
 			b.publish("s", `{"type":"model.delta","epoch":"old","sequence":2,"payload":{"delta":"from the old runtime"}}`)
 			b.fold("s")
 			b.clean(ops.Rebuild, ops.Options{}, 2)

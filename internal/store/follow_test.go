@@ -1,7 +1,6 @@
 package store_test
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -187,14 +186,4 @@ func TestReadersAndWritersOutliveAServerThatStaysDead(t *testing.T) {
 	for _, seen := range readers {
 		testbed.Receive(t, seen, "2", "3")
 	}
-}
-
-func BenchmarkScan(b *testing.B) {
-	const messages = 200_000
-	st := testbed.Store(b)
-	fill(b, st, messages, 270)
-	for b.Loop() {
-		testbed.Check(b, st.Scan(context.Background(), store.Reader{Stream: st.NS.LogStream(), Handle: func(*store.Record) error { return nil }}))
-	}
-	b.ReportMetric(messages*float64(b.N)/b.Elapsed().Seconds(), "msg/s")
 }
