@@ -22,6 +22,7 @@ func TestDeployment(t *testing.T) {
 	t.Run("every role does its work", func(t *testing.T) { testRoles(t, d, token) })
 	t.Run("a browser reads the bucket", func(t *testing.T) { testBrowser(t, d) })
 	t.Run("a tenant is held to its sessions", func(t *testing.T) { testTenant(t, d) })
+	t.Run("what permissions cannot prevent", func(t *testing.T) { testKnownLimits(t, d) })
 	t.Run("rules and panels name real metrics", func(t *testing.T) { testMetrics(t, d, token) })
 	for _, p := range d.processes {
 		if violation := regexp.MustCompile(`(?i).*permissions violation.*`).FindString(p.Stderr()); violation != "" {
@@ -92,6 +93,23 @@ func testRoles(t *testing.T, d *deployment, token string) {
 	// The commands of a runtime.
 	const event = `{"eventId":"1","type":"model.completed","payload":{"text":"Hello"}}`
 	testbed.Output(t, d.env("acme-runtime"), event, "publish", "acme.piped")
+
+	// An inbox that is large enough to need flow control.
+	const prompts = 24
+	for range prompts {
+		call("POST", "/v1/sessions/acme.busy/inbox", `{"kind":"prompt","text":"`+strings.Repeat("x", 200<<10)+`"}`, "")
+	}
+	ctx, cancel := context.WithTimeout(t.Context(), testbed.Patience)
+	defer cancel()
+	d.operate(t, "get", "--json", "acme.busy")
+	items := 0
+	for _, err := range runtime.Inbox(ctx, "acme.busy", client.InboxOptions{NoWait: true}) {
+		testbed.Check(t, err)
+		items++
+	}
+	if items != prompts {
+		t.Errorf("the runtime got %d of %d prompts", items, prompts)
+	}
 
 	// A UI asks for a replay.
 	reply, err := d.connect(t, "acme-ui").Request("agent.sync.acme.piped", []byte(`{"lastSeq":0}`), testbed.Patience)

@@ -190,14 +190,7 @@ func (w *Writer) setOpen(item *conversation.Item, sent *sentItem, open bool) {
 }
 
 func (w *Writer) closeItems() {
-	var open []*conversation.Item
-	for item, sent := range w.sent {
-		if sent.open {
-			open = append(open, item)
-		}
-	}
-	slices.SortFunc(open, conversation.ByOrder)
-	for _, item := range open {
+	for _, item := range conversation.Select(w.sent, func(sent *sentItem) bool { return sent.open }) {
 		w.setOpen(item, w.sent[item], false)
 	}
 }
@@ -235,23 +228,27 @@ func (w *Writer) end() bool {
 	blocks := func(action *conversation.Item) bool {
 		return !action.Action.Durable || action.Message == w.follow.Reply()
 	}
-	result := &outOutcome{Type: "success"}
-	switch {
-	case outcome == conversation.Open && !slices.ContainsFunc(asked, blocks):
+	if outcome == conversation.Open && !slices.ContainsFunc(asked, blocks) {
 		return false
-	case outcome == conversation.Lost:
-		_ = w.Fail("runtime_lost", why) // w.out keeps the error
-		return true
-	case outcome == conversation.Failed:
-		_ = w.Fail("turn_failed", why)
-		return true
-	case len(asked) > 0:
-		result.Type = "interrupt"
-		for _, action := range asked {
-			result.Interrupts = append(result.Interrupts, interruptOf(action))
-		}
-	case outcome == conversation.Canceled:
+	}
+	// Only RUN_FINISHED can carry interrupts, so a durable request that outlives a failure comes ahead of the error.
+	code, failed := map[conversation.Outcome]string{conversation.Lost: "runtime_lost", conversation.Failed: "turn_failed"}[outcome]
+	if !failed || len(asked) > 0 {
+		w.finish(asked, outcome == conversation.Canceled)
+	}
+	if failed {
+		_ = w.Fail(code, why) // w.out keeps the error
+	}
+	return true
+}
+
+func (w *Writer) finish(asked []*conversation.Item, canceled bool) {
+	result := &outOutcome{Type: "success"}
+	if canceled {
 		result.Type = "cancelled"
+	}
+	for _, action := range asked {
+		result.Type, result.Interrupts = "interrupt", append(result.Interrupts, interruptOf(action))
 	}
 	w.closeItems()
 	// No subagent may outlast its run. One that goes on is suspended, and the next run starts it again.
@@ -272,7 +269,6 @@ func (w *Writer) end() bool {
 		finished.Usage = []outUsage{{u.InputTokens, u.OutputTokens, u.ReasoningTokens, u.CacheReadTokens, u.CacheWriteTokens}}
 	}
 	w.out.Emit(finished)
-	return true
 }
 
 func interruptOf(action *conversation.Item) outInterrupt {

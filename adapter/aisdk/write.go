@@ -120,14 +120,7 @@ func (w *Writer) finish(last chunk) {
 }
 
 func (w *Writer) closeParts() {
-	var open []*conversation.Item
-	for item, sent := range w.sent {
-		if sent.open {
-			open = append(open, item)
-		}
-	}
-	slices.SortFunc(open, conversation.ByOrder)
-	for _, item := range open {
+	for _, item := range conversation.Select(w.sent, func(sent *sentPart) bool { return sent.open }) {
 		w.setOpen(item, w.sent[item], false)
 	}
 }

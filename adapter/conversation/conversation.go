@@ -126,12 +126,22 @@ func (c *Conversation) TakeChanges() Changes {
 	for _, item := range changes.Items {
 		item.changed = false
 	}
-	slices.SortStableFunc(changes.Items, ByOrder)
+	slices.SortStableFunc(changes.Items, byOrder)
 	return changes
 }
 
-// ByOrder compares items for sorting, oldest first.
-func ByOrder(a, b *Item) int { return cmp.Compare(a.Order, b.Order) }
+func byOrder(a, b *Item) int { return cmp.Compare(a.Order, b.Order) }
+
+// Select returns the items whose notes fit, oldest first.
+func Select[Note any](notes map[*Item]Note, fits func(Note) bool) (items []*Item) {
+	for item, note := range notes {
+		if fits(note) {
+			items = append(items, item)
+		}
+	}
+	slices.SortFunc(items, byOrder)
+	return items
+}
 
 func (c *Conversation) readNode(node *projection.Node) {
 	switch node.NodeType {
@@ -261,7 +271,7 @@ func (c *Conversation) Unanswered() []*Item {
 			items = append(items, item)
 		}
 	}
-	slices.SortFunc(items, ByOrder)
+	slices.SortFunc(items, byOrder)
 	return items
 }
 

@@ -47,6 +47,8 @@ type Follower struct {
 	idle bool
 	// awaited are answered actions that no open turn holds, whose runtime has yet to go on.
 	awaited []string
+	// before is the turn that had ended by then. How it ended is no news to one who waits for what comes after it.
+	before int64
 }
 
 // Follow starts to follow a goal.
@@ -107,6 +109,9 @@ func (f *Follower) choose() {
 		action := c.named[nameKey{Action, id}]
 		return action == nil || !action.Action.Durable || only != nil && action.Message != only
 	})
+	if turn := f.Turn(); turn != nil && Ended(turn.Status) && len(f.awaited) > 0 {
+		f.before = turn.Order
+	}
 	// The turn that goes on with the reply may have begun, and said nothing yet.
 	if g := c.lastGroup(); only != nil && only == c.lastReply && g.turn != nil && c.continues(g) {
 		f.turns = []int64{g.turn.Order}
@@ -230,6 +235,8 @@ func (f *Follower) turnOutcome() (Outcome, string) {
 		return Completed, ""
 	}
 	switch turn := g.turn; {
+	case turn.Order == f.before:
+		return Completed, ""
 	case turn.Status == projection.Interrupted && turn.Cause == causeLease:
 		return Lost, whyLost
 	case turn.Status == projection.Interrupted && turn.Cause == causeEpoch:

@@ -148,6 +148,14 @@ func TestRoundTrips(t *testing.T) {
 		response.want("success", "user:Hi | rm(map[])=ok | assistant:Done")
 		s.user().attach().want("success", "user:Hi | rm(map[])=ok | assistant:Done")
 	})
+	r.scenes(t, "a durable request outlives its runtime", func(s *scene) {
+		s.emit(submitted, `turn.started epoch=one`, `tool.started toolCallId=t {"name":"rm","input":{}}`,
+			`action.required actionId=p toolCallId=t {"actionType":"tool_confirmation","durable":true}`, `session.updated epoch=two`)
+		u := s.user()
+		response := u.approve(u.attach().want("error", "user:Hi | rm(map[])").Asked[0], true)
+		s.emit(started, `tool.result toolCallId=t {"output":"ok"}`, `model.delta {"delta":"Done"}`, completed)
+		response.want("success", "user:Hi | rm(map[])=ok | assistant:Done")
+	})
 	r.scenes(t, "an answer to a request that has expired", func(s *scene) {
 		s.emit(submitted, started, `tool.started toolCallId=t {"name":"rm","input":{}}`, strings.Replace(ask, "%s", "t", 1))
 		u := s.user()
