@@ -8,11 +8,11 @@ import (
 	"os"
 	"os/signal"
 	"runtime/debug"
-	"strings"
 	"syscall"
-	"unicode"
 
 	"github.com/spf13/cobra"
+
+	"github.com/agentfold/agentfold/internal/transcript"
 )
 
 // commands is filled by each command's file.
@@ -38,7 +38,7 @@ func run(ctx context.Context, root *cobra.Command) int {
 		fmt.Fprintln(root.ErrOrStderr(), "agentfold: interrupted")
 		return 130
 	}
-	fmt.Fprintln(root.ErrOrStderr(), "agentfold:", printable(err.Error()))
+	fmt.Fprintln(root.ErrOrStderr(), "agentfold:", transcript.Clean(err.Error()))
 	if cmd.Annotations["started"] == "" { // it never started, so the fault is in the command line
 		fmt.Fprintf(root.ErrOrStderr(), "Usage: %s\nRun \"%s --help\" for examples.\n", cmd.UseLine(), cmd.CommandPath())
 		return 2
@@ -75,14 +75,4 @@ func version() string {
 		return info.Main.Version
 	}
 	return "(devel)"
-}
-
-// printable keeps text that others wrote from steering the terminal. It leaves line ends and tabs.
-func printable(text string) string {
-	return strings.Map(func(r rune) rune {
-		if r != '\n' && r != '\t' && (unicode.IsControl(r) || unicode.Is(unicode.Bidi_Control, r)) {
-			return unicode.ReplacementChar
-		}
-		return r
-	}, text)
 }

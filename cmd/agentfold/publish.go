@@ -11,6 +11,7 @@ import (
 
 	"github.com/agentfold/agentfold/client"
 	"github.com/agentfold/agentfold/internal/ingest"
+	"github.com/agentfold/agentfold/internal/transcript"
 	"github.com/agentfold/agentfold/subjects"
 )
 
@@ -93,7 +94,7 @@ func publishInput(cmd *cobra.Command, session, name string, follow bool, options
 		return err
 	}
 	stderr := cmd.ErrOrStderr()
-	fmt.Fprintf(stderr, "published %s to %s\n", counted(result.Events, "event"), printable(session))
+	fmt.Fprintf(stderr, "published %s to %s\n", counted(result.Events, "event"), transcript.Clean(session))
 	if result.MidTurn && !follow {
 		fmt.Fprintln(stderr, "the input ends in mid-turn")
 	} else if result.Waiting > 0 && result.Events == 0 {

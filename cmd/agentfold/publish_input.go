@@ -15,6 +15,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/agentfold/agentfold/internal/ingest"
+	"github.com/agentfold/agentfold/internal/transcript"
 )
 
 // inputFlags adds the flags that publish and project share.
@@ -91,7 +92,7 @@ func reportBadLines(cmd *cobra.Command, name string) func(ingest.BadLine) {
 	count := 0
 	return func(bad ingest.BadLine) {
 		if count++; count <= most {
-			fmt.Fprintln(cmd.ErrOrStderr(), "agentfold:", printable(name+bad.Error()))
+			fmt.Fprintln(cmd.ErrOrStderr(), "agentfold:", transcript.Clean(name+bad.Error()))
 		} else if count == most+1 {
 			fmt.Fprintln(cmd.ErrOrStderr(), "agentfold: further bad lines are only counted")
 		}
