@@ -14,6 +14,9 @@ const rowsAbove = 50;
 const rowsShown = 160;
 const stride = 20;
 
+/** This many pixels from the end count as being there. */
+const nearEnd = 48;
+
 /** A sorted set of numbers. */
 export class Keys {
   /** @type {number[]} */
@@ -86,7 +89,7 @@ export class Feed {
   #placeholder;
   #failure = failureLine();
   #older = h("div", "feed-older", button("Load earlier", () => this.#loadOlder(), "link"), this.#failure.el);
-  #latest = h("button", { type: "button", class: "button feed-latest", onclick: () => this.follow() }, icon("down"), "Latest");
+  #latest = h("button", { type: "button", class: "button feed-latest", onclick: () => this.#toEnd() }, icon("down"), "Latest");
   #resizes = new ResizeObserver(() => this.schedule());
   #following = true;
   #top = 0;
@@ -154,7 +157,7 @@ export class Feed {
     else if (anchor?.el.isConnected && anchor.el.offsetTop !== anchor.top) scroller.scrollTop += anchor.el.offsetTop - anchor.top;
     this.#top = scroller.scrollTop;
     this.#following ||= this.#showsEnd && this.#distanceToEnd() < 2;
-    this.#latest.hidden = this.#following;
+    this.#latest.hidden = this.#showsEnd && this.#distanceToEnd() < nearEnd;
 
     const nearStart = start === 0 && scroller.scrollTop < scroller.clientHeight;
     if ((lacking || nearStart) && !this.#failure.el.textContent) this.#loadOlder();
@@ -179,6 +182,11 @@ export class Feed {
     this.schedule();
   }
 
+  #toEnd() {
+    this.follow();
+    this.#scroller.focus({ preventScroll: true });
+  }
+
   #distanceToEnd() {
     return this.#scroller.scrollHeight - this.#scroller.clientHeight - this.#scroller.scrollTop;
   }
@@ -187,7 +195,7 @@ export class Feed {
     const top = this.#scroller.scrollTop;
     if (top === this.#top) return;
     if (top < this.#top) this.#following &&= this.#distanceToEnd() < 2;
-    else this.#following ||= this.#showsEnd && this.#distanceToEnd() < 48;
+    else this.#following ||= this.#showsEnd && this.#distanceToEnd() < nearEnd;
     this.#top = top;
     this.schedule();
   }

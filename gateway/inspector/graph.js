@@ -1,11 +1,11 @@
-/** @import { GraphNode, Session } from "../../js/types/index.js" */
+/** @import { GraphNode, Session, Tool } from "../../js/types/index.js" */
 /** @import { Panel } from "./dom.js" */
 import { fill, h, onChange, svg } from "./dom.js";
 import * as format from "./format.js";
-import { toolGist } from "./tool.js";
-import { badge, empty, facts, summarise, tone } from "./widgets.js";
+import { toolGist, valueView } from "./tool.js";
+import { badge, empty, facts, iconButton, summarise, tone } from "./widgets.js";
 
-const box = { width: 220, height: 46, column: 268, row: 58, margin: 24 };
+const box = { width: 204, height: 46, column: 240, row: 56, margin: 24 };
 const childrenShown = 40;
 const rootsOpen = 3;
 const deepest = 32;
@@ -39,6 +39,16 @@ export function graph(session) {
   let placed = [];
   /** @type {number | undefined} */
   let selected;
+  const dismiss = iconButton("cross", "Close the details", () => {
+    details.hidden = true;
+    selected = undefined;
+  });
+  const [input, output] = [valueView(session, "Input"), valueView(session, "Output")];
+  const drawDetails = onChange((/** @type {GraphNode} */ node, /** @type {Tool | undefined} */ tool) => {
+    input.update(tool?.input, tool?.inputPreview, tool?.inputRef);
+    output.update(tool?.output, tool?.outputPreview, tool?.outputRef);
+    fill(details, dismiss, ...describe(node), tool && input.el, tool && output.el);
+  });
 
   /** @param {readonly GraphNode[]} nodes */
   function draw(nodes) {
@@ -46,7 +56,7 @@ export function graph(session) {
     const first = placed.length === 0;
     placed = layOut(nodes, opened, limits);
     const current = placed.find((place) => place.id === selected) ?? placed.findLast((place) => !place.parent);
-    details.hidden = !current || current.earlier > 0;
+    details.hidden = current?.id !== selected || !current || current.earlier > 0;
     if (!current) {
       fill(canvas, session.loaded && empty("graph", "No work to draw", h("p", "", "Turns, tools, tasks and subagents appear here as they start.")));
       return;
@@ -56,7 +66,7 @@ export function graph(session) {
     fill(canvas, svg("svg", { width, height, role: "tree", "aria-label": "Execution graph", onkeydown },
       svg("path", { class: "edges", d: edges(placed) }),
       ...placed.map((place) => nodeShape(session, place, place === current, () => activate(place)))));
-    fill(details, ...describe(current.node));
+    drawDetails(current.node, current.node.nodeType === "tool" ? session.row("tools", current.node.order) : undefined);
     const shape = /** @type {SVGElement} */ (canvas.querySelector('[tabindex="0"]'));
     if (hadFocus) shape.focus({ preventScroll: true });
     if (first) canvas.scrollTop = corner(current).y - canvas.clientHeight / 2;
@@ -171,12 +181,12 @@ function nodeShape(session, place, current, onclick) {
   const { node, earlier, children, open } = place;
   const { x, y } = corner(place);
   const tool = node.nodeType === "tool" ? session.row("tools", node.order) : undefined;
-  const title = earlier > 0 ? `${format.number(earlier)} earlier` : node.title || node.nodeId;
+  const title = earlier > 0 ? `${format.number(earlier)} earlier` : (node.nodeType === "turn" && node.promptPreview) || node.title || node.nodeId;
   const kind = format.dotted(node.nodeType, node.status === "completed" ? format.took(node) : node.status, tool && toolGist(tool));
-  // A nested svg cuts off what overflows it, which text alone cannot do.
-  const label = svg("svg", { x: 28, width: box.width - (children > 0 && !open ? 68 : 38), height: box.height },
-    svg("text", { class: "node-title", y: 20 }, title.slice(0, 80)),
-    svg("text", { class: "node-kind", y: 35 }, earlier > 0 ? "Show more" : kind.slice(0, 80)));
+  // SVG text cannot end in an ellipsis.
+  const label = svg("foreignObject", { x: 27, y: 5, width: box.width - (children > 0 && !open ? 66 : 35), height: box.height - 8 },
+    h("p", "node-title", title),
+    h("p", "node-kind", earlier > 0 ? "Show more" : kind));
   return svg("g", {
     class: `node ${earlier > 0 ? "quiet more" : tone(node.status)}`,
     transform: `translate(${x} ${y})`,
@@ -185,7 +195,7 @@ function nodeShape(session, place, current, onclick) {
     "aria-level": place.depth + 1,
     "aria-selected": String(current),
     "aria-expanded": children > 0 && String(open),
-    "aria-label": earlier > 0 ? `Show ${title}` : `${node.nodeType} ${title}, ${node.status}`,
+    "aria-label": earlier > 0 ? `Show ${title}` : `${title} ${kind}${node.status === "completed" ? ", completed" : ""}`,
     onclick,
   },
   svg("rect", { width: box.width, height: box.height, rx: 9 }),

@@ -35,7 +35,7 @@ let askedForToken = false;
 
 const drawHome = onChange((/** @type {"choose" | "first" | "locked"} */ state) => {
   const example = `echo '{"eventId":"1","type":"model.completed","payload":{"text":"Hello"}}' | agentfold publish hello`;
-  fill(home, {
+  fill(home, h("h1", "unseen", "agentfold inspector"), {
     choose: () => empty("chat", "Choose a session", h("p", "", "Follow it as it streams, answer its requests, and see what it did.")),
     first: () => empty("spark", "Waiting for the first session", h("p", "", "Publish an event and it appears here at once."), code(example)),
     locked: () => empty("key", "This gateway needs a token", button("Enter a token", () => dialog.open(), "primary")),

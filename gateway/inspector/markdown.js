@@ -4,12 +4,12 @@ import { h } from "./dom.js";
 
 const deepest = 6;
 
-const fence = /^(\s{0,8})(`{3,}|~{3,})([^`]*)$/;
+const fence = /^(\s{0,8})(`{3,20}|~{3,20})([^`]*)$/;
 const heading = /^ {0,3}(#{1,6}) +(.*)/;
 const rule = /^ {0,3}(?:-{3,}|\*{3,}|_{3,}) *$/;
 const quote = /^ {0,3}> ?/;
 const bullet = /^( {0,3})([-*+]|\d{1,9}[.)]) +/;
-const tableRule = /^ *\|? *:?-+:? *\|[-:| ]*$/;
+const tableRule = /^ *(?:\| *)?:?-+:? *\|[-:| ]*$/;
 
 // Every span is bounded, so that unclosed markers cannot make a long text cost its square.
 const span = new RegExp(

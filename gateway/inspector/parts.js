@@ -78,7 +78,7 @@ function textView(session, { order, type, role, state, attachments, createdAt })
     update() {
       const part = /** @type {Part} */ (session.row("messages", order));
       draw(part);
-      return Boolean(part.textFrom) && part.text.length < shownChars;
+      return Boolean(part.textFrom) && (part.text.length < shownChars || body.isWhole());
     },
   };
 }
@@ -98,6 +98,7 @@ function textBody(plain) {
   }, "link");
   return {
     el,
+    isWhole: () => whole,
     /** @param {string} text */
     update(text) {
       latest = text;

@@ -4,10 +4,11 @@ import { arrange, fill, h } from "./dom.js";
 import * as format from "./format.js";
 import { icon } from "./icons.js";
 import { questionFields } from "./questions.js";
-import { showValue } from "./tool.js";
+import { showValue, valueView } from "./tool.js";
 import { button, failureLine } from "./widgets.js";
 
 const shownRequests = 10;
+const settleMs = 500;
 
 /**
  * @param {Session} session
@@ -21,6 +22,7 @@ export function requests(session, mayAnswer, refocus) {
   const open = new Map();
   /** @type {Set<number>} The open ones, and those whose answer the runtime has yet to take up. */
   const pending = new Set();
+  let settling = 0;
 
   /** @param {readonly Action[]} changed */
   function take(changed) {
@@ -37,6 +39,12 @@ export function requests(session, mayAnswer, refocus) {
     const oldest = [...open.values()].sort((a, b) => a.action.order - b.action.order).slice(0, shownRequests);
     const forms = oldest.map((request) => (request.form ??= requestForm(session, request.action, mayAnswer)));
     fill(more, open.size > shownRequests && `${format.number(open.size - shownRequests)} more follow these.`);
+    // A click that was aimed at a form which has just closed must not land on the one that takes its place.
+    if ([...el.querySelectorAll("form")].some((form) => !forms.includes(form))) {
+      el.classList.add("settling");
+      clearTimeout(settling);
+      settling = setTimeout(() => el.classList.remove("settling"), settleMs);
+    }
     arrange(el, open.size > shownRequests ? [...forms, more] : forms);
     if (!hadFocus || el.contains(document.activeElement)) return;
     // The next form takes the focus, but not its button: a key that is still down must approve nothing.
@@ -95,7 +103,11 @@ function requestForm(session, action, mayAnswer) {
  */
 function subject(session, action, request) {
   const prompt = format.text(request.prompt) || format.text(request.message);
+  const said = prompt !== action.title && prompt && h("p", "", prompt);
   const tool = action.toolCallId ? session.state.tools.findLast((row) => row.toolCallId === action.toolCallId) : undefined;
-  const input = request.input ?? tool?.input ?? tool?.inputPreview ?? (prompt ? undefined : action.request);
-  return [prompt !== action.title && prompt && h("p", "", prompt), input !== undefined && showValue(input)];
+  if (request.input !== undefined) return [said, showValue(request.input)];
+  if (!tool) return [said, !prompt && showValue(action.request)];
+  const input = valueView(session, "Input");
+  input.update(tool.input, tool.inputPreview, tool.inputRef);
+  return [said, input.el];
 }

@@ -33,6 +33,7 @@ export class SessionPage {
   #tab = "";
   /** Cleared once the reader has marked the session unread, or left it. */
   #reading = true;
+  #readCount = 0;
   #title = h("h1");
   #status = h("span", { class: "session-status", role: "status" });
   #facts = h("p", "session-facts");
@@ -91,6 +92,8 @@ export class SessionPage {
   saw = onChange((lastActivity) => this.#markRead(lastActivity));
 
   close() {
+    // The list reports new activity only while its filter admits this session.
+    if (this.session.hydration.eventCount > this.#readCount) this.#markRead();
     this.#reading = false;
     this.#panel?.close?.();
     this.session.close();
@@ -99,6 +102,7 @@ export class SessionPage {
   /** @param {string} [seenAt] */
   #markRead(seenAt) {
     if (!this.#reading || document.hidden || this.session.hydration.eventCount === 0) return;
+    this.#readCount = this.session.hydration.eventCount;
     // A mark that is lost leaves a dot in the list until the next one, which is not worth a message.
     this.#client.markRead(this.session.id, seenAt).catch(() => {});
   }

@@ -139,7 +139,13 @@ export class Sidebar {
 
   #draw() {
     if (!this.#page) return;
-    const { sessions, next, total } = this.#page;
+    const { next, total } = this.#page;
+    const sessions = [...this.#page.sessions];
+    // Rows keep their places under a mouse, so that activity elsewhere does not move the one about to be clicked.
+    if (this.#list.matches(":hover") && matchMedia("(hover: hover)").matches) {
+      const places = new Map([...this.#rows.keys()].map((id, place) => [id, place]));
+      sessions.sort((a, b) => (places.get(a.sessionId) ?? pageSize) - (places.get(b.sessionId) ?? pageSize));
+    }
     this.#rows = new Map(sessions.map((summary) => {
       const row = this.#rows.get(summary.sessionId) ?? sessionRow(summary.sessionId);
       row.update(summary, summary.sessionId === this.#current);
@@ -176,12 +182,12 @@ function sessionRow(id) {
   return {
     el: h("li", "", link),
     /** @type {(summary: Summary, current: boolean) => void} */
-    update({ title, preview: latest = "", status, pendingActions, backgroundWork, lastActivity, unread }, current) {
+    update({ title, preview: opening = "", status, pendingActions, backgroundWork, lastActivity, unread }, current) {
       link.ariaCurrent = current ? "true" : null;
       link.classList.toggle("is-unread", unread && !current);
       name.textContent = title || id;
       age.textContent = format.ago(lastActivity);
-      preview.textContent = latest;
+      preview.textContent = title ? "" : opening;
       const rest = format.dotted(backgroundWork > 0 && `${backgroundWork} in the background`, Boolean(title) && id);
       drawState(status, pendingActions, rest, unread && !current);
     },

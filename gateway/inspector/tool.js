@@ -56,7 +56,7 @@ export function toolGist({ input, inputPreview = "" }) {
  * @param {Session} session
  * @param {string} title
  */
-function valueView(session, title) {
+export function valueView(session, title) {
   const el = h("div", "value");
   const heading = h("h3", { tabindex: -1 }, title);
   /** @type {(value: Json | undefined, preview: string | undefined, ref: string | undefined) => void} */
