@@ -1,0 +1,54 @@
+// Package browser_test runs the JavaScript client and the inspector in Chromium, against the agentfold program.
+package browser_test
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/agentfold/agentfold/internal/testbed"
+)
+
+func TestClient(t *testing.T)    { run(t, "client.test.js") }
+func TestKV(t *testing.T)        { run(t, "kv.test.js") }
+func TestPackage(t *testing.T)   { run(t, "package.test.js") }
+func TestDemo(t *testing.T)      { run(t, "demo.test.js") }
+func TestInspector(t *testing.T) { run(t, "inspector.test.js") }
+func TestLong(t *testing.T)      { run(t, "long.test.js") }
+
+// run runs the tests of one script. With "go test -v" it shows their names.
+func run(t *testing.T, script string) {
+	node, chromium := testbed.Need(t, "node"), testbed.Need(t, "chromium")
+	if _, err := os.Stat("../node_modules/playwright-core"); err != nil {
+		testbed.Missing(t, `test/node_modules; run "npm ci" in test/`)
+	}
+	noteInputs(t)
+
+	cmd := exec.CommandContext(t.Context(), node, "--test-reporter=tap", script)
+	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }
+	cmd.Env = testbed.Environ(t,
+		"TEST_AGENTFOLD="+testbed.Binary(t), "TEST_CHROMIUM="+chromium, "TEST_DIR="+t.TempDir(),
+		"TEST_ADDRS="+strings.Join([]string{testbed.FreeAddr(t), testbed.FreeAddr(t), testbed.FreeAddr(t)}, ","))
+	output, err := cmd.CombinedOutput()
+	if err != nil || !regexp.MustCompile(`(?m)^# pass [1-9]`).Match(output) {
+		t.Fatalf("%s: %v\n%s", script, err, output)
+	}
+	for _, line := range regexp.MustCompile(`(?m)^ok .*`).FindAll(output, -1) {
+		t.Logf("%s", line)
+	}
+}
+
+// noteInputs touches what only node and the program read, so that "go test" does not reuse a result after it changes.
+func noteInputs(t *testing.T) {
+	for _, pattern := range []string{"test/browser/*.js", "js/*/*", "gateway/inspector/*"} {
+		files, err := filepath.Glob(filepath.Join(testbed.Root(), pattern))
+		testbed.Check(t, err)
+		for _, file := range files {
+			_, _ = os.Stat(file)
+		}
+	}
+}
