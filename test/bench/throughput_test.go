@@ -1,0 +1,206 @@
+package bench
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/agentfold/agentfold/envelope"
+	"github.com/agentfold/agentfold/internal/jsonx"
+	"github.com/agentfold/agentfold/internal/testbed"
+	"github.com/agentfold/agentfold/projection"
+)
+
+// store publishes a workload with nats.go's asynchronous API, already encoded and pack events to a message, and
+// returns events a second.
+func (d *deployment) store(w *workload, subject func(session int) string, pack int) float64 {
+	js, err := jetstream.New(d.conn, jetstream.WithPublishAsyncMaxPending(4096/pack), jetstream.WithPublishAsyncErrHandler(
+		func(_ jetstream.JetStream, _ *nats.Msg, err error) { d.Error(err) }))
+	d.check(err)
+	lines, subjects := w.lines(), make([]string, w.sessions)
+	for i := range subjects {
+		subjects[i] = subject(i)
+	}
+	for kind := range lines {
+		for i := 0; i < len(w.events) && pack > 1; i += pack {
+			lines[kind][i] = bytes.Join(lines[kind][i:min(i+pack, len(w.events))], []byte("\n"))
+		}
+	}
+	return rate(w.total(), func() {
+		w.inTurn(func(session, i int) {
+			if i%pack != 0 {
+				return
+			}
+			if _, err := js.PublishAsync(subjects[session], lines[session%2][i], jetstream.WithStallWait(time.Minute)); err != nil {
+				d.Error(err)
+			}
+		})
+		<-js.PublishAsyncComplete()
+	})
+}
+
+// bare stores a workload in a plain stream with no consumer, and stops the deployment.
+func (d *deployment) bare(w *workload, pack int) float64 {
+	defer d.stop()
+	info, err := d.st.Info(d.Context(), d.st.NS.LogStream())
+	d.check(err)
+	_, err = d.st.JS.CreateStream(d.Context(), jetstream.StreamConfig{Name: "bare", Subjects: []string{"bare.>"}, Replicas: info.Config.Replicas})
+	d.check(err)
+	return d.store(w, func(i int) string { return "bare." + sessionName(i) }, pack)
+}
+
+// endToEnd is the rate from the first call of the Go publisher to the last commit. It stops the deployment.
+func (d *deployment) endToEnd(w *workload) (perSecond float64, perMessage int) {
+	defer d.stop()
+	sessions := d.open(w)
+	perSecond = rate(w.total(), func() {
+		d.publish(w, sessions)
+		d.await(w)
+	})
+	d.verify(w)
+	info, err := d.st.Info(d.Context(), d.st.NS.LogStream())
+	d.check(err)
+	return perSecond, max(w.total()/int(info.State.Msgs), 1)
+}
+
+func withWorker(d *deployment) *deployment {
+	d.start("worker")
+	return d
+}
+
+func BenchmarkPublishTokens(b *testing.B) {
+	w := newWorkload(500, tokenStream(scaled(6000)))
+	bare := deploy(b, "").bare(w, 1)
+	ours, packed := withWorker(deploy(b, "")).endToEnd(w)
+	report("Publish to snapshot, token streams", ours, "/s", "bare JetStream", bare, ">= 2x")
+	report("  the same", ours, "/s", fmt.Sprint("bare, also ", packed, " events a message"), deploy(b, "").bare(w, min(packed, 1024)), "")
+	report("  the same", ours, "/s", "textbook worker", textbook(deploy(b, "")), "")
+}
+
+func BenchmarkPublishClaude(b *testing.B) {
+	w := newWorkload(2*scaled(50), claudeRecordings(b))
+	bare := deploy(b, "").bare(w, 1)
+	ours, _ := withWorker(deploy(b, "")).endToEnd(w)
+	report("Publish to snapshot, Claude Code recordings", ours, "/s", "bare JetStream", bare, "")
+}
+
+func BenchmarkPublishTools(b *testing.B) {
+	w := newWorkload(200, toolHeavy(scaled(1000)))
+	bare := deploy(b, "").bare(w, 1)
+	ours, _ := withWorker(deploy(b, "")).endToEnd(w)
+	report("Publish to snapshot, 16 KB tool results", ours, "/s", "bare JetStream", bare, "")
+}
+
+func embedded(b *testing.B) (*deployment, string) {
+	served := testbed.Serve(b, nil)
+	return connect(b, served.NATS, served.Process), served.HTTP
+}
+
+func BenchmarkPublishEmbedded(b *testing.B) {
+	bare := deploy(b, syncAlways).bare(newWorkload(500, tokenStream(scaled(60))), 1)
+	d, _ := embedded(b)
+	ours, _ := d.endToEnd(newWorkload(500, tokenStream(scaled(4000))))
+	report("Publish to snapshot, embedded server (fsync)", ours, "/s", "bare, sync always", bare, ">= 20x")
+}
+
+func BenchmarkPublishCluster(b *testing.B) {
+	w := newWorkload(500, tokenStream(scaled(3000)))
+	bare := deployCluster(b).bare(w, 1)
+	ours, _ := withWorker(deployCluster(b)).endToEnd(w)
+	report("Publish to snapshot, 3 replicas", ours, "/s", "bare, 3 replicas", bare, "")
+}
+
+// textbook is the rate of a worker that, for each event, puts the session's whole state and acknowledges.
+func textbook(d *deployment) float64 {
+	defer d.stop()
+	w, ctx := newWorkload(4, tokenStream(scaled(1000))), d.Context()
+	d.store(w, d.events, 1)
+	bucket, err := d.st.JS.CreateKeyValue(ctx, jetstream.KeyValueConfig{Bucket: "textbook"})
+	d.check(err)
+	consumer, err := d.st.JS.CreateConsumer(ctx, d.st.NS.LogStream(), jetstream.ConsumerConfig{Durable: "textbook"})
+	d.check(err)
+	messages, err := consumer.Messages()
+	d.check(err)
+	defer messages.Stop()
+	sessions := map[string]*projection.Projector{}
+	return rate(w.total(), func() {
+		for range w.total() {
+			m, err := messages.Next()
+			if d.check(err); sessions[m.Subject()] == nil {
+				sessions[m.Subject()] = projection.New(projection.Options{})
+			}
+			p := sessions[m.Subject()]
+			d.check(p.ApplyMessage(envelope.Message{Data: m.Data()}))
+			_, err = bucket.Put(ctx, m.Subject(), jsonx.Must(p.State()))
+			d.check(errors.Join(err, m.Ack()))
+		}
+	})
+}
+
+func (d *deployment) events(session int) string { return d.st.NS.Events(sessionName(session)) }
+
+func BenchmarkBacklog(b *testing.B) {
+	w, d := newWorkload(500, tokenStream(scaled(4000))), deploy(b, "")
+	defer d.stop()
+	d.store(w, d.events, 1)
+	discard := rate(w.total(), func() {
+		consumer, err := d.st.JS.OrderedConsumer(b.Context(), d.st.NS.LogStream(), jetstream.OrderedConsumerConfig{})
+		d.check(err)
+		done, left := make(chan struct{}), w.total()
+		reading, err := consumer.Consume(func(jetstream.Msg) {
+			if left--; left == 0 {
+				close(done)
+			}
+		}, jetstream.PullMaxMessages(5000))
+		d.check(err)
+		<-done
+		reading.Stop()
+	})
+	var worker *testbed.Process
+	testbed.Binary(b)
+	backlog := rate(w.total(), func() {
+		worker = testbed.Start(b, d.env(), "worker")
+		d.await(w)
+	})
+	worker.Stop()
+	d.verify(w)
+	rebuild := rate(w.total(), func() { testbed.Output(b, d.env(), "", "rebuild") })
+	d.verify(w)
+	report("Backlog of one-event messages", backlog, "/s", "a consumer that discards", discard, ">= 0.5x")
+	report("Full rebuild", rebuild, "/s", "a consumer that discards", discard, ">= 0.5x")
+}
+
+// BenchmarkWorkers offers the same steady load to 1, 2 and 4 workers, and adds up the CPU time that they use.
+func BenchmarkWorkers(b *testing.B) {
+	var one float64
+	for _, count := range []int{1, 2, 4} {
+		d := deploy(b, "")
+		var workers []*testbed.Process
+		for range count {
+			worker, _ := d.start("worker")
+			workers = append(workers, worker)
+		}
+		load := d.steadily(200, scaled(500), nil)
+		d.await(&workload{sessions: len(load.sent)})
+		var cpu time.Duration
+		for _, worker := range workers {
+			worker.Signal(syscall.SIGTERM)
+		}
+		for _, worker := range workers {
+			worker.Wait()
+			cpu += worker.Cmd.ProcessState.UserTime() + worker.Cmd.ProcessState.SystemTime()
+		}
+		d.stop()
+		perEvent := float64(cpu.Microseconds()) / float64(len(load.sent)*len(load.sent[0]))
+		report(fmt.Sprintf("Worker CPU per event at 10,000/s, %d of them", count), perEvent, "µs", map[bool]string{true: "one worker"}[count > 1], one, "")
+		if count == 1 {
+			one = perEvent
+		}
+	}
+}
