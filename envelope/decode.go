@@ -2,6 +2,7 @@ package envelope
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"strings"
@@ -17,16 +18,20 @@ type Decoder struct {
 	event    Event
 	text     []byte
 	encoded  []byte
-	members  jsonx.Object
+	parser   jsonx.Parser
 	payload  jsonx.Object
 	rejected bool // the event is Invalid because of what this decoder found
 	redacted bool // its payload was dropped
 
 	// Neighbouring events repeat most of their ids, which then cost no allocation and no check.
-	recent [32]string
+	recent [24]struct{ text, value string }
 	epoch  struct {
 		text  string
 		value Epoch
+	}
+	timestamp struct {
+		text  []byte
+		value time.Time
 	}
 }
 
@@ -46,7 +51,7 @@ func (d *Decoder) Decode(data []byte) *Event {
 }
 
 func (d *Decoder) parse(data []byte) (err error) {
-	d.text, d.members = data, d.members[:0]
+	d.text, d.parser.Outer = data, d.parser.Outer[:0]
 	switch {
 	case len(data) == 0:
 		return errors.New("it is empty")
@@ -55,15 +60,15 @@ func (d *Decoder) parse(data []byte) (err error) {
 	case data[0] != '{':
 		return errors.New("not a JSON object")
 	}
-	if d.members, err = d.members.Parse(data); err != nil {
+	if err = d.parser.Parse(data, "payload"); err != nil {
 		err = fmt.Errorf("not valid JSON: %w", jsonx.Explain(data))
 	} else if !utf8.Valid(data) {
 		err = errors.New("not valid UTF-8")
 	}
-	if tooDeep := checkDepth(data); tooDeep != nil {
-		return tooDeep
+	if d.parser.Flat {
+		return err
 	}
-	return err
+	return cmp.Or(checkDepth(data), err)
 }
 
 func (d *Decoder) reject(reason error) {
@@ -81,8 +86,8 @@ func (d *Decoder) read() {
 	*e = Event{unknown: e.unknown[:0]}
 	d.rejected, d.redacted = false, false
 	var fault error
-	for _, m := range d.members {
-		if m.Value.Present() {
+	for i := range d.parser.Outer {
+		if m := &d.parser.Outer[i]; m.Value.Present() {
 			if err := d.member(m); fault == nil {
 				fault = err
 			}
@@ -96,33 +101,26 @@ func (d *Decoder) read() {
 	}
 }
 
-// textIndex finds a member in textFields. The switch in front of it serves the members that every event has.
-func textIndex(name []byte) int {
-	switch string(name) {
-	case "type":
-		return 0
-	case "eventId":
-		return 1
-	}
-	for i := range textFields {
-		if textFields[i].name == string(name) {
-			return i
-		}
-	}
-	return -1
-}
-
-func (d *Decoder) member(m jsonx.Member) (err error) {
+func (d *Decoder) member(m *jsonx.Member) (err error) {
 	e := &d.event
 	switch string(m.Name) {
 	case "payload":
 		e.Payload = []byte(m.Value)
+	case "eventId": // which never repeats
+		e.EventID, err = readText(*m, true)
 	case "sequence":
-		err = e.setSequence(m)
+		err = e.setSequence(*m)
 	case "timestamp":
-		e.Timestamp, err = readTime(m)
+		if t := &d.timestamp; !bytes.Equal(t.text, m.Value) {
+			if t.value, err = readTime(*m); err != nil {
+				t.text = t.text[:0]
+				return err
+			}
+			t.text = append(t.text[:0], m.Value...)
+		}
+		e.Timestamp = d.timestamp.value
 	case "loggedAt":
-		e.LoggedAt, err = readTime(m)
+		e.LoggedAt, err = readTime(*m)
 	case "refs":
 		err = e.addRefs(m.Value)
 	case "epoch":
@@ -134,21 +132,41 @@ func (d *Decoder) member(m jsonx.Member) (err error) {
 		}
 		e.Epoch = d.epoch.value
 	default:
-		i := textIndex(m.Name)
-		if i < 0 {
-			e.unknown = append(e.unknown, m)
-			return nil
-		}
-		if text := m.Value.Bytes(); text == nil || d.recent[i] != string(text) {
-			value, err := readText(m, i < len(idFields))
-			if err != nil {
-				return err
-			}
-			d.recent[i] = value
-		}
-		*textFields[i].of(e) = d.recent[i]
+		return d.textMember(m)
 	}
 	return err
+}
+
+func (d *Decoder) textMember(m *jsonx.Member) error {
+	for i := range textFields {
+		if f := &textFields[i]; f.name == string(m.Name) {
+			if recent := &d.recent[i]; recent.text != string(m.Value) {
+				value, err := readText(*m, i < len(idFields))
+				if err != nil || len(value) > MaxIDBytes {
+					*f.of(&d.event) = value
+					return err
+				}
+				recent.text, recent.value = string(m.Value), value
+			}
+			*f.of(&d.event) = d.recent[i].value
+			return nil
+		}
+	}
+	d.event.unknown = append(d.event.unknown, *m)
+	return nil
+}
+
+// PayloadMembers returns the members of an event's payload, at no cost for the event that was just decoded. They are
+// valid until the decoder's next call.
+func (d *Decoder) PayloadMembers(e *Event) jsonx.Object {
+	if !jsonx.Value(e.Payload).IsObject() {
+		return nil
+	}
+	if read := d.parser.InnerText; len(read) == len(e.Payload) && &read[0] == &e.Payload[0] {
+		return d.parser.Inner
+	}
+	d.payload, _ = d.payload.Parse(e.Payload)
+	return d.payload
 }
 
 // readText reads a text member. A whole number may stand for an id, as databases hand them out.
@@ -160,7 +178,7 @@ func readText(m jsonx.Member, id bool) (string, error) {
 		}
 		text = string(m.Value)
 	}
-	if id {
+	if id && (len(text) > MaxIDBytes || len(text) != len(m.Value)-len(`""`)) { // a control character needs an escape
 		if err := checkID(string(m.Name), text); err != nil {
 			return "", err
 		}

@@ -125,10 +125,9 @@ func (d *Decoder) readPayloadIDs() error {
 	e := &d.event
 	family, _, _ := strings.Cut(e.Type, ".")
 	place, ok := payloadIDs[family]
-	if !ok || *place.of(e) != "" || !jsonx.Value(e.Payload).IsObject() {
+	if !ok || *place.of(e) != "" {
 		return nil
 	}
-	d.payload, _ = d.payload.Parse(e.Payload)
-	*place.of(e) = d.payload.Text(place.names...)
+	*place.of(e) = d.PayloadMembers(e).Text(place.names...)
 	return checkID(place.names[0], *place.of(e))
 }

@@ -88,7 +88,7 @@ func (d *Decoder) Export(dst []byte, m Message) []byte {
 	if d.rejected || secret || d.redacted {
 		return e.AppendJSON(dst)
 	}
-	members := d.members.Set("loggedAt", jsonx.Must(e.LoggedAt.UTC()))
+	members := d.parser.Outer.Set("loggedAt", jsonx.Must(e.LoggedAt.UTC()))
 	if e.EventID != "" && !members.Get("eventId", "id").Present() {
 		members = members.Set("eventId", jsonx.String(e.EventID))
 	}

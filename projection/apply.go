@@ -30,7 +30,7 @@ type current struct {
 	diagnosed bool
 }
 
-func (c *current) reset() { *c = current{payload: c.payload[:0]} }
+func (c *current) reset() { *c = current{} }
 
 func (c *current) agentEvent() bool { return c.event.SchemaVersion == envelope.AgentEventSchema }
 
@@ -70,8 +70,9 @@ func (p *Projector) apply(s *streamRow, a arrival) {
 			p.core.Sources++
 		}
 	}
-	p.fold(a)
-	p.watch(s)
+	if p.fold(a); !s.Working || e.Type != envelope.ModelDelta { // a delta rarely ends work, and a needless deadline is harmless
+		p.watch(s)
+	}
 }
 
 // begin makes an event the current one, with its payload fetched and parsed.
@@ -82,13 +83,11 @@ func (p *Projector) begin(s *streamRow, a *arrival) bool {
 	if at.IsZero() {
 		at = a.loggedAt
 	}
-	*c = current{event: e, id: a.id, position: a.position, at: at.UTC(), payload: c.payload[:0], stream: s, control: s == nil}
+	*c = current{event: e, id: a.id, position: a.position, at: at.UTC(), stream: s, control: s == nil}
 	if e.PayloadRef != "" && !p.fetchPayload(e) {
 		return false
 	}
-	if jsonx.Value(e.Payload).IsObject() {
-		c.payload, _ = c.payload.Parse(e.Payload)
-	}
+	c.payload = p.decoder.PayloadMembers(e)
 	return true
 }
 

@@ -2,10 +2,10 @@ package projection
 
 import (
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/agentfold/agentfold/envelope"
+	"github.com/agentfold/agentfold/internal/jsonx"
 )
 
 // The first byte of each kind of record's key.
@@ -181,12 +181,15 @@ func (r *counterRow) export(d *document, _ int64) {
 
 // counterOf returns the counter and the number of an id of the form <prefix>#<n>, and 0 for any other.
 func (p *Projector) counterOf(id string) (*counterRow, int64) {
-	cut := strings.LastIndexByte(id, '#')
-	if cut < 0 || cut == len(id)-1 || id[cut+1] < '1' || id[cut+1] > '9' {
+	cut := len(id) - 1
+	for cut > 0 && id[cut]-'0' <= 9 {
+		cut--
+	}
+	if id[cut] != '#' || cut == len(id)-1 || id[cut+1] == '0' {
 		return nil, 0
 	}
-	n, err := strconv.ParseInt(id[cut+1:], 10, 64)
-	if err != nil {
+	n, counted := jsonx.Digits(id[cut+1:])
+	if !counted {
 		return nil, 0
 	}
 	c := p.recent.counter

@@ -80,7 +80,7 @@ func (v Value) Text() string { return string(v.Bytes()) }
 
 // Float returns a number's value.
 func (v Value) Float() (float64, bool) {
-	if len(v) == 0 {
+	if len(v) == 0 || v[0] > '9' || v[0] == '"' {
 		return 0, false
 	}
 	f, err := strconv.ParseFloat(string(v), 64)
@@ -90,14 +90,23 @@ func (v Value) Float() (float64, bool) {
 // Int returns the value of a whole number that every JSON reader can hold exactly.
 func (v Value) Int() (int64, bool) {
 	const exact = 1 << 53
-	if len(v) == 0 {
-		return 0, false
-	}
-	if n, err := strconv.ParseInt(string(v), 10, 64); err == nil {
-		return n, -exact <= n && n <= exact
+	if n, ok := Digits(v); ok {
+		return n, n <= exact
 	}
 	f, ok := v.Float()
 	return int64(f), ok && -exact <= f && f <= exact && f == float64(int64(f))
+}
+
+// Digits returns the value of text that is 1 to 18 decimal digits.
+func Digits[S ~string | ~[]byte](text S) (n int64, ok bool) {
+	for i := range len(text) {
+		digit := text[i] - '0'
+		if digit > 9 {
+			return 0, false
+		}
+		n = 10*n + int64(digit)
+	}
+	return n, len(text) > 0 && len(text) <= 18
 }
 
 // Items returns an array's elements, and nil for any other value.
@@ -121,89 +130,6 @@ func (v Value) Object() Object {
 	}
 	object, _ := Object(nil).Parse(v)
 	return object
-}
-
-// Member is one name and value of an object.
-type Member struct {
-	Name  []byte
-	Value Value
-}
-
-// Object is the members of a JSON object. They alias the text that they were parsed from.
-type Object []Member
-
-// Parse reads data, which must be exactly one object, reusing o's memory. With an error it returns the members that
-// came before the fault.
-func (o Object) Parse(data []byte) (Object, error) {
-	o = o[:0]
-	var d jx.Decoder
-	d.ResetBytes(data)
-	members, err := d.ObjIter()
-	if err != nil {
-		return o, err
-	}
-	for members.Next() {
-		raw, err := d.Raw()
-		if err != nil {
-			return o, err
-		}
-		o = append(o, Member{members.Key(), Value(raw)})
-	}
-	if err := members.Err(); err != nil {
-		return o, err
-	}
-	if err := d.Skip(); err != io.EOF { //nolint:errorlint // a wrapped io.EOF is an unfinished value
-		return o, errors.New("text after the object")
-	}
-	return o, nil
-}
-
-// Get returns the value of the first of names that is present and not null.
-func (o Object) Get(names ...string) Value {
-	for _, name := range names {
-		for i := len(o) - 1; i >= 0; i-- {
-			if string(o[i].Name) == name && o[i].Value.Present() {
-				return o[i].Value
-			}
-		}
-	}
-	return nil
-}
-
-// Text returns the first of names that is a string and not empty.
-func (o Object) Text(names ...string) string {
-	for _, name := range names {
-		if text := o.Get(name).Bytes(); len(text) > 0 {
-			return string(text)
-		}
-	}
-	return ""
-}
-
-// Set returns a copy of o with the member replaced or added. An empty value removes it.
-func (o Object) Set(name string, value Value) Object {
-	out := make(Object, 0, len(o)+1)
-	for _, m := range o {
-		if string(m.Name) != name {
-			out = append(out, m)
-		}
-	}
-	if len(value) > 0 {
-		out = append(out, Member{[]byte(name), value})
-	}
-	return out
-}
-
-// Append appends the object as JSON.
-func (o Object) Append(dst []byte) []byte {
-	dst = append(dst, '{')
-	for i, m := range o {
-		if i > 0 {
-			dst = append(dst, ',')
-		}
-		dst = append(append(AppendString(dst, m.Name), ':'), m.Value...)
-	}
-	return append(dst, '}')
 }
 
 // String returns s as a JSON value.

@@ -1,0 +1,142 @@
+package jsonx
+
+import (
+	"encoding/binary"
+	"errors"
+	"io"
+	"math/bits"
+
+	"github.com/go-faster/jx"
+)
+
+// Parse reads data, which must be exactly one object, reusing o's memory. With an error it returns the members that
+// came before the fault.
+func (o Object) Parse(data []byte) (Object, error) {
+	p := Parser{Outer: o}
+	err := p.Parse(data, "")
+	return p.Outer, err
+}
+
+// Parser reads an object, and in the same pass the object that is the value of one of its members.
+type Parser struct {
+	Outer, Inner Object
+	// InnerText is the value that Inner was read from, or nil if there is none.
+	InnerText Value
+	// Flat says that nothing nests deeper than Inner's members.
+	Flat bool
+}
+
+// Parse reads data, which must be exactly one object, with the member named inner. After an error Outer has the members
+// that came before the fault.
+func (p *Parser) Parse(data []byte, inner string) error {
+	p.InnerText, p.Flat = nil, true
+	if p.compact(&p.Outer, data, inner) == len(data) {
+		return nil
+	}
+	p.Outer, p.InnerText, p.Flat = p.Outer[:0], nil, false
+	var d jx.Decoder
+	d.ResetBytes(data)
+	members, err := d.ObjIter()
+	if err != nil {
+		return err
+	}
+	for members.Next() {
+		raw, err := d.Raw()
+		if err != nil {
+			return err
+		}
+		p.Outer = append(p.Outer, Member{members.Key(), Value(raw)})
+	}
+	if err := members.Err(); err != nil {
+		return err
+	}
+	if err := d.Skip(); err != io.EOF { //nolint:errorlint // a wrapped io.EOF is an unfinished value
+		return errors.New("text after the object")
+	}
+	return nil
+}
+
+// compact is a short cut for what nearly every event is: an object with no white space, whose names and most of whose
+// values are strings with no escape. It returns the object's length, or -1 to leave the whole to the library, which also
+// reads any other value here.
+func (p *Parser) compact(into *Object, data []byte, inner string) int {
+	members := (*into)[:0]
+	if len(data) == 0 || data[0] != '{' {
+		return -1
+	}
+	for at := 1; ; at++ {
+		length := plainString(data[at:])
+		if length < 0 || at+length+1 >= len(data) || data[at+length] != ':' {
+			return -1
+		}
+		name := data[at+1 : at+length-1]
+		at += length + 1
+		rest := data[at:]
+		if length = plainString(rest); length < 0 && rest[0] == '{' && inner != "" && string(name) == inner {
+			if p.InnerText, length = nil, p.compact(&p.Inner, rest, ""); length > 0 {
+				p.InnerText = rest[:length]
+			}
+		}
+		if length < 0 {
+			if length = wholeNumber(rest); length < 0 {
+				length, p.Flat = otherValue(rest), p.Flat && rest[0] != '{' && rest[0] != '['
+			}
+		}
+		if at += length; length < 0 || at >= len(data) {
+			return -1
+		}
+		if members = append(members, Member{name, rest[:length]}); data[at] == '}' {
+			*into = members
+			return at + 1
+		} else if data[at] != ',' {
+			return -1
+		}
+	}
+}
+
+// plainString returns the length of the string that data starts with, if it has no escape, and else -1.
+func plainString(data []byte) int {
+	if len(data) == 0 || data[0] != '"' {
+		return -1
+	}
+	if end := 1 + plainBytes(data[1:]); end < len(data) && data[end] == '"' {
+		return end + 1
+	}
+	return -1
+}
+
+// plainBytes counts the bytes before the first that a string must escape, eight at a time.
+func plainBytes(data []byte) (n int) {
+	const ones, highs = 0x0101010101010101, 0x8080808080808080
+	for ; n+8 <= len(data); n += 8 {
+		word := binary.LittleEndian.Uint64(data[n:])
+		quote, backslash := word^(ones*'"'), word^(ones*'\\')
+		if found := ((word-ones*' ')&^word | (quote-ones)&^quote | (backslash-ones)&^backslash) & highs; found != 0 {
+			return n + bits.TrailingZeros64(found)/8
+		}
+	}
+	for n < len(data) && data[n] >= ' ' && data[n] != '"' && data[n] != '\\' {
+		n++
+	}
+	return n
+}
+
+// wholeNumber returns the length of the positive whole number that data starts with, or -1.
+func wholeNumber(data []byte) (n int) {
+	for n < len(data) && data[n]-'0' <= 9 {
+		n++
+	}
+	if n == 0 || n == len(data) || data[0] == '0' || data[n] != ',' && data[n] != '}' {
+		return -1
+	}
+	return n
+}
+
+func otherValue(data []byte) int {
+	var d jx.Decoder
+	d.ResetBytes(data)
+	if raw, err := d.Raw(); err == nil && data[0] > ' ' {
+		return len(raw)
+	}
+	return -1
+}
