@@ -5,11 +5,14 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"net"
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 
+	"github.com/nats-io/nats.go"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/agentfold/agentfold/client"
@@ -83,6 +86,37 @@ func TestALeaderThatStaysDeadLosesNothing(t *testing.T) {
 	d := deployAt(t, cluster.URL)
 	leader := cluster.Leader(cluster.Store(), d.client.Namespace().LogStream())
 	streamThrough(d, 10, leader.Kill)
+}
+
+// breakingDialer makes connections of which the first to be given a large write breaks under it.
+type breakingDialer struct{ broke atomic.Bool }
+
+func (b *breakingDialer) Dial(network, address string) (net.Conn, error) {
+	conn, err := net.Dial(network, address)
+	return breakingConn{conn, b}, err
+}
+
+type breakingConn struct {
+	net.Conn
+	dialer *breakingDialer
+}
+
+func (c breakingConn) Write(data []byte) (int, error) {
+	if len(data) > 64<<10 && !c.dialer.broke.Swap(true) {
+		_ = c.Close()
+	}
+	return c.Conn.Write(data)
+}
+
+func TestASocketThatBreaksUnderAMessageLosesNothing(t *testing.T) {
+	d := deploy(t)
+	dialer := new(breakingDialer)
+	s, turn := d.startTurn(d.connect(client.Config{}, nats.SetCustomDialer(dialer)), "s")
+	text := strings.Repeat("a", 100<<10)
+	d.ok(turn.Text(d.ctx, text))
+	if got := said(d.flushed(s)); !dialer.broke.Load() || !slices.Equal(got, []string{text}) {
+		t.Errorf("the socket broke: %v; it says %.40q", dialer.broke.Load(), got)
+	}
 }
 
 func TestAnOutageFillsTheBufferAndThenBlocks(t *testing.T) {

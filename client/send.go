@@ -74,7 +74,7 @@ func (p *Publisher) sendNext(ctx context.Context) (sent *pack, seq uint64, err e
 			// A user who may not ask whether the stream exists learns it from half a minute with nobody listening.
 			return nil, 0, fmt.Errorf("no stream takes the events of namespace %q; %w", c.ns, ErrNotSetUp)
 		case errors.Is(err, ErrNotSetUp) && c.everAcked.Load() && time.Since(start) < setUpWait:
-		case ctx.Err() == nil && !errors.Is(err, store.ErrUnavailable) && !errors.Is(err, nats.ErrDisconnected):
+		case ctx.Err() == nil && !errors.Is(err, store.ErrUnavailable):
 			return nil, 0, err
 		}
 		if store.Sleep(ctx, retryPause) != nil {

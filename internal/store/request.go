@@ -6,6 +6,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
+	"net"
 	"strconv"
 	"strings"
 	"time"
@@ -130,6 +132,8 @@ func (s *Store) request(ctx context.Context, msg *nats.Msg, timeout time.Duratio
 		return reply, nil
 	case ctx.Err() != nil:
 		return nil, ctx.Err()
+	case cut(err):
+		return nil, nats.ErrTimeout
 	case attempt.Err() == nil:
 		return nil, err
 	}
@@ -138,6 +142,13 @@ func (s *Store) request(ctx context.Context, msg *nats.Msg, timeout time.Duratio
 		return nil, fmt.Errorf("this NATS user may not publish to %s; grant it that: %w", msg.Subject, nats.ErrPermissionViolation)
 	}
 	return nil, nats.ErrTimeout
+}
+
+// cut reports whether the connection broke under a request. One that fills the client's buffer is written at once, and
+// so gets the socket's own error.
+func cut(err error) bool {
+	_, socket := errors.AsType[*net.OpError](err)
+	return socket || errors.Is(err, net.ErrClosed) || errors.Is(err, io.ErrClosedPipe) || errors.Is(err, nats.ErrDisconnected)
 }
 
 // apiReply is what every reply of the JetStream API has.
