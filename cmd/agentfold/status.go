@@ -176,11 +176,13 @@ func printSessionStatus(w io.Writer, s *ops.SessionStatus) {
 		fmt.Fprintln(w, "\nRUNTIME\tLEASE")
 	}
 	for _, l := range s.Leases {
-		state := "runs until"
-		if l.Lost || l.Expires.Before(time.Now()) {
-			state = "ran out at"
+		state := "runs until " + stamp(l.Expires)
+		if l.Expires.Before(time.Now()) {
+			state = "ran out at " + stamp(l.Expires)
+		} else if l.Lost {
+			state = "was given up"
 		}
-		fmt.Fprintf(w, "%s\t%s %s\n", cmp.Or(oneLine(l.RuntimeID), "(unnamed)"), state, stamp(l.Expires))
+		fmt.Fprintf(w, "%s\t%s\n", cmp.Or(oneLine(l.RuntimeID), "(unnamed)"), state)
 	}
 	if len(s.Rejections) > 0 {
 		fmt.Fprintln(w, "\nNOT APPLIED\tIN THE LOG\tTYPE\tID\tREASON")

@@ -69,8 +69,8 @@ func TestADeletedSessionLeavesNothingAndStaysDeleted(t *testing.T) {
 			testbed.Check(t, ops.Delete(b.ctx, b.st, "s")) // which must keep the old runtime fenced
 			b.publish("s", `{"type":"model.delta","epoch":"old","sequence":2,"payload":{"delta":"from the old runtime"}}`)
 			b.fold("s")
-			b.clean(ops.Rebuild, ops.Options{}, 2)
-			b.clean(ops.Verify, ops.Options{}, 2)
+			b.clean(ops.Rebuild, ops.Options{}, 1)
+			b.clean(ops.Verify, ops.Options{}, 1)
 			if _, err := b.c.Snapshot(b.ctx, "s"); !errors.Is(err, client.ErrNoSession) {
 				t.Fatalf("reading the deleted session: %v", err)
 			}

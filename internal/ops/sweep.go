@@ -157,6 +157,8 @@ func (s *sweep) conclude(ctx context.Context, id string, j *job, err error, atte
 		problem = &Problem{Details: []string{err.Error() + ", so the snapshot is left as it is"}}
 	case err != nil:
 		return err
+	case problem == nil && j.Head().Deleted:
+		return nil // its marker is looked after like any session, but to an operator it is none
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
