@@ -2,6 +2,7 @@ package client_test
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"sync"
 	"testing"
@@ -49,7 +50,9 @@ func (d *deployment) startWorker() {
 	done := inBackground(func() error { return worker.Run(ctx) })
 	d.stopWorker = sync.OnceFunc(func() {
 		cancel()
-		<-done
+		if err := <-done; err != nil && !errors.Is(err, context.Canceled) {
+			d.Error(err)
+		}
 	})
 	d.Cleanup(d.stopWorker)
 }

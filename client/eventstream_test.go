@@ -36,7 +36,8 @@ func TestEventStreamDrainsThenEndsOnItsOneTerminalEvent(t *testing.T) {
 	if result, err := s.Result(expired(t.Context())); result != 3 || err != nil {
 		t.Errorf("the result is %d, %v", result, err)
 	}
-	for range s.Events(t.Context()) {
+	for _, err := range s.Events(t.Context()) {
+		testbed.Check(t, err)
 		break
 	}
 	if events, err := readNumbers(t.Context(), s); !slices.Equal(events, []int{2, -3}) || err != nil {
@@ -53,7 +54,10 @@ func TestEventStreamWakesEveryoneWhoWaits(t *testing.T) {
 		}
 		var events []int
 		go func() {
-			for n := range s.Events(t.Context()) {
+			for n, err := range s.Events(t.Context()) {
+				if err != nil {
+					t.Error(err)
+				}
 				events = append(events, n)
 				time.Sleep(time.Minute) // a slow reader loses nothing
 			}

@@ -36,7 +36,10 @@ func ExampleClient_Run() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	for event := range turn.Events(ctx) {
+	for event, err := range turn.Events(ctx) {
+		if err != nil {
+			log.Fatal(err)
+		}
 		fmt.Print(event.Delta())
 	}
 	result, err := turn.Result(ctx)
