@@ -117,7 +117,6 @@ export class Stream {
       this.#heard();
       const frames = parser.push(value);
       for (const frame of frames) {
-        if (frame.event === "error") throw new Error(JSON.parse(frame.data).error?.message);
         if (!signal.aborted) receive(frame);
       }
       // A gateway that accepts a stream and drops it at once is still backed off from.

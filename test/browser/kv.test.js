@@ -70,7 +70,7 @@ test("every session id finds its key", async (t) => {
   }
 });
 
-test("a watch follows the session through new pages and a rebuild, and ends when aborted", async (t) => {
+test("a watch follows the session through new pages, a rebuild and a server restart, and ends when aborted", async (t) => {
   const page = await application(t, named);
   const watching = page.evaluate(async () => {
     globalThis.stopping = new AbortController();
@@ -87,6 +87,10 @@ test("a watch follows the session through new pages and a rebuild, and ends when
   for (let n = 0; n < 60; n += 5) await service.publish("watched", turns(n, n + 5, pick));
   await agrees();
   await service.run(["rebuild", "watched"]);
+  await agrees();
+  await service.kill();
+  await service.start();
+  await service.publish("watched", turns(60, 61, pick));
   await agrees();
   await page.evaluate(() => globalThis.stopping.abort());
   await watching;
