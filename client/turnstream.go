@@ -64,7 +64,7 @@ func (c *Client) Run(ctx context.Context, session string, prompt Prompt) (*TurnS
 }
 
 // FollowTurn follows a turn, which may be still to come, until it or ctx ends. With no id, that is the turn that is open,
-// or else the next. For a turn that has already started it reads the session's log from the beginning.
+// or else the next. A turn that has already started is read from the log, from the nearest mark before it.
 func (c *Client) FollowTurn(ctx context.Context, session, turnID string) (*TurnStream, error) {
 	f := &turnFollower{id: turnID}
 	now, err := c.fold(ctx, session, f.observe)
@@ -82,7 +82,7 @@ func (c *Client) FollowTurn(ctx context.Context, session, turnID string) (*TurnS
 		return nil, err
 	}
 	if turn != nil && turn.Status != projection.Queued {
-		if now, err = snapshot.Refold(ctx, st, session, f.observe); err != nil {
+		if now, err = f.rewind(ctx, st, session, now, turn); err != nil {
 			return nil, err
 		}
 		f.projector, f.live, f.id, f.order = now.Projector(), false, turn.NodeID, turn.Order
@@ -115,6 +115,18 @@ type turnFollower struct {
 	failure error
 }
 
+// rewind returns the latest state of the session that does not know the turn yet.
+func (f *turnFollower) rewind(ctx context.Context, st *store.Store, session string, now *snapshot.Session, turn *projection.Node) (*snapshot.Session, error) {
+	past, err := now.Rewind(ctx, f.observe, func(s *snapshot.Session) bool {
+		known, err := s.Projector().Turn(turn.NodeID)
+		return err == nil && (known == nil || known.Order < turn.Order)
+	})
+	if errors.Is(err, snapshot.ErrTrimmed) { // the turn may still be whole in what is left
+		return snapshot.Refold(ctx, st, session, f.observe)
+	}
+	return past, err
+}
+
 func (f *turnFollower) follow(ctx context.Context, st *store.Store, session string, s *snapshot.Session) error {
 	apply := func(m envelope.Message) error {
 		if err := s.Apply(ctx, m); err != nil {
@@ -123,7 +135,7 @@ func (f *turnFollower) follow(ctx context.Context, st *store.Store, session stri
 		return f.deliver(ctx)
 	}
 	if !f.live {
-		if err := eventlog.Read(ctx, st, session, 0, apply); err != nil {
+		if err := eventlog.Read(ctx, st, session, s.Position().Seq, apply); err != nil {
 			return err
 		}
 		if f.live = true; f.turn == nil {

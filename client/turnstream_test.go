@@ -109,3 +109,28 @@ func TestAnInterruptionThatWasUndoneEndsNoTurnStream(t *testing.T) {
 		t.Errorf("%q and %+v", text, result)
 	}
 }
+
+func TestFollowingAStartedTurnSkipsTheSessionsPast(t *testing.T) {
+	const deltas = 20000
+	d := deploy(t)
+	s, earlier := d.startTurn(d.client, "s")
+	for range deltas {
+		d.ok(earlier.Text(d.ctx, "a"))
+	}
+	d.ok(earlier.Complete(d.ctx))
+	d.flushed(s)
+	turn := must(s.StartTurn(d.ctx, "next"))(t)
+	d.ok(errors.Join(turn.Text(d.ctx, "b"), turn.Complete(d.ctx)))
+	d.flushed(s)
+
+	follow := func(id, want string) (received uint64) {
+		reader := d.connect(client.Config{})
+		if text, result := d.drain(must(reader.FollowTurn(d.ctx, "s", id))(t)); text != want || result.Text != want {
+			t.Errorf("%.20q and %.20q", text, result.Text)
+		}
+		return reader.Conn().Stats().InBytes
+	}
+	if last, all := follow(turn.ID, "b"), follow(earlier.ID, strings.Repeat("a", deltas)); last > all/2 {
+		t.Errorf("the last turn took %d bytes, and the long one before it %d", last, all)
+	}
+}
