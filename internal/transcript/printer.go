@@ -24,6 +24,7 @@ type Printer struct {
 	open      int64 // the order of the part whose text ends the output, or noPart
 	midLine   bool
 	started   bool
+	explained bool // the output ends with a failed call and its reason
 	status    string
 }
 
@@ -193,7 +194,7 @@ func (p *Printer) heading(text string) {
 		_ = p.out.WriteByte('\n')
 	}
 	_, _ = fmt.Fprintln(p.out, text)
-	p.started, p.open = true, noPart
+	p.started, p.open, p.explained = true, noPart, false
 }
 
 func (p *Printer) detail(text string) {

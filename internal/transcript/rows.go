@@ -33,6 +33,7 @@ func (p *Printer) tool(t *projection.Tool) {
 	}
 	if output := cmp.Or(preview(t.Output), Line(t.OutputPreview, previewWidth)); output != "" {
 		p.detail("out: " + output)
+		p.explained = t.Status == projection.Failed
 	}
 }
 
@@ -80,7 +81,7 @@ func (p *Printer) node(n *projection.Node) {
 	}
 	if p.changed("node", n.Order, string(n.Status)) {
 		p.heading(fmt.Sprintf("%s %s: %s", n.NodeType, Line(cmp.Or(n.Title, n.NodeID), nameWidth), Line(string(n.Status), nameWidth)))
-		if n.Summary != "" {
+		if n.Summary != "" && n.Summary != n.Title {
 			p.detail(Line(n.Summary, previewWidth))
 		}
 	}
@@ -95,6 +96,9 @@ func (p *Printer) artifact(kind string, a *projection.Artifact) {
 func (p *Printer) diagnostic(d *projection.Diagnostic) {
 	// A flood is shown again each time that its count gains a digit.
 	if !p.changed("diagnostic", d.Order, fmt.Sprint(len(fmt.Sprint(d.Count)))) {
+		return
+	}
+	if d.Code == "tool_failed" && p.explained {
 		return
 	}
 	heading := "! " + Line(d.Code+": "+d.Title, previewWidth)

@@ -130,3 +130,13 @@ func TestLine(t *testing.T) {
 		}
 	}
 }
+
+func TestAFailedCallGivesItsReasonOnce(t *testing.T) {
+	out := live(t, events(t,
+		`"type":"tool.failed","toolCallId":"a","payload":{"name":"Read","output":"no such file"}`,
+		`"type":"tool.failed","toolCallId":"b","detail":"timed out","payload":{"name":"Bash"}`,
+	))
+	if strings.Count(out, "no such file") != 1 || strings.Count(out, "timed out") != 1 {
+		t.Error(out)
+	}
+}
