@@ -17,6 +17,12 @@ func (d *Decoder) readExecutionEvent() error {
 			e.addNamedRefs(name, m.Value)
 		}
 	}
+	// The other ids stand beside the type, so runtimes put this one there too.
+	if id := e.unknown.Get("messageId"); id != nil && e.PayloadRef == "" {
+		if given := jsonx.Value(e.Payload); !given.Present() || given.IsObject() && given.Object().Get("messageId") == nil {
+			e.Payload = given.Object().Set("messageId", id).Append(nil)
+		}
+	}
 	if kind := e.unknown.Text("kind"); e.Type == "" && kind != "" {
 		e.Type = typeOfKind(kind, e.Status)
 		payload := jsonx.Value(e.Payload).Object()

@@ -124,6 +124,10 @@ func (p *Projector) addPart(partType, role, messageID string, state Status) *par
 	if messageID != "" {
 		p.see(seenMessage, messageID)
 	}
+	if t := p.cur.thread; partType == PartText && role == roleAssistant && r.SubagentID == "" && !t.machine.Spoke {
+		t.machine.Spoke = true
+		p.keep(t)
+	}
 	return r
 }
 

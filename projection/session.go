@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 	"strings"
 
 	jsonpatch "github.com/evanphx/json-patch/v5"
@@ -85,6 +86,11 @@ func (p *Projector) updateSession() {
 func (p *Projector) replaceAppState() {
 	state := p.cur.payload.Get("state", "snapshot")
 	if state == nil {
+		// A payload that is the state itself must not pass for an order to clear it.
+		if slices.ContainsFunc(p.cur.payload, func(m jsonx.Member) bool { return m.Value.Present() }) {
+			p.setAppState(nil, errors.New(`its payload has no "state"`))
+			return
+		}
 		state = jsonx.Value("null")
 	}
 	p.setAppState(state, nil)
@@ -119,7 +125,7 @@ func patchState(state jsonx.Value, delta jsonx.Object) (patched []byte, err erro
 	if target[0] != factState {
 		return nil, fmt.Errorf("its target %q is derived from the events; only %q can be patched", target[0], factState)
 	}
-	operations := delta.Get("patch", "ops")
+	operations := delta.Get("patch", "ops", "delta")
 	if !operations.IsArray() {
 		return nil, errors.New(`it has no "patch" array`)
 	}

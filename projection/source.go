@@ -80,5 +80,5 @@ func toolInput(payload jsonx.Object) jsonx.Value {
 }
 
 func toolOutput(payload jsonx.Object) jsonx.Value {
-	return payload.Get("output", "result", "content", "error", "message", "outputSummary")
+	return payload.Get("output", "result", "content", "error", "message", "text", "outputSummary")
 }

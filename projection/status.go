@@ -24,6 +24,7 @@ type machine struct {
 	Started  bool     `json:"started,omitzero"`
 	Open     []string `json:"open,omitempty"` // the newest open turns
 	LastTurn string   `json:"lastTurn,omitempty"`
+	Spoke    bool     `json:"spoke,omitzero"` // the thread's main agent has had a text part since its turns last ended
 }
 
 func (m *machine) status() Status {

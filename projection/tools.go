@@ -96,7 +96,7 @@ func (p *Projector) findTool(id string) *toolRow {
 }
 
 func (c *current) toolName() string {
-	return clip(c.payload.Text("name", "toolName", "tool_name"), titleBytes)
+	return clip(c.payload.Text("name", "toolName", "tool_name", "tool"), titleBytes)
 }
 
 // newTool starts the call that the current event names.
@@ -270,7 +270,7 @@ func (p *Projector) endTool(status Status) {
 	if r == nil || !mayEnd(r) {
 		return
 	}
-	if c.event.Status == "failed" {
+	if c.event.Status == "failed" || c.payload.Get("isError", "is_error").True() {
 		status = Failed
 	}
 	if output := toolOutput(c.payload); output != nil {

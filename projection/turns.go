@@ -92,7 +92,7 @@ func (p *Projector) newTurn() *nodeRow {
 
 func (p *Projector) submitTurn() {
 	c := &p.cur
-	text := c.fullText()
+	text := cmp.Or(c.fullText(), textOf(c.payload.Get("prompt", "input", "message")))
 	if c.scope.SubagentID != "" {
 		if node := p.findNode(NodeSubagent, c.scope.SubagentID); node != nil && node.Prompt == "" {
 			node.Prompt = clip(text, detailBytes)
@@ -137,7 +137,10 @@ func (p *Projector) startTurn() {
 	}
 	turn := p.namedTurn()
 	if turn == nil {
-		turn = p.queuedTurn(func(t *nodeRow) bool { return t.PromptID != "" || c.event.TurnID == "" })
+		turn = p.queuedTurn(func(t *nodeRow) bool {
+			unnamed := t.NodeID == rowID(NodeTurn, t.Order)
+			return t.PromptID != "" || unnamed || c.event.TurnID == ""
+		})
 	}
 	if turn == nil {
 		turn = p.newTurn()
@@ -176,7 +179,10 @@ func (p *Projector) endingTurn() *nodeRow {
 
 func endTurn(outcome Status) handler {
 	return func(p *Projector) {
-		c := &p.cur
+		c, outcome := &p.cur, outcome
+		if outcome == Completed && c.event.Status == "failed" {
+			outcome = Failed
+		}
 		if outcome == Failed {
 			defer p.incident(codeTurnFailed, Failed, "The turn failed", true)
 		}
@@ -192,6 +198,9 @@ func endTurn(outcome Status) handler {
 		turn := p.endingTurn()
 		p.account(turn)
 		if mayEnd(turn) {
+			if outcome == Completed && !c.thread.machine.Spoke { // there is no message that the text could repeat
+				p.completePart(PartText, PartText, messageID, text)
+			}
 			turn.StopReason = clip(c.payload.Text("stopReason"), titleBytes)
 			turn.Summary = clip(cmp.Or(c.message(), text), titleBytes)
 		}
@@ -204,6 +213,10 @@ func (p *Projector) closeTurn(turn *nodeRow, outcome Status) {
 	if mayEnd(turn) {
 		turn.Implied = false
 		p.move(turn, outcome, "")
+	}
+	if t := p.cur.thread; t.machine.Spoke && len(t.machine.Open) == 0 {
+		t.machine.Spoke = false
+		p.keep(t)
 	}
 	outside := Scope{RuntimeID: p.cur.scope.RuntimeID, ThreadID: turn.ThreadID}
 	p.settleContainer(group{kind: byTurn, name: turn.NodeID}, outcome, causeTurn)
