@@ -37,7 +37,7 @@ var floods = []struct {
 		return fmt.Sprintf(`{"runtimeId":"r%d","sequence":1,"type":"lease.renewed"}
 {"runtimeId":"r%[1]d","sequence":2,"type":"model.completed","payload":{"text":"a"}}`, i)
 	}},
-	{"holes", 20_000, func(i int) string {
+	{"holes", 40_000, func(i int) string { // the last 1,000 only wait, and must not be half of the smaller run
 		return fmt.Sprintf(`{"sequence":%d,"type":"model.delta","payload":{"delta":"a"}}`, 2*i+2)
 	}},
 	{"deltas", 1_000_000, func(i int) string {
