@@ -19,8 +19,11 @@ func init() {
 }
 
 func (s *Server) postChat(c *call) error {
-	r := newChatRun(c, false)
-	err := c.parseChatBody(func(body []byte) error {
+	r, err := newChatRun(c, false)
+	if err != nil {
+		return err
+	}
+	err = c.parseChatBody(func(body []byte) error {
 		id, input, err := aisdk.ParseRequest(body)
 		if r.input = input; err != nil {
 			return err
@@ -33,23 +36,48 @@ func (s *Server) postChat(c *call) error {
 	return r.serve()
 }
 
-func (s *Server) resumeChat(c *call) error { return newChatRun(c, true).serve() }
+func (s *Server) resumeChat(c *call) error {
+	r, err := newChatRun(c, true)
+	if err != nil {
+		return err
+	}
+	return r.serve()
+}
 
-func newChatRun(c *call, resuming bool) *chatRun {
-	return &chatRun{call: c, begin: func(chat *conversation.Conversation, goal conversation.Goal, out *conversation.Output) translation {
+// sdkIsSix reports whether the caller says that it has version 6 of the AI SDK. No request of the SDK's own tells.
+func (c *call) sdkIsSix() (bool, error) {
+	version := c.r.Header.Get("X-AI-SDK-Version")
+	if version != "" && version != "6" && version != "7" {
+		return false, badRequest(`X-AI-SDK-Version is the major version of the package "ai": 6, or 7, which is the default`)
+	}
+	return version == "6", nil
+}
+
+func newChatRun(c *call, resuming bool) (*chatRun, error) {
+	six, err := c.sdkIsSix()
+	r := &chatRun{call: c}
+	r.begin = func(chat *conversation.Conversation, goal conversation.Goal, out *conversation.Output) translation {
 		goal.Wait = c.flag("wait")
 		w := aisdk.NewWriter(chat, goal, resuming, out)
+		if six {
+			w.ForSix(r.input.Held)
+		}
 		if resuming && w.Idle() {
 			c.w.WriteHeader(http.StatusNoContent)
 			return nil
 		}
 		c.w.Header().Set("X-Vercel-AI-UI-Message-Stream", "v1")
 		return w
-	}}
+	}
+	return r, err
 }
 
 // chatHistory reads the session as a stream does, so it is as new as the log. A chat that has no session yet is empty.
 func (s *Server) chatHistory(c *call) error {
+	six, err := c.sdkIsSix()
+	if err != nil {
+		return err
+	}
 	var chat *conversation.Conversation
 	for update, err := range s.client.Watch(c.ctx, c.session, client.WatchOptions{Whole: true}) {
 		if err != nil {
@@ -64,7 +92,7 @@ func (s *Server) chatHistory(c *call) error {
 	// With its tool results a history has no bound, so it leaves a message at a time. One that fails midway is no JSON.
 	c.w.Header().Set("Content-Type", "application/json")
 	before, end := "[", "[]"
-	err := aisdk.History(chat, &conversation.Output{Fetch: (&chatRun{call: c}).fetch, Send: func(message []byte) error {
+	err = aisdk.History(chat, six, &conversation.Output{Fetch: (&chatRun{call: c}).fetch, Send: func(message []byte) error {
 		_, err := c.w.Write(append([]byte(before), message...))
 		before, end = ",", "]"
 		return err

@@ -1,5 +1,5 @@
 // Package aisdk translates a session into the UI messages and the UI message stream of the AI SDK (the npm package
-// "ai", version 7), and reads what its chat transport posts. It is pure.
+// "ai", version 7 or 6), and reads what its chat transport posts. It is pure.
 //
 // A reply is one assistant message with no steps. The chunk "reset-step" therefore empties the whole message, which is
 // how a Writer takes back what it has sent.
@@ -31,11 +31,11 @@ func ParseRequest(body []byte) (chatID string, in conversation.Input, err error)
 			prompt := conversation.ReadUserMessage(id, message.Get("parts"))
 			prompt.Edited = id == target
 			if in.Prompts = append(in.Prompts, prompt); !targetsReply {
-				in.Continue = ""
+				in.Continue, in.Held = "", ""
 			}
 		case "assistant":
 			if in.Prompts = nil; !targetsReply {
-				in.Continue, targetsReply = id, id == target
+				in.Continue, in.Held, targetsReply = id, heldText(message.Get("parts")), id == target
 			}
 			for _, value := range message.Get("parts").Items() {
 				part := value.Object()

@@ -61,19 +61,24 @@ const (
 	outputDenied      = "output-denied"
 )
 
-// History calls out.Emit with each Message of the conversation, and returns out.Err.
-func History(c *conversation.Conversation, out *conversation.Output) error {
+// History calls out.Emit with each Message of the conversation, and returns out.Err. forSix is as in Writer.ForSix.
+func History(c *conversation.Conversation, forSix bool, out *conversation.Output) error {
 	for _, m := range c.Messages() {
-		message, paused := Message{ID: m.ID, Role: "assistant"}, asksApproval(c, m)
+		message, paused := Message{ID: m.ID, Role: "assistant"}, !forSix && asksApproval(c, m)
 		if !m.Reply {
 			if message.Role = m.Items[0].Role; message.Role != "user" {
 				message.Role = "system"
 			}
 		}
 		for _, item := range m.Items {
-			if shown(item) {
-				message.Parts = append(message.Parts, partOf(item, paused, out))
+			if !shown(item) {
+				continue
 			}
+			part := partOf(item, paused, out)
+			if forSix {
+				part = sixPart(part)
+			}
+			message.Parts = append(message.Parts, part)
 		}
 		if len(message.Parts) > 0 {
 			out.Emit(message)

@@ -40,6 +40,8 @@ type Writer struct {
 
 	// resuming says that the client begins a new message at each "start". After a POST it keeps the parts that it has.
 	resuming bool
+	// six is set for a client of version 6.
+	six *six
 	// holding says that the client's message has parts.
 	holding bool
 	reply   *conversation.Message
@@ -87,7 +89,10 @@ func (w *Writer) Write() (done bool, err error) {
 		}
 		outcome, _ := w.follow.Outcome()
 		paused := asksApproval(w.c, reply)
-		w.writeReply(reply, changes, paused)
+		w.writeReply(reply, changes, paused && w.six == nil)
+		if w.six != nil && w.six.outdated {
+			return true, w.Fail("", errOutdated)
+		}
 		if changes = (conversation.Changes{}); paused && outcome != conversation.Failed && outcome != conversation.Lost {
 			w.finish(chunk{Type: "finish", FinishReason: "tool-calls"})
 			return true, w.out.Err
@@ -126,6 +131,9 @@ func (w *Writer) closeParts() {
 }
 
 func (w *Writer) writeReply(reply *conversation.Message, changes conversation.Changes, paused bool) {
+	if w.six != nil && w.six.outdated {
+		return
+	}
 	isNew := w.reply == nil || reply.ID != w.reply.ID
 	if isNew {
 		w.closeParts()
@@ -135,10 +143,15 @@ func (w *Writer) writeReply(reply *conversation.Message, changes conversation.Ch
 	items := changes.Items
 	held := func(item *conversation.Item) bool { return w.sent[item] != nil && heldBack(item, true) }
 	if isNew || changes.Reset || slices.ContainsFunc(items, w.outdated) || paused && slices.ContainsFunc(reply.Items, held) {
-		if w.holding {
-			w.out.Emit(chunk{Type: "reset-step"})
-		}
 		w.sent, items = map[*conversation.Item]*sentPart{}, reply.Items
+		switch {
+		case !w.holding:
+		case w.six == nil:
+			w.out.Emit(chunk{Type: "reset-step"})
+		case w.reply != nil || !w.goOn(reply):
+			w.six.outdated = true
+			return
+		}
 	}
 	w.reply, w.holding = reply, true
 	for _, item := range items {
@@ -150,6 +163,9 @@ func (w *Writer) writeReply(reply *conversation.Message, changes conversation.Ch
 			w.writeCall(item)
 		case item.Kind != conversation.Prompt || w.sent[item] == nil: // a data part replaces itself, a prompt would not
 			part := partOf(item, paused, w.out)
+			if w.six != nil {
+				part = sixPart(part)
+			}
 			w.out.Emit(chunk{Type: part.Type, ID: part.ID, Data: part.Data, Parts: part.Parts})
 			if item.Kind == conversation.Prompt {
 				w.sent[item] = &sentPart{length: len(item.Text), rewrites: item.Rewrites}
@@ -169,6 +185,8 @@ func (w *Writer) outdated(item *conversation.Item) bool {
 	case isCall(item):
 		_, approval := callState(item)
 		return sent.approval != "" && approval == nil
+	case w.six != nil: // what is added to an ended part becomes another
+		return sent.rewrites != item.Rewrites
 	}
 	return sent.rewrites != item.Rewrites || !sent.open && (item.Streaming || len(item.Text) > sent.length)
 }
@@ -181,10 +199,11 @@ func (w *Writer) writeText(item *conversation.Item) {
 		w.setOpen(item, sent, true)
 	}
 	for piece := range conversation.Pieces(item.Text[sent.length:]) {
+		w.setOpen(item, sent, true)
 		w.out.Emit(chunk{Type: textType(item) + "-delta", ID: item.ID, Delta: piece})
 	}
 	sent.length = len(item.Text)
-	w.setOpen(item, sent, item.Streaming)
+	w.setOpen(item, sent, sent.open && item.Streaming)
 }
 
 func (w *Writer) setOpen(item *conversation.Item, sent *sentPart, open bool) {
@@ -228,9 +247,9 @@ func (w *Writer) writeCall(item *conversation.Item) {
 			emit("tool-input-available", opening)
 		}
 	}
-	if approval != nil {
+	if approval != nil && (w.six == nil || w.six.tells(approval)) {
 		emit("tool-approval-request", chunk{ToolCallID: part.ToolCallID, ApprovalID: approval.ID, Reason: approval.RequestReason})
-		if approval.Approved != nil {
+		if approval.Approved != nil && w.six == nil {
 			emit("tool-approval-response", chunk{ApprovalID: approval.ID, Approved: approval.Approved, Reason: approval.Reason})
 		}
 	}

@@ -35,6 +35,8 @@ type Input struct {
 	Responses []Response
 	// Continue is the id of the reply that the client holds and adds the response to, if there is one.
 	Continue string
+	// Held is the text and the reasoning that the client holds of that reply, joined.
+	Held string
 	// Repeat asks for the reply to the last of Prompts, even if the session has that prompt already.
 	Repeat bool
 }

@@ -1,0 +1,25 @@
+package gateway
+
+import (
+	"strings"
+	"testing"
+)
+
+func TestChatSpeaksTheSDKVersionThatIsAskedFor(t *testing.T) {
+	r := newRig(t)
+	g := r.gateway(Config{})
+	r.publish("s", `{"eventId":"1","type":"tool.started","toolCallId":"c","payload":{"name":"rm","input":{}}}`,
+		`{"eventId":"2","type":"action.required","actionId":"p","toolCallId":"c"}`,
+		`{"eventId":"3","type":"action.resolved","actionId":"p","payload":{"decision":"deny"}}`,
+		`{"eventId":"4","type":"turn.completed"}`)
+	const onlySeven = "tool-approval-response"
+	g.view("/v1/chat/s/stream").until(t, onlySeven)
+	six := g.with("X-AI-SDK-Version", "6").view("/v1/chat/s/stream")
+	six.until(t, "tool-approval-request")
+	if f, err := six.next(); !strings.Contains(string(f.data), "tool-output-denied") {
+		t.Errorf("version 6 got %s, %v", f.data, err)
+	}
+	for _, route := range []string{"stream", "messages"} {
+		g.with("X-AI-SDK-Version", "5").get("/v1/chat/s/"+route).is(400, "major version")
+	}
+}
