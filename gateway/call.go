@@ -11,6 +11,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/go-json-experiment/json"
+
 	"github.com/agentfold/agentfold/internal/auth"
 	"github.com/agentfold/agentfold/internal/jsonx"
 	"github.com/agentfold/agentfold/subjects"
@@ -179,7 +181,10 @@ func (c *call) decode(v any, limit int64) error {
 	case data[0] != '{':
 		return badRequest("the body must be a JSON object")
 	}
-	if err := jsonx.Unmarshal(data, v); err != nil {
+	err = jsonx.Unmarshal(data, v)
+	if misfit, ok := errors.AsType[*json.SemanticError](err); ok {
+		return badRequest("%q has the wrong type for this route", misfit.JSONPointer.LastToken())
+	} else if err != nil {
 		return badRequest("the body does not fit this route: %v", err)
 	}
 	return nil

@@ -53,9 +53,15 @@ func (s *Server) markRead(c *call) error {
 		SeenAt json.RawMessage `json:"seenAt"`
 		Manual bool            `json:"manual"`
 		At     json.RawMessage `json:"at"`
+
+		Unknown map[string]any `json:",embed"`
 	}
 	if err := c.decode(&request, 1<<10); err != nil {
 		return err
+	}
+	// Read as {}, a misspelt or misplaced time would mean "now", and a mark cannot be moved back.
+	if len(request.Unknown) > 0 || request.Manual && jsonx.Value(request.SeenAt).Present() || !request.Manual && jsonx.Value(request.At).Present() {
+		return badRequest(`a read mark is {}, {"seenAt": TIME}, {"manual": true} or {"manual": true, "at": TIME}`)
 	}
 	mark, name, given := s.sessions.MarkRead, "seenAt", jsonx.Value(request.SeenAt)
 	if request.Manual {

@@ -82,7 +82,9 @@ func (s *Server) getPage(c *call) error {
 		return err
 	}
 	page, err := s.client.Page(c.ctx, c.session, snapshot.PageRef{ID: c.r.PathValue("pageId"), Pieces: int(pieces)})
-	if err != nil {
+	if errors.Is(err, snapshot.ErrNoPage) { // no damage: the caller's head has been replaced, or never named it
+		return errorf(http.StatusNotFound, "no_page", "the session has no such page; load its snapshot again, or connect without a cursor")
+	} else if err != nil {
 		return err
 	}
 	return c.json(http.StatusOK, page)

@@ -99,6 +99,10 @@ func TestListsAndMarksObeyTheToken(t *testing.T) {
 
 	phone.post(pathOf("acme.9", "/read"), "{}").is(404)
 	phone.post(pathOf("acme.2", "/read"), `{"seenAt":"yesterday"}`).is(400, "RFC 3339")
+	for _, body := range []string{`{"seen_at":5}`, `{"at":5}`, `{"manual":true,"seenAt":5}`, `{"unread":true}`} {
+		phone.post(pathOf("acme.2", "/read"), body).is(400, "a read mark is")
+	}
+	phone.post(pathOf("acme.2", "/read"), `{"manual":"yes"}`).is(400, `\"manual\" has the wrong type`)
 	for _, query := range []string{"filter=mine", "limit=0", "limit=1001", "after=x", "live=1&filter=mine"} {
 		phone.get("/v1/sessions?" + query).is(400)
 	}
@@ -122,7 +126,7 @@ func TestPagesAndRefsBelongToOneSession(t *testing.T) {
 	for _, path := range []string{"/pages/" + page, "/pages/b." + page, "/pages/b.*", "/pages/%3E", "/refs/" + ref, "/refs/payload-2-0", "/refs/payload-3-0"} {
 		parent.get(pathOf("a", path)).is(404)
 	}
-	owner.get(pathOf("a.b", "/pages/"+page+"?pieces=32000")).is(404)
+	owner.get(pathOf("a.b", "/pages/"+page+"?pieces=32000")).is(404, "no_page", "without a cursor")
 }
 
 func TestAnswersReachTheInbox(t *testing.T) {
