@@ -81,6 +81,9 @@ func TestReadingCommands(t *testing.T) {
 	testbed.Output(t, env, reads(t, env, "replay --raw s1"), "publish", "copy")
 	reads(t, env, "get copy", reads(t, env, "get s1"))
 
+	testbed.Output(t, env, `{"epoch":1,"sequence":1,"type":"turn.started"} {"epoch":2,"sequence":1,"type":"turn.started"}`, "publish", "twice")
+	reads(t, env, "replay twice", "\n-- epoch 2\n")
+
 	var long strings.Builder
 	for i := range 4500 {
 		fmt.Fprintf(&long, `{"sequence":%d,"type":"model.delta","payload":{"delta":"."}}`+"\n", i+1)

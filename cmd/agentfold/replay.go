@@ -117,6 +117,7 @@ func printReplay(cmd *cobra.Command, c *client.Client, session string, request c
 func replayTable(out io.Writer) func(json.RawMessage) {
 	const row = "%-19s  %6s  %-22s  %s\n"
 	var decoder envelope.Decoder
+	var epoch envelope.Epoch
 	headed := false
 	return func(event json.RawMessage) {
 		if !headed {
@@ -124,6 +125,12 @@ func replayTable(out io.Writer) func(json.RawMessage) {
 			headed = true
 		}
 		e, sequence := decoder.Decode(event), "-"
+		if !e.Epoch.IsZero() && e.Epoch != epoch { // sequences start again, which would else look like repeats
+			if !epoch.IsZero() {
+				fmt.Fprintf(out, "-- epoch %s\n", transcript.Line(e.Epoch.String(), 40))
+			}
+			epoch = e.Epoch
+		}
 		if e.Sequenced() {
 			sequence = fmt.Sprint(e.Sequence)
 		}
