@@ -75,6 +75,35 @@ func (s *Session) Replace(ctx context.Context) error {
 	}
 }
 
+// Replaceable returns ErrTrimmed if the start of a refold already shows that Replace will. Call it before the first Spill:
+// no head would ever outlive the pages of a refold that is refused, so Collect would leave them.
+func (s *Session) Replaceable(ctx context.Context) error {
+	if s.target.Messages == 0 || !s.target.Partial && !s.head.Log.Origin.After(s.target.Origin) {
+		return nil
+	}
+	stored, err := Load(ctx, s.st, s.id, nil)
+	if err == nil {
+		err = stored.CatchUp(ctx)
+	}
+	if err == nil && !stored.Position().Origin.Equal(s.target.Origin) {
+		return nil // a deletion has made the lost events needless
+	}
+	var old *storedHead
+	if err == nil {
+		old, _, err = getHead(ctx, s.st, s.id)
+	}
+	if err == nil {
+		err = s.readable(ctx, old)
+	}
+	switch {
+	case err == nil:
+		return ErrTrimmed
+	case errors.Is(err, ErrDamaged), errors.Is(err, store.ErrNotFound):
+		return nil
+	}
+	return err
+}
+
 // lacks reports whether a fold that has caught up has missed messages that another position includes.
 func (s *Session) lacks(other LogPosition) bool {
 	mine := s.head.Log
@@ -84,8 +113,8 @@ func (s *Session) lacks(other LogPosition) bool {
 	return other.Partial || other.Time.After(mine.Time) || mine.Origin.After(other.Origin) || mine.Messages < other.Messages
 }
 
-// giveUpOn lets a fold of a trimmed log replace a snapshot only if that cannot be read any more.
-func (s *Session) giveUpOn(ctx context.Context, old *storedHead) error {
+// readable reads all of a stored snapshot.
+func (s *Session) readable(ctx context.Context, old *storedHead) error {
 	_, err := restore(s.st, old, nil)
 	if err == nil {
 		_, err = s.whole(ctx, old.Pages, new(projection.Patch))
@@ -93,6 +122,12 @@ func (s *Session) giveUpOn(ctx context.Context, old *storedHead) error {
 	if err == nil {
 		_, err = s.contents(ctx, old.Index)
 	}
+	return err
+}
+
+// giveUpOn lets a fold of a trimmed log replace a snapshot only if that cannot be read any more.
+func (s *Session) giveUpOn(ctx context.Context, old *storedHead) error {
+	err := s.readable(ctx, old)
 	switch {
 	case err == nil:
 		return ErrTrimmed

@@ -18,7 +18,12 @@ func (j *job) apply(ctx context.Context, m envelope.Message, spillAt int) error 
 	if j.unsaved += len(m.Data); !j.spill || j.unsaved < spillAt {
 		return nil
 	}
-	j.unsaved = 0
+	if !j.spilled {
+		if err := j.Replaceable(ctx); err != nil {
+			return err
+		}
+	}
+	j.unsaved, j.spilled = 0, true
 	return j.Spill(ctx)
 }
 

@@ -22,7 +22,7 @@ import (
 func TestVerifyNamesEachKindOfTamperingAndRebuildMendsIt(t *testing.T) {
 	t.Parallel()
 	b := newBed(t)
-	sessions := []string{"fine", "text", "page", "no page", "garbage", "gone", "rolled back", "summary"}
+	sessions := []string{"fine", "text", "page", "no page", "garbage", "gone", "rolled back", "summary", "unlisted"}
 	for _, session := range sessions {
 		if b.publish(session, say(1, "hello")); strings.HasSuffix(session, "page") {
 			b.long(session)
@@ -39,11 +39,12 @@ func TestVerifyNamesEachKindOfTamperingAndRebuildMendsIt(t *testing.T) {
 	b.tamper(heads, subjects.PageKey("page", must(b.c.Head(b.ctx, "page"))(t).Pages[0].ID), "secret", "SECRET")
 	b.tamper(b.st.Sessions, subjects.SessionKey("summary"), `"completed"`, `"running"`)
 	testbed.Check(t, errors.Join(
+		b.st.Sessions.Remove(b.ctx, subjects.SessionKey("unlisted")),
 		heads.Remove(b.ctx, b.pages("no page")[0]), heads.Put(b.ctx, subjects.SessionKey("garbage"), []byte("{")),
 		heads.Remove(b.ctx, subjects.SessionKey("gone")), heads.Put(b.ctx, subjects.SessionKey("rolled back"), old)))
 	want := map[string]string{
 		"text": "state.messages[0].text differs", "page": ".text differs", "no page": "damaged", "garbage": "damaged",
-		"gone": "no snapshot", "rolled back": "lacks the message", "summary": "summary",
+		"gone": "no snapshot", "rolled back": "lacks the message", "summary": "summary", "unlisted": "missing from the list",
 	}
 	report := must(ops.Verify(b.ctx, b.st, ops.Options{}))(t)
 	for _, problem := range report.Problems {
@@ -163,6 +164,33 @@ func TestRebuildKeepsASnapshotThatHoldsMoreThanTheLog(t *testing.T) {
 	if after := string(jsonx.Must([]any{b.read("all gone"), b.read("start gone")})); after != before {
 		t.Fatalf("before: %s\nafter: %s", before, after)
 	}
+}
+
+func TestARebuildThatIsRefusedWritesNoPage(t *testing.T) {
+	t.Parallel()
+	b := newBed(t)
+	for i := range 30 {
+		b.publish("s", say(i, strings.Repeat("x", 100_000)))
+	}
+	b.fold("s")
+	testbed.Check(t, b.st.Purge(b.ctx, b.st.NS.LogStream(), ">", 2))
+	before := b.pages("s")
+	for _, o := range []ops.Options{{}, {Session: "s"}} {
+		report := must(ops.Rebuild(b.ctx, b.st, o))(t)
+		if after := b.pages("s"); len(report.Problems) != 1 || len(after) != len(before) {
+			t.Fatalf("%d pages became %d: %+v", len(before), len(after), report)
+		}
+	}
+
+	// The rest of the log is better than a snapshot that cannot be read.
+	testbed.Check(t, b.st.Snapshots.Remove(b.ctx, before[0]))
+	b.clean(ops.Rebuild, ops.Options{}, 1)
+	if state := b.read("s").State; state.Hydration.EventCount < 29 || len(state.Diagnostics) != 1 {
+		t.Fatalf("%+v, %+v", state.Hydration, state.Diagnostics)
+	}
+	// A deletion leaves nothing to keep.
+	b.publish("s", `{"eventId":"d","type":"session.deleted"}`)
+	b.clean(ops.Rebuild, ops.Options{}, 0)
 }
 
 func TestRebuildNeitherRepeatsNorSwallowsAPrompt(t *testing.T) {

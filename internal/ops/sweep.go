@@ -63,6 +63,7 @@ type job struct {
 	id             string
 	first          uint64 // the sequence of its first message
 	bytes, unsaved int
+	spilled        bool
 }
 
 // sweep folds every session from one scan of the log, since reading them one by one would read most of the log's blocks

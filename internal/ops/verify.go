@@ -52,13 +52,16 @@ func verify(ctx context.Context, st *store.Store, clean *snapshot.Session, id st
 	case next.Seq <= passed:
 		return []string{fmt.Sprintf("the snapshot lacks the message at the log sequence %d, which the workers have passed", next.Seq)}, nil
 	}
-	return verifySummary(ctx, st, clean, id)
+	return verifySummary(ctx, st, clean, id, passed)
 }
 
 // verifySummary compares the session's entry in the list, if that claims to be of the same moment.
-func verifySummary(ctx context.Context, st *store.Store, clean *snapshot.Session, id string) ([]string, error) {
+func verifySummary(ctx context.Context, st *store.Store, clean *snapshot.Session, id string, passed uint64) ([]string, error) {
 	value, _, err := st.Sessions.Get(ctx, subjects.SessionKey(id))
 	if errors.Is(err, store.ErrNotFound) {
+		if seq := clean.Position().Seq; seq != 0 && seq <= passed && !clean.Head().Deleted {
+			return []string{"it is missing from the list of sessions"}, nil
+		}
 		return nil, nil // it is written after the head
 	} else if err != nil {
 		return nil, err
