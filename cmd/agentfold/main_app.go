@@ -46,7 +46,11 @@ func load(cmd *cobra.Command) (*app, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &app{settings: s, log: logging.New(os.Stderr, s.LogLevel, s.LogFormat)}, nil
+	log := logging.New(os.Stderr, s.LogLevel, s.LogFormat)
+	if len(s.Unknown) > 0 {
+		log.Warn("ignoring variables that are no settings; check their spelling", "names", strings.Join(s.Unknown, ","))
+	}
+	return &app{settings: s, log: log}, nil
 }
 
 // connect is load and a connection. The caller closes the app.

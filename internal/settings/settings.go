@@ -71,6 +71,9 @@ type Settings struct {
 
 	// HTTPAddrSet is false if HTTPAddr is only the default.
 	HTTPAddrSet bool
+	// Unknown names the variables that have the prefix and are no setting. They are no error, since Kubernetes makes
+	// such names for a service called agentfold.
+	Unknown []string
 }
 
 // Load reads the settings from environ, in which a later entry wins, and checks them.
@@ -89,7 +92,23 @@ func Load(environ []string) (*Settings, error) {
 	if err != nil {
 		return nil, err
 	}
+	s.Unknown = unknown(values)
 	return s, s.check()
+}
+
+func unknown(values map[string]string) []string {
+	known := map[string]bool{}
+	for field := range reflect.TypeFor[Settings]().Fields() {
+		known[Prefix+field.Tag.Get("env")] = true
+	}
+	var names []string
+	for name, value := range values {
+		if strings.HasPrefix(name, Prefix) && value != "" && !known[name] {
+			names = append(names, name)
+		}
+	}
+	slices.Sort(names)
+	return names
 }
 
 func expected(t reflect.Type) string {

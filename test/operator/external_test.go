@@ -127,3 +127,11 @@ func TestNamespacesShareAServerAndRefuseWhatDoesNotFit(t *testing.T) {
 		t.Errorf("the other stream is now %+v", info)
 	}
 }
+
+func TestAMisspelledSettingIsNamedWithoutItsValue(t *testing.T) {
+	t.Parallel()
+	env := append(testbed.Server(t).Env(), "AGENTFOLD_NATS_PASWORD=hunter2")
+	if out := fails(t, env, "status", "AGENTFOLD_NATS_PASWORD", "spelling"); strings.Contains(out, "hunter2") || strings.Contains(out, "NATS_URL") {
+		t.Error(out)
+	}
+}
