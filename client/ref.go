@@ -137,7 +137,8 @@ func streamedInput(ctx context.Context, now *snapshot.Session, source *projectio
 
 // Export writes a session's whole log as JSON Lines: duplicates, fenced and invalid events and ticks too, each with the
 // time at which it was stored. Published to another session, it gives the same views. Credentials are left out, and
-// so is a deletion with all that came before it.
+// so is a deletion with all that came before it. If the log has lost some of the session, it writes the rest and fails
+// with snapshot.ErrTrimmed.
 func (c *Client) Export(ctx context.Context, session string, w io.Writer) error {
 	now, err := c.fold(ctx, session, nil)
 	if err != nil {
@@ -156,7 +157,11 @@ func (c *Client) Export(ctx context.Context, session string, w io.Writer) error 
 	)
 	out := bufio.NewWriterSize(w, 64<<10)
 	deletedAt, _ := now.Deleted()
+	at, found := now.Position(), int64(0)
 	err = eventlog.Read(ctx, st, session, max(deletedAt, 1)-1, func(m envelope.Message) error {
+		if at.Covers(m) {
+			found++
+		}
 		for _, e := range decoder.Events(m) {
 			switch {
 			case e.Type == envelope.SessionDeleted:
@@ -178,5 +183,8 @@ func (c *Client) Export(ctx context.Context, session string, w io.Writer) error 
 		}
 		return nil
 	})
+	if err == nil && (at.Partial || found < at.Messages) {
+		err = fmt.Errorf(`%w, so this is not all of it; "agentfold get --json" prints what its snapshot holds`, snapshot.ErrTrimmed)
+	}
 	return errors.Join(err, out.Flush())
 }
