@@ -85,7 +85,11 @@ func printStatus(w io.Writer, s *ops.Status) {
 	fmt.Fprintf(w, "Sessions\t%d\n", s.Sessions)
 	fmt.Fprintf(w, "Events\t%d applied, %d invalid, %d fenced, %s\n",
 		s.Events, s.Invalid, s.Fenced, counted(s.Duplicates, "duplicate"))
-	fmt.Fprintf(w, "Lag\t%s\n\n", describeLag(s.Lag))
+	fmt.Fprintf(w, "Lag\t%s\n", describeLag(s.Lag))
+	if len(s.SetAside) > 0 {
+		fmt.Fprintf(w, "Set aside\t%s: %s\n", counted(len(s.SetAside), "session"), oneLine(strings.Join(s.SetAside, ", ")))
+	}
+	fmt.Fprintln(w)
 	if len(s.Workers) == 0 {
 		fmt.Fprintln(w, `No worker is running, so snapshots stand still. Start one with "agentfold worker".`)
 	} else {
@@ -114,7 +118,7 @@ func printStatus(w io.Writer, s *ops.Status) {
 			size += " of " + humanize.IBytes(uint64(stream.MaxBytes))
 		}
 		fmt.Fprintf(w, "%s\t%d\t%s\t%d of %d current\t%s\n",
-			stream.Name, stream.Messages, size, stream.Current, stream.Replicas, oneLine(stream.Leader))
+			stream.Name, stream.Messages, size, stream.Current, stream.Replicas, cmp.Or(oneLine(stream.Leader), "-"))
 	}
 }
 

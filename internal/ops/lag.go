@@ -3,6 +3,7 @@ package ops
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"time"
 
@@ -40,7 +41,8 @@ func (l Lag) like(messages uint64) Lag {
 	return Lag{Messages: messages, Events: max(messages, messages*l.Events/max(l.Messages, 1)), Estimated: messages > 0}
 }
 
-// measureLag takes the workers' word for their partitions, and reads the log past the checkpoints of the others.
+// measureLag takes the workers' word for their partitions, and reads the log past the checkpoints of the others. Neither
+// counts the sessions that are set aside.
 func (s *Status) measureLag(ctx context.Context, st *store.Store) error {
 	log, snapshots := s.Streams[0], s.Streams[1]
 	if log.Missing {
@@ -68,23 +70,47 @@ func (s *Status) measureLag(ctx context.Context, st *store.Store) error {
 	var mu sync.Mutex
 	g, ctx := errgroup.WithContext(ctx)
 	g.SetLimit(8)
-	for _, partition := range s.Unowned {
+	for partition := range s.Partitions {
 		g.Go(func() error {
 			checkpoint, _, err := fleet.ReadCheckpoint(ctx, st, partition)
 			if err != nil && !errors.Is(err, store.ErrNotSetUp) {
 				return err
 			}
 			if checkpoint.Log != log.id || checkpoint.Bucket != snapshots.id {
-				checkpoint.Seq = 0
+				checkpoint = fleet.Checkpoint{}
 			}
-			lag, err := lagAfter(ctx, st, st.Log.Filter(partition), checkpoint.Seq, foldedByHead(ctx, st))
+			lag, err := lagBehind(ctx, st, checkpoint)
+			if err == nil && slices.Contains(s.Unowned, partition) {
+				var unread Lag
+				unread, err = lagAfter(ctx, st, st.Log.Filter(partition), checkpoint.Seq, foldedByHead(ctx, st))
+				lag.add(unread)
+			}
 			mu.Lock()
 			defer mu.Unlock()
 			s.Lag.add(lag)
+			s.SetAside = append(s.SetAside, checkpoint.Behind...)
 			return err
 		})
 	}
-	return g.Wait()
+	err := g.Wait()
+	slices.Sort(s.SetAside)
+	return err
+}
+
+// lagBehind measures what a checkpoint has passed of the sessions that it lists as set aside.
+func lagBehind(ctx context.Context, st *store.Store, checkpoint fleet.Checkpoint) (sum Lag, err error) {
+	for _, id := range checkpoint.Behind {
+		head, err := readHead(ctx, st, id)
+		if err != nil {
+			return sum, err
+		}
+		lag, err := lagAfter(ctx, st, st.Log.Stored(id), head.Log.Seq, func(r store.Record) (bool, error) { return r.Seq > checkpoint.Seq, nil })
+		if err != nil {
+			return sum, err
+		}
+		sum.add(lag)
+	}
+	return sum, nil
 }
 
 // foldedByHead tells which messages past a checkpoint a worker had committed before it died. Those come early, so it stops

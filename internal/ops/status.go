@@ -27,7 +27,8 @@ type Status struct {
 	Namespace  subjects.Namespace `json:"namespace"`
 	Partitions int                `json:"partitions"`
 	Workers    []fleet.Heartbeat  `json:"workers"`
-	Unowned    []int              `json:"unowned"` // the partitions that no worker has
+	Unowned    []int              `json:"unowned"`  // the partitions that no worker has
+	SetAside   []string           `json:"setAside"` // the sessions that their partitions have gone on without
 	Lag        Lag                `json:"lag"`
 	Streams    []Stream           `json:"streams"` // the log first
 	Totals
@@ -59,7 +60,7 @@ type Stream struct {
 
 // ReadStatus asks the workers and the server. It takes half a second if there are workers, and reads every summary.
 func ReadStatus(ctx context.Context, st *store.Store) (*Status, error) {
-	s := &Status{Namespace: st.NS, Partitions: st.Log.Partitions, Streams: make([]Stream, len(st.Streams()))}
+	s := &Status{Namespace: st.NS, Partitions: st.Log.Partitions, SetAside: []string{}, Streams: make([]Stream, len(st.Streams()))}
 	g, gctx := errgroup.WithContext(ctx)
 	g.Go(func() error {
 		workers, err := fleet.Ask(gctx, st.Conn, st.NS, rollCall)
@@ -107,7 +108,9 @@ func describe(ctx context.Context, st *store.Store, name string) (Stream, error)
 		Replicas: info.Config.Replicas, Current: 1, id: store.ID(info), last: info.State.LastSeq,
 	}
 	cluster := cmp.Or(info.Cluster, &jetstream.ClusterInfo{})
-	s.Leader = cluster.Leader
+	if cluster.Name != "" { // a single server names itself, by a random id unless it was given a name
+		s.Leader = cluster.Leader
+	}
 	for _, peer := range cluster.Replicas {
 		if peer.Current && !peer.Offline {
 			s.Current++

@@ -188,6 +188,8 @@ export interface DeploymentStatus {
   workers: readonly WorkerStatus[];
   /** The partitions that no worker has. */
   unowned: readonly number[];
+  /** The sessions that their partitions have gone on without. */
+  setAside: readonly string[];
   /** What is in the log and in no snapshot yet. `seconds` is the age of the oldest of it. */
   lag: { messages: number; events: number; seconds: number; estimated?: boolean };
   streams: readonly StreamStatus[];

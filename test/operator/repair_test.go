@@ -125,3 +125,52 @@ func TestARawReplayGivesTheSameViewsElsewhere(t *testing.T) {
 		t.Fatalf("want %.2000s\ngot  %.2000s", jsonx.Must(want), jsonx.Must(got))
 	}
 }
+
+func TestTheManualsDowngradeMendsWhatANewerVersionWrote(t *testing.T) {
+	t.Parallel()
+	testbed.Need(t, "nats")
+	srv := testbed.Server(t)
+	st, env := srv.Store(), srv.Env()
+	testbed.Output(t, env, `{"eventId":"p","type":"prompt.sent","payload":{"text":"hi"}}`, "publish", "s")
+	testbed.Output(t, env, "", "rebuild")
+	head, _, err := st.Snapshots.Get(t.Context(), subjects.SessionKey("s"))
+	testbed.Check(t, err)
+	newer := regexp.MustCompile(`"projector":\d+`).ReplaceAll(head, []byte(`"projector":999`))
+	testbed.Check(t, st.Snapshots.Put(t.Context(), subjects.SessionKey("s"), newer))
+
+	old := testbed.Serve(t, env)
+	testbed.Output(t, env, say(1, "hello"), "publish", "s")
+	fails(t, env, "get s", "newer agentfold")
+	testbed.Eventually(t, func() bool { return strings.Contains(testbed.Output(t, env, "", "status"), "1 session: s") })
+	if status := testbed.Output(t, env, "", "status"); regexp.MustCompile(`Lag +none`).MatchString(status) {
+		t.Errorf("no snapshot has the last event, but:\n%s", status)
+	}
+	old.Kill()
+
+	cmd := exec.Command("sh", "-ec", script(t, "## Upgrade"))
+	cmd.Env = testbed.Environ(t, "NATS_URL="+srv.URL, "XDG_CONFIG_HOME="+t.TempDir())
+	if out, err := cmd.CombinedOutput(); err != nil {
+		t.Fatalf("%v\n%s", err, out)
+	}
+	testbed.Serve(t, env)
+	if state := get(t, env, "s").State; len(state.Messages) != 2 || len(state.Diagnostics) != 0 {
+		t.Errorf("%+v, %+v", state.Messages, state.Diagnostics)
+	}
+	contains(t, testbed.Output(t, env, "", "verify"), "1 session: 0 with differences")
+	if inbox := must(st.Info(t.Context(), st.NS.InboxStream())); inbox.State.Msgs != 1 {
+		t.Errorf("the one prompt is in the inbox %d times", inbox.State.Msgs)
+	}
+}
+
+func TestARawReplayFailsIfTheLogHasLostSomeOfTheSession(t *testing.T) {
+	t.Parallel()
+	srv := testbed.Server(t)
+	st, env := srv.Store(), srv.Env()
+	testbed.Output(t, env, say(1, "lost"), "publish", "s")
+	testbed.Output(t, env, say(2, "kept"), "publish", "s")
+	testbed.Output(t, env, "", "rebuild")
+	testbed.Check(t, st.Purge(t.Context(), st.NS.LogStream(), ">", 2))
+	fails(t, env, "replay --raw s", "kept", "no longer holds", "get --json")
+	testbed.Check(t, st.Purge(t.Context(), st.NS.LogStream(), ">", 0))
+	fails(t, env, "replay --raw s", "no longer holds")
+}
