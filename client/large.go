@@ -38,10 +38,12 @@ func (p *Publisher) storeLarge(ctx context.Context, events []*envelope.Event) ([
 			continue
 		}
 		// Reading the event lifts the ids that stand in its payload, which the event then carries itself.
-		light := new(envelope.Event)
-		if err := p.check(&probe, line, light); err != nil {
+		if err := p.check(&probe); err != nil {
 			return nil, invalid(i, len(given), err)
 		}
+		read := new(envelope.Decoder).Decode(line)
+		read.Payload = nil
+		light := new(read.Clone())
 		light.EventID, light.Sequence, light.ZeroSequence, light.Timestamp = e.EventID, e.Sequence, e.ZeroSequence, e.Timestamp
 		sum := sha256.Sum256(e.Payload)
 		light.PayloadRef = hex.EncodeToString(sum[:16])

@@ -8,7 +8,6 @@ import (
 	"sync"
 
 	"github.com/agentfold/agentfold/envelope"
-	"github.com/agentfold/agentfold/internal/jsonx"
 	"github.com/agentfold/agentfold/subjects"
 )
 
@@ -107,7 +106,7 @@ func (p *Publisher) enqueue(n int, check bool, event func(i int) *envelope.Event
 		if len(line) > p.limit {
 			err = fmt.Errorf("it does not fit a message of %d bytes; put what is long into its payload", p.limit)
 		} else if check {
-			err = p.check(e, line, nil)
+			err = p.check(e)
 		}
 		if err != nil {
 			p.queue.undo(mark)
@@ -138,27 +137,14 @@ func invalid(i, n int, reason error) error {
 
 var decoders = sync.Pool{New: func() any { return new(envelope.Decoder) }}
 
-// check reads an event's line as a worker will. If read is not nil, it gets what the worker would see, less the payload.
-func (p *Publisher) check(e *envelope.Event, line []byte, read *envelope.Event) error {
-	switch {
-	case len(e.Payload) > 0 && !jsonx.Valid(e.Payload):
-		return errors.New("the payload is not valid JSON")
-	case e.Sequence < 0:
-		return errors.New("the sequence is negative")
-	case e.SessionID != "" && e.SessionID != p.session:
+// check returns what a worker would find wrong with an event.
+func (p *Publisher) check(e *envelope.Event) error {
+	if e.SessionID != "" && e.SessionID != p.session {
 		return fmt.Errorf("it names the session %q but is published to %q", e.SessionID, p.session)
 	}
 	decoder := decoders.Get().(*envelope.Decoder)
 	defer decoders.Put(decoder)
-	decoded := decoder.Decode(line)
-	if e.Type != envelope.Invalid && decoded.Type == envelope.Invalid {
-		return decoded.Err()
-	}
-	if read != nil {
-		decoded.Payload = nil
-		*read = decoded.Clone()
-	}
-	return nil
+	return decoder.Check(e)
 }
 
 // Flush waits until all that was published before the call is acknowledged.

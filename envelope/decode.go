@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"strings"
-	"time"
 	"unicode/utf8"
 
 	"github.com/agentfold/agentfold/internal/jsonx"
@@ -29,10 +28,8 @@ type Decoder struct {
 		text  string
 		value Epoch
 	}
-	timestamp struct {
-		text  []byte
-		value time.Time
-	}
+	clock   clock
+	checked [24]string
 }
 
 // Decode reads exactly one event. What is no valid event comes back as one of the type Invalid, which keeps its epoch,
@@ -111,14 +108,7 @@ func (d *Decoder) member(m *jsonx.Member) (err error) {
 	case "sequence":
 		err = e.setSequence(*m)
 	case "timestamp":
-		if t := &d.timestamp; !bytes.Equal(t.text, m.Value) {
-			if t.value, err = readTime(*m); err != nil {
-				t.text = t.text[:0]
-				return err
-			}
-			t.text = append(t.text[:0], m.Value...)
-		}
-		e.Timestamp = d.timestamp.value
+		e.Timestamp, err = d.clock.read(m)
 	case "loggedAt":
 		e.LoggedAt, err = readTime(*m)
 	case "refs":
@@ -207,27 +197,6 @@ func (e *Event) setSequence(m jsonx.Member) error {
 	return nil
 }
 
-// readTime reads RFC 3339, or Unix milliseconds. As databases and strftime write it, the time may follow a space, and
-// its zone may lack the colon or be left out for UTC.
-func readTime(m jsonx.Member) (t time.Time, err error) {
-	const lastMilli = 253402300799999 // the end of the year 9999
-	if text := m.Value.Bytes(); text != nil {
-		if err = t.UnmarshalText(text); err != nil && len(text) < 64 {
-			for _, zone := range []string{"", "Z07:00", "Z0700"} {
-				if t, err = time.Parse("2006-01-02T15:04:05"+zone, strings.Replace(string(text), " ", "T", 1)); err == nil {
-					break
-				}
-			}
-		}
-		if t = t.UTC(); err == nil && t.Year() >= 0 && t.Year() <= 9999 {
-			return t, nil
-		}
-	} else if ms, ok := m.Value.Float(); ok && ms >= 0 && ms <= lastMilli {
-		return time.UnixMilli(int64(ms)).UTC(), nil
-	}
-	return time.Time{}, fmt.Errorf("%q must be an RFC 3339 time or Unix milliseconds", m.Name)
-}
-
 // normalize finishes the event according to its shape, which the members outside the canonical form give away.
 func (d *Decoder) normalize() error {
 	e := &d.event
@@ -289,25 +258,6 @@ func (e *Event) takeTime(name string) (err error) {
 		}
 	}
 	return err
-}
-
-// Recode returns an event that was built in memory as a reader of it would see it, like Decode.
-func (d *Decoder) Recode(e *Event) *Event {
-	if len(e.Payload) > 0 && !jsonx.Valid(e.Payload) {
-		return d.refuse(e, errors.New("the payload is not valid JSON"))
-	}
-	if e.Sequence < 0 {
-		return d.refuse(e, errors.New(`"sequence" must be a whole number, 0 or more`))
-	}
-	d.encoded = e.AppendJSON(d.encoded[:0])
-	return d.Decode(d.encoded)
-}
-
-func (d *Decoder) refuse(e *Event, reason error) *Event {
-	d.event, d.text = *e, nil
-	d.event.Sequence = max(e.Sequence, 0)
-	d.reject(reason)
-	return &d.event
 }
 
 // Bytes is the size of the text that the decoder still points into.

@@ -140,6 +140,17 @@ func TestTheThreeShapesGiveOneCanonicalForm(t *testing.T) {
 	}
 }
 
+func TestTimesWithinOneSecond(t *testing.T) {
+	var d Decoder
+	for _, text := range []string{"05.5Z", "05.123456789Z", "05.007Z", "05Z", "06.007Z", "06.1+01:00", "06.25Z"} {
+		text = "2030-01-02T03:04:" + text
+		want, _ := time.Parse(time.RFC3339, text)
+		if got := d.Decode([]byte(`{"type":"x","sequence":1,"timestamp":"` + text + `"}`)).Timestamp; !got.Equal(want) {
+			t.Errorf("%s is read as %v", text, got)
+		}
+	}
+}
+
 func TestAnExportKeepsTheTextAndTheLogsTimeButNoCredentials(t *testing.T) {
 	m := Message{Seq: 4, Time: time.Unix(1893456000, 0), Data: []byte(pretty + `nonsense
 {"seq":0,"epoch":"server","type":"pending_devices","payload":{"devices":[{"deviceId":"secret"}]}}
@@ -176,6 +187,10 @@ func FuzzDecode(f *testing.F) {
 				if !json.Valid(out) || !utf8.Valid(out) || bytes.ContainsAny(out, "\r\n") {
 					t.Fatalf("%q is not one line of JSON", out)
 				}
+			}
+			built := Event{Type: e.Type, EventID: "a", ToolCallID: string(data[:len(data)/4]), Payload: e.Payload, Timestamp: e.Timestamp}
+			if checker := new(Decoder); checker.plainlyValid(&built) && checker.Recode(&built) != nil && checker.rejected {
+				t.Fatalf("%s passes the short check", built.AppendJSON(nil))
 			}
 			if again := new(Decoder).Decode(canonical); again.Type != e.Type || again.EventID != e.EventID || again.Sequence != e.Sequence || again.Epoch != e.Epoch {
 				t.Fatalf("%s is read again as %s", canonical, again.AppendJSON(nil))

@@ -187,12 +187,3 @@ func (e *Event) Clone() Event {
 	}
 	return clone
 }
-
-// Check returns what a reader of the published event would find wrong with it, or nil.
-func (e *Event) Check() error {
-	var d Decoder
-	if read := d.Recode(e); d.rejected {
-		return read.Err()
-	}
-	return nil
-}

@@ -129,11 +129,15 @@ var payloadIDs = map[string]struct {
 // readPayloadIDs serves runtimes that keep an event's own id in its payload.
 func (d *Decoder) readPayloadIDs() error {
 	e := &d.event
-	family, _, _ := strings.Cut(e.Type, ".")
-	place, ok := payloadIDs[family]
+	place, ok := payloadIDs[familyOf(e.Type)]
 	if !ok || *place.of(e) != "" {
 		return nil
 	}
 	*place.of(e) = d.PayloadMembers(e).Text(place.names...)
 	return checkID(place.names[0], *place.of(e))
+}
+
+func familyOf(eventType string) string {
+	family, _, _ := strings.Cut(eventType, ".")
+	return family
 }

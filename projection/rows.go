@@ -57,25 +57,28 @@ func (r *Rows) lists() [11]list {
 	}
 }
 
-// sort orders places and not rows, which are large.
+// sort orders places and then moves each row once, since rows are large.
 func (l listOf[T, P]) sort() {
 	rows := *l.rows
-	order := func(i int) int64 { return P(&rows[i]).row().Order }
-	sorted := true
-	for i := 1; i < len(rows) && sorted; i++ {
-		sorted = order(i-1) <= order(i)
+	type place struct {
+		order int64
+		from  int
 	}
-	if sorted {
-		return
+	var few [64]place
+	places := few[:0]
+	for i := range rows {
+		places = append(places, place{P(&rows[i]).row().Order, i})
 	}
-	places := make([]int, len(rows))
-	for i := range places {
-		places[i] = i
-	}
-	slices.SortStableFunc(places, func(a, b int) int { return cmp.Compare(order(a), order(b)) })
-	*l.rows = make([]T, len(rows))
-	for i, place := range places {
-		(*l.rows)[i] = rows[place]
+	slices.SortFunc(places, func(a, b place) int { return cmp.Or(cmp.Compare(a.order, b.order), a.from-b.from) })
+	for start := range places {
+		if places[start].from == start {
+			continue
+		}
+		first, at := rows[start], start
+		for from := places[at].from; from != start; from = places[at].from {
+			rows[at], places[at].from, at = rows[from], at, from
+		}
+		rows[at], places[at].from = first, at
 	}
 }
 

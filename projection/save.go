@@ -137,6 +137,25 @@ func NewArchived(archive Archive, o Options) *Projector {
 
 func exportAll(records []record, since int64) *document {
 	d := new(document)
+	if len(records) > 4 { // rows are large, so growing their lists step by step would cost as much as encoding them
+		var parts, tools, nodes, entries int
+		for _, r := range records {
+			switch r.(type) {
+			case *partRow:
+				parts++
+			case *toolRow:
+				tools++
+			case *nodeRow:
+				nodes++
+			case *entryRow:
+				entries++
+			}
+		}
+		d.Rows = Rows{
+			Messages: make([]Part, 0, parts+tools), Timeline: make([]Entry, 0, entries+parts),
+			Graph: make([]Node, 0, nodes+tools), Tools: make([]Tool, 0, tools),
+		}
+	}
 	for _, r := range records {
 		if !r.book().dropped {
 			r.export(d, since)

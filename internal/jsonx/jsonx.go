@@ -7,6 +7,7 @@ import (
 	"errors"
 	"io"
 	"strconv"
+	"unicode/utf8"
 
 	"github.com/go-faster/jx"
 	"github.com/go-json-experiment/json"
@@ -33,6 +34,12 @@ func Unmarshal(data []byte, v any) error { return json.Unmarshal(data, v, option
 
 // AppendString appends s as a JSON string. Bytes that are not UTF-8 become U+FFFD.
 func AppendString[S ~string | ~[]byte](dst []byte, s S) []byte {
+	start := len(dst)
+	dst = append(append(dst, '"'), s...)
+	if text := dst[start+1:]; plainBytes(text) == len(text) && utf8.Valid(text) {
+		return append(dst, '"')
+	}
+	dst = dst[:start]
 	dst, _ = jsontext.AppendQuote(dst, s) // the only error is the replacement just described
 	return dst
 }

@@ -187,7 +187,7 @@ func BenchmarkWorkers(b *testing.B) {
 			workers = append(workers, worker)
 		}
 		load := d.steadily(200, scaled(500), nil)
-		d.await(&workload{sessions: len(load.sent)})
+		d.await(load.workload)
 		var cpu time.Duration
 		for _, worker := range workers {
 			worker.Signal(syscall.SIGTERM)

@@ -165,7 +165,14 @@ func (d *deployment) publish(w *workload, sessions []*client.Session) {
 // await returns once every session's head holds all that was published.
 func (d *deployment) await(w *workload) {
 	for i := range w.sessions {
-		d.check(d.client.Await(d.Context(), sessionName(i)))
+		for deadline := time.Now().Add(10 * time.Minute); ; time.Sleep(5 * time.Millisecond) {
+			head, err := d.client.Head(d.Context(), sessionName(i))
+			if err == nil && head.State.Hydration.EventCount >= int64(len(w.events)) {
+				break
+			} else if time.Now().After(deadline) {
+				d.Fatalf("%s is not folded: %v", sessionName(i), err)
+			}
+		}
 	}
 }
 
