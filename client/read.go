@@ -50,11 +50,15 @@ func mended[T any](ctx context.Context, c *Client, session string, read func() (
 		if !errors.Is(err, snapshot.ErrDamaged) {
 			return result, err
 		}
-		_ = c.conn.Publish(c.ns.Workers("repair"), []byte(session)) // the error that matters is the read's
+		c.askForRepair(session)
 		if time.Since(start)+pause > repairWait || store.Sleep(ctx, pause) != nil {
 			return result, fmt.Errorf(`%w; a running worker mends it, and so does "agentfold rebuild"`, err)
 		}
 	}
+}
+
+func (c *Client) askForRepair(session string) {
+	_ = c.conn.Publish(c.ns.Workers("repair"), []byte(session)) // the error that matters is the read's
 }
 
 // Page returns a page that a head or another page names. snapshot.ErrNoPage says to start again from the head.
@@ -72,8 +76,8 @@ func (c *Client) Await(ctx context.Context, session string) error {
 	if err != nil {
 		return err
 	}
-	// What was published under the spelling for keys is moved to the session's own subject by a worker.
-	if spelled := subjects.InKey(session); spelled != subjects.InSubject(session) {
+	// What was published under another spelling is moved to the session's own subject by a worker.
+	for _, spelled := range subjects.OtherSpellings(session) {
 		if err := poll(ctx, func() (bool, error) {
 			_, err := st.Get(ctx, st.NS.LogStream(), store.Query{Last: st.Log.StoredAs(spelled)})
 			return err != nil, ignore(err, store.ErrNotFound)
@@ -88,8 +92,13 @@ func (c *Client) Await(ctx context.Context, session string) error {
 	} else if err != nil {
 		return err
 	}
+	asked := time.Now()
 	return poll(ctx, func() (bool, error) {
 		head, err := mended(ctx, c, session, func() (*snapshot.Head, error) { return snapshot.ReadHead(ctx, st, session) })
+		if errors.Is(err, store.ErrNotFound) && time.Since(asked) > time.Second { // the head of an idle session may have been removed
+			c.askForRepair(session)
+			asked = time.Now()
+		}
 		return err == nil && head.Log.Covers(last), ignore(err, store.ErrNotFound)
 	})
 }

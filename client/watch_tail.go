@@ -182,7 +182,7 @@ func (v *viewer) rouse() {
 // checkHead ends the tail once the stored head, at the tail's own place or later, is of another history.
 func (t *tail) checkHead() {
 	for store.Sleep(t.ctx, headCheck) == nil {
-		head, err := snapshot.ReadHead(t.ctx, t.st, t.id)
+		head, err := snapshot.ReadGlance(t.ctx, t.st, t.id)
 		if err != nil {
 			continue
 		}

@@ -2,11 +2,13 @@ package consumer
 
 import (
 	"errors"
+	"fmt"
 	"math/rand/v2"
 	"time"
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/agentfold/agentfold/internal/eventlog"
 	"github.com/agentfold/agentfold/internal/store"
 	"github.com/agentfold/agentfold/snapshot"
 	"github.com/agentfold/agentfold/subjects"
@@ -67,6 +69,8 @@ func (t *term) owns(session string) bool {
 	return t.partitions[t.st.Log.Partition(session)] != nil
 }
 
+var errNoHead = fmt.Errorf("%w: its head is missing", snapshot.ErrDamaged)
+
 // audit checks one session, and has it rebuilt if it is damaged. A thorough one also reads every page.
 func (t *term) audit(id string, thorough bool) {
 	t.mu.Lock()
@@ -80,12 +84,18 @@ func (t *term) audit(id string, thorough bool) {
 	if err == nil && thorough {
 		_, err = snapshot.Read(t.ctx, t.st, id)
 	}
+	if thorough && errors.Is(err, store.ErrNotFound) {
+		if _, unlogged := eventlog.First(t.ctx, t.st, id); unlogged == nil {
+			err = errNoHead
+		}
+	}
 	if !errors.Is(err, snapshot.ErrDamaged) {
 		return
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if s := t.slotFor(id); s != nil {
+	// A session with messages on their way is about to get its head.
+	if s := t.slotFor(id); s != nil && (!errors.Is(err, errNoHead) || len(s.mail) == 0 && !s.running && !s.behind) {
 		s.damage = err
 		t.setAside(s)
 		t.place(s)

@@ -8,7 +8,10 @@ const (
 	slowestCommit = time.Second
 	// Up to this many events a second, and this many sessions with something to commit, it does not stretch.
 	easyRate     = 60_000
-	easySessions = 500
+	easySessions = 100
+	// With more sessions it grows to busyCommit, and beyond that so that there are at most mostCommits a second.
+	busyCommit  = 75 * time.Millisecond
+	mostCommits = 6000
 	// From this interval on, even a change of status waits for it.
 	rushFrom = 400 * time.Millisecond
 
@@ -31,7 +34,8 @@ func (p *pace) adjust(now time.Time, sessions int) {
 		p.events, p.measured = 0, now
 	}
 	load := p.rate / easyRate
-	p.interval = min(time.Duration(float64(commitEvery)*max(1, load*load, float64(sessions)/easySessions)), slowestCommit)
+	bySessions := max(min(commitEvery*time.Duration(sessions)/easySessions, busyCommit), time.Second*time.Duration(sessions)/mostCommits)
+	p.interval = min(max(time.Duration(float64(commitEvery)*max(1, load*load)), bySessions), slowestCommit)
 }
 
 // squeezed reports whether commits are needed to free memory.

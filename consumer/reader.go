@@ -125,7 +125,10 @@ func (t *term) skipInvalid(seq uint64, reason error) {
 // mailSize counts what holding a message costs beyond its text.
 func mailSize(data []byte) int64 { return int64(len(data)) + 192 }
 
-func (t *term) mailLimit() int64 { return t.config.MemoryBytes / 4 }
+// mailLimit lends mail the room that the sessions do not use: in a rush, the more waits, the fewer commits it takes.
+func (t *term) mailLimit() int64 {
+	return t.config.MemoryBytes/4 + max(t.config.MemoryBytes-t.stateBytes-int64(len(t.slots))*slotBytes, 0)
+}
 
 // awaitRoom blocks the reader until commits have made room: a slow bucket slows reading down. But if one session takes
 // much of the room and does not give it back, that session is set aside, so that the others can go on.

@@ -23,6 +23,7 @@ type stream struct {
 	call *call
 	wake chan struct{}
 	done chan struct{} // closed when the writer has returned
+	gzip *gzipStream   // if the viewer accepts it; the writer's
 
 	mu      sync.Mutex
 	drained sync.Cond
@@ -43,6 +44,9 @@ func (c *call) stream() (*stream, error) {
 	c.releases = append(c.releases, func() { c.out.close() }) // also if the handler panics
 	c.out = &stream{call: c, wake: make(chan struct{}, 1), done: make(chan struct{})}
 	c.out.drained.L = &c.out.mu
+	if acceptsGzip(c.r) {
+		c.out.gzip = new(gzipStream)
+	}
 	go c.out.run()
 	return c.out, nil
 }
@@ -117,6 +121,9 @@ func (s *stream) run() {
 			frames = nil
 		}
 	}
+	if s.gzip != nil {
+		s.gzip.close(s.call.w)
+	}
 }
 
 func (s *stream) write(frames []byte) error {
@@ -125,8 +132,17 @@ func (s *stream) write(frames []byte) error {
 		w.Header().Set("Content-Type", eventStreamType)
 		w.Header().Set("Cache-Control", "no-store, no-transform")
 		w.Header().Set("X-Accel-Buffering", "no")
+		if s.gzip != nil {
+			w.Header().Set("Content-Encoding", "gzip")
+		}
 	}
-	if _, err := w.Write(frames); err != nil {
+	var err error
+	if s.gzip != nil {
+		err = s.gzip.write(w, frames)
+	} else {
+		_, err = w.Write(frames)
+	}
+	if err != nil {
 		return err
 	}
 	return w.control.Flush()

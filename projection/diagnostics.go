@@ -10,6 +10,7 @@ import (
 // The codes of diagnostics. A failed node's is the first word of its event's type and "_failed".
 const (
 	codeInvalidEvent     = "invalid_event"
+	codeInvalidPayload   = "invalid_payload"
 	codeSequenceGap      = "sequence_gap"
 	codeMissingScopeID   = "missing_scope_id"
 	codeMissingLineage   = "missing_lineage"

@@ -145,6 +145,7 @@ func appendLocator(dst []byte, id uint64, page int64) []byte {
 func (t *table) paged(r record, page int64) {
 	b := r.book()
 	b.hot = false
+	t.forget(r)
 	if b.filedAs != "" {
 		hash := xxh3.HashString(b.filedAs)
 		t.Unsaved.Keys = appendLocator(t.Unsaved.Keys, hash, page)

@@ -17,10 +17,33 @@ func (p *Projector) partToComplete(class, messageID string) *partRow {
 		return r
 	}
 	if messageID != "" {
-		return p.findPart(class, "")
+		return cmp.Or(p.findPart(class, ""), p.partElsewhere(class, messageID))
 	}
 	for _, r := range slices.Backward(p.streamingParts(namedParts)) {
 		if partClass(r.Type, r.Role) == class {
+			return r
+		}
+	}
+	return nil
+}
+
+// partElsewhere finds a message whose deltas named a run or a task that its end leaves out, or whose turn has ended.
+func (p *Projector) partElsewhere(class, messageID string) *partRow {
+	c := &p.cur
+	if !p.hasSeen(seenMessage, messageID) {
+		return nil
+	}
+	if last := c.scope; last.TurnID == "" {
+		last.TurnID = c.thread.machine.LastTurn
+		if r := find[*partRow](&p.table, partKey, class, messageID, last.name()); r != nil && r.State != Retracted {
+			return r
+		}
+	}
+	if c.scope.RunID != "" || c.scope.TaskID != "" || p.size(c.scope.container()) > listsToKeep {
+		return nil
+	}
+	for _, j := range p.jobs(c.scope.container()) {
+		if r, ok := j.(*partRow); ok && r.MessageID == messageID && r.RuntimeID == c.scope.RuntimeID && partClass(r.Type, r.Role) == class {
 			return r
 		}
 	}

@@ -222,8 +222,11 @@ func (p *Projector) textDelta() {
 		return
 	}
 	p.editPart(r)
-	half := r.HalfRune
-	r.append(joinDelta(c.payload.Get("delta", "text"), &r.HalfRune))
+	half, delta := r.HalfRune, c.payload.Get("delta", "text")
+	if delta == nil && c.event.Status != "completed" || delta != nil && !delta.IsString() {
+		p.fault(codeInvalidPayload, "A delta has no text", c.event.Type+` needs a string as the "delta" or "text" of its payload`)
+	}
+	r.append(joinDelta(delta, &r.HalfRune))
 	r.reshaped = r.reshaped || first || half != r.HalfRune
 	if c.event.Status == "completed" {
 		if full := c.payload.Get("text"); full.IsString() && c.payload.Get("delta") != nil {

@@ -103,7 +103,7 @@ func (p *Projector) saveHead(saved *Saved) {
 		d.Fold.Retracted = filter(d.Rows.Messages, func(part *Part) bool { return part.State == Retracted })
 	}
 	state := assemble(p.patchOf(d.Rows), !p.Incomplete)
-	saved.State, saved.Complete = jsonx.Must(&state), !p.Incomplete
+	saved.State, saved.Complete = p.encodeState(&state), !p.Incomplete
 	saved.Fold = jsonx.Must(&savedFold{p.core, p.paging, d.Fold})
 }
 
@@ -281,14 +281,14 @@ func (r *partRow) cut(n int) *partRow {
 	}
 	earlier := &partRow{Part: r.Part}
 	earlier.Text, earlier.Superseded = r.Text[:n], true
-	r.Text, r.TextFrom, r.buffer = r.Text[n:], r.TextFrom+n, nil
+	r.Text, r.TextFrom, r.buffer, r.encoded = r.Text[n:], r.TextFrom+n, nil, false
 	return earlier
 }
 
 // Bytes estimates the memory that the projector holds, right after a save.
 func (p *Projector) Bytes() int {
 	const fixed, perRecord = 4 << 10, 1 << 10
-	return fixed + (len(p.hot)+p.PagedOpen+len(p.fetched))*perRecord + p.IndexBytes() + p.decoder.Bytes()
+	return fixed + (len(p.hot)+p.PagedOpen+len(p.fetched))*perRecord + p.headBytes + p.IndexBytes() + p.decoder.Bytes()
 }
 
 // IndexBytes is the share of Bytes that a restored projector has to read again.

@@ -2,6 +2,8 @@ package projection
 
 import (
 	"encoding/json"
+	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/agentfold/agentfold/envelope"
@@ -79,6 +81,18 @@ func toolInput(payload jsonx.Object) jsonx.Value {
 	return payload.Get("input", "args", "arguments", "inputSummary")
 }
 
+// toolOutput is the member that holds a call's output, or if none has a known name, all that is not about the call.
 func toolOutput(payload jsonx.Object) jsonx.Value {
-	return payload.Get("output", "result", "content", "error", "message", "text", "outputSummary")
+	if output := payload.Get("output", "result", "content", "error", "message", "outputSummary"); output != nil {
+		return output
+	}
+	rest := slices.DeleteFunc(slices.Clone(payload), func(m jsonx.Member) bool {
+		return !m.Value.Present() || aboutTheCall.Match(m.Name)
+	})
+	if len(rest) == 0 {
+		return nil
+	}
+	return rest.Append(nil)
 }
+
+var aboutTheCall = regexp.MustCompile(`^(id|.*(Id|_id)|name|tool_?[nN]ame|status|ok|is_?[eE]rror|denyKind|truncated|subagentType|durationMs|role|kind|timestamp)$`)

@@ -29,6 +29,7 @@ type bookkeeping struct {
 	hot       bool // its newest version is in no page
 	changed   bool // it is among the table's changes
 	pagedOpen bool // the index lists it as tracked
+	encoded   bool // it has not changed since the last head
 	dropped   bool
 	member    [len(memberships{})]struct {
 		set *set
@@ -81,7 +82,9 @@ type table struct {
 	hot         []record
 	fetched     []record
 	changes     []record
-	watched     bool // someone takes Changes
+	watched     bool                  // someone takes Changes
+	encoded     map[int64]encodedRows // of the hot records, by Order
+	headBytes   int
 	scratch     []byte
 	index
 	err error
@@ -89,7 +92,7 @@ type table struct {
 
 func newTable(archive Archive) table {
 	return table{
-		byKey: map[string]record{}, sets: map[group]*set{}, runtimeSets: map[group]struct{}{},
+		byKey: map[string]record{}, sets: map[group]*set{}, runtimeSets: map[group]struct{}{}, encoded: map[int64]encodedRows{},
 		index: index{archive: archive, trackedLoaded: true},
 	}
 }
@@ -136,7 +139,7 @@ func (t *table) size(g group) int {
 // keep notes that a record's content has changed.
 func (t *table) keep(r record) {
 	b := r.book()
-	if !b.hot {
+	if b.encoded = false; !b.hot {
 		b.hot = true
 		t.hot = append(t.hot, r)
 		t.untrack(r)

@@ -169,7 +169,7 @@ func (p *Projector) endingTurn() *nodeRow {
 			c.scope.TurnID = last.NodeID
 		}
 	}
-	if turn := p.findNode(NodeTurn, c.scope.TurnID); turn != nil {
+	if turn := p.findNode(NodeTurn, c.scope.TurnID); turn != nil && (mayEnd(turn) || turn.Epoch == c.scope.Epoch || c.event.TurnID == "") {
 		return turn
 	}
 	turn := p.newTurn()

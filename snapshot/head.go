@@ -128,6 +128,22 @@ func ReadHead(ctx context.Context, st *store.Store, id string) (*Head, error) {
 	return &h.Head, nil
 }
 
+// Glance is what a head says of itself.
+type Glance struct {
+	Generation int64       `json:"generation"`
+	Cursor     string      `json:"cursor"`
+	Log        LogPosition `json:"log"`
+}
+
+// ReadGlance is a cheap read for a caller that polls. It may come from a replica that lags, and checks nothing.
+func ReadGlance(ctx context.Context, st *store.Store, id string) (g Glance, err error) {
+	data, err := st.Snapshots.GetAny(ctx, subjects.SessionKey(id))
+	if err == nil {
+		err = jsonx.Unmarshal(data, &g)
+	}
+	return g, err
+}
+
 // Cursor is a place in a session's history. Its text is opaque to readers.
 type Cursor struct {
 	// History is the same for two cursors only if their counts count the same events into the same state.

@@ -93,3 +93,15 @@ func Unescape(spelled string) string {
 	}
 	return spelled
 }
+
+// OtherSpellings returns what a subject may have in place of InSubject(id) and still name the session: its spelling for
+// keys, and an id with "=" left as it stands.
+func OtherSpellings(id string) (spellings []string) {
+	if key := InKey(id); key != InSubject(id) {
+		spellings = append(spellings, key)
+	}
+	if id != InSubject(id) && id == strings.ReplaceAll(InSubject(id), "=3D", "=") && Unescape(id) == id {
+		spellings = append(spellings, id)
+	}
+	return spellings
+}

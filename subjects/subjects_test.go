@@ -55,6 +55,14 @@ func TestNoSpellingLeavesItsPrefix(t *testing.T) {
 	}
 }
 
+func TestOtherSpellings(t *testing.T) {
+	for id, want := range map[string]string{"a": "", "a b": "", "a:b": "a=3Ab", "a=b": "a=b", "a=20": ""} {
+		if got := strings.Join(OtherSpellings(id), " "); got != want {
+			t.Errorf("%q: got %q, want %q", id, got, want)
+		}
+	}
+}
+
 func TestLimits(t *testing.T) {
 	for _, id := range []string{"", strings.Repeat("a", 257), "\xff"} {
 		if CheckSession(id) == nil {

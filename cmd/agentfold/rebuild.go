@@ -47,6 +47,7 @@ func sweepCommand(cmd *cobra.Command, doing string, sweep func(context.Context, 
 	cmd.Flags().TextVar(&memory, "memory", memory, "the `size` of the sessions folded at once; the rest take another pass over the log")
 	cmd.Args = optionalSession
 	cmd.RunE = withStore(func(cmd *cobra.Command, st *store.Store, args []string) error {
+		collectLess(3 * int64(memory))
 		bar := progressbar.NewOptions64(1,
 			progressbar.OptionSetWriter(os.Stderr), progressbar.OptionSetVisibility(term.IsTerminal(int(os.Stderr.Fd()))),
 			progressbar.OptionSetDescription(doing), progressbar.OptionThrottle(100*time.Millisecond), progressbar.OptionClearOnFinish())

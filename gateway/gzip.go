@@ -1,0 +1,62 @@
+package gateway
+
+import (
+	"encoding/binary"
+	"hash/crc32"
+	"io"
+	"net/http"
+	"strings"
+
+	"github.com/klauspost/compress/flate"
+)
+
+const (
+	// A patch resembles the patches before it, and a delta the last few deltas. Looking back costs time in proportion.
+	patchHistory = 8 << 10
+	deltaHistory = 256
+)
+
+// gzipStream compresses a stream write by write. A stock gzip.Writer would hold most of a megabyte for each viewer; this
+// holds only the text that the next write may refer to.
+type gzipStream struct {
+	history []byte
+	crc     uint32
+	length  uint32
+}
+
+func acceptsGzip(r *http.Request) bool {
+	for coding := range strings.SplitSeq(r.Header.Get("Accept-Encoding"), ",") {
+		if name, weight, _ := strings.Cut(strings.ReplaceAll(coding, " ", ""), ";q="); name == "gzip" {
+			return weight == "" || strings.Trim(weight, "0.") != ""
+		}
+	}
+	return false
+}
+
+// write leaves nothing of data behind in a buffer.
+func (z *gzipStream) write(w io.Writer, data []byte) error {
+	if z.history == nil {
+		z.history = make([]byte, 0, 2*patchHistory)
+		if _, err := w.Write([]byte{0x1f, 0x8b, 8, 0, 0, 0, 0, 0, 0, 255}); err != nil { // RFC 1952: deflate, no name, no time
+			return err
+		}
+	}
+	back := patchHistory
+	if len(data) < deltaHistory {
+		back = deltaHistory
+	}
+	err := flate.StatelessDeflate(w, data, false, z.history[max(len(z.history)-back, 0):])
+	z.crc, z.length = crc32.Update(z.crc, crc32.IEEETable, data), z.length+uint32(len(data))
+	if data = data[max(len(data)-patchHistory, 0):]; len(z.history)+len(data) > cap(z.history) {
+		z.history = z.history[:copy(z.history, z.history[len(z.history)-patchHistory:])]
+	}
+	z.history = append(z.history, data...)
+	return err
+}
+
+// close ends a stream that has had a write.
+func (z *gzipStream) close(w io.Writer) {
+	if z.history != nil && flate.StatelessDeflate(w, nil, true, nil) == nil {
+		_, _ = w.Write(binary.LittleEndian.AppendUint32(binary.LittleEndian.AppendUint32(nil, z.crc), z.length)) // the viewer may be gone
+	}
+}
