@@ -1,6 +1,7 @@
 package consumer
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"time"
@@ -87,6 +88,7 @@ func (t *term) receive(ctx context.Context, r *store.Record) error {
 		size := mailSize(r.Data)
 		s.mailBytes += size
 		t.mailBytes += size
+		s.notable = s.notable || !s.streaming || !onlyDeltas(r.Data)
 		t.place(s)
 	}
 	full := t.mailBytes > t.mailLimit()
@@ -98,6 +100,16 @@ func (t *term) receive(ctx context.Context, r *store.Record) error {
 		return t.awaitRoom(ctx)
 	}
 	return nil
+}
+
+// onlyDeltas guesses, without parsing, that a message has nothing but text. A wrong guess costs a commit's interval.
+func onlyDeltas(data []byte) bool {
+	for line := range bytes.Lines(data) {
+		if !bytes.HasPrefix(line, []byte(`{"type":"model.delta"`)) {
+			return false
+		}
+	}
+	return true
 }
 
 // slotOf makes the slot for a message's subject, unless its partition has passed the message.

@@ -258,6 +258,16 @@ func TestReaderGetsAnIdleSessionMended(t *testing.T) {
 	r.expect("s", text)
 }
 
+func TestReaderGetsARemovedHeadBack(t *testing.T) {
+	r := newRig(t)
+	r.start()
+	text := r.fill("s", 3, 10)
+	r.await("s")
+	r.check(r.st.Snapshots.Remove(r.ctx, subjects.SessionKey("s")))
+	r.check(r.client().Await(r.ctx, "s"))
+	r.expect("s", text)
+}
+
 func TestDamagedSnapshotWithATrimmedLogShowsTheGap(t *testing.T) {
 	r := newRig(t)
 	w := r.start()

@@ -6,6 +6,7 @@ import (
 
 	"github.com/agentfold/agentfold/envelope"
 	"github.com/agentfold/agentfold/internal/fleet"
+	"github.com/agentfold/agentfold/projection"
 )
 
 // A queue holds slots for one kind of runner. A slot is in at most one, once, so the slots bound their length. It may
@@ -113,7 +114,7 @@ type job struct {
 }
 
 func (t *term) begin(s *slot) job {
-	s.running = true
+	s.running, s.notable = true, false
 	return job{id: s.id, state: s.state, mail: s.mail, folded: s.folded, committed: s.committed, trimmed: s.partition.trimmed}
 }
 
@@ -161,6 +162,7 @@ func (t *term) work(s *slot, commit bool) {
 // keep puts a state back into its slot.
 func (t *term) keep(s *slot, state *folding) {
 	t.setState(s, state, int64(state.Bytes())+foldingBytes)
+	s.streaming = state.Projector().Runtime().Status == projection.Running && state.Projector().Hydration().Status != projection.Repairing
 	t.pace.events += state.events
 	state.events = 0
 }

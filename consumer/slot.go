@@ -22,6 +22,9 @@ type slot struct {
 	mailBytes int64
 	folded    int // how much of mail is in state
 
+	// More text changes nothing urgent in a session that is streaming. notable says that other mail is not folded yet.
+	streaming, notable bool
+
 	// state belongs to the runner while running is set. It is nil until restored, and again after eviction or an error.
 	state      *folding
 	stateBytes int64
@@ -110,7 +113,7 @@ func (t *term) placeBusy(s *slot) {
 		}
 		// Folding ahead of the commit serves only to find what is urgent. In a backlog nothing is, and a session's messages
 		// are cheaper to fold all at once.
-		if s.queued || s.folded == len(s.mail) || s.stray || t.reader.behind() {
+		if s.queued || s.folded == len(s.mail) || s.stray || !s.notable || t.pace.interval >= rushFrom || t.reader.behind() {
 			return
 		}
 		if s.state == nil {
@@ -168,7 +171,7 @@ func (t *term) dropMail(s *slot, n int) {
 func (t *term) setState(s *slot, state *folding, bytes int64) {
 	t.stateBytes += bytes - s.stateBytes
 	if s.state, s.stateBytes = state, bytes; state == nil {
-		s.folded = 0
+		s.folded, s.streaming = 0, false
 	}
 }
 

@@ -26,7 +26,7 @@ import (
 )
 
 // DefaultMemoryBytes is the default of Config.MemoryBytes.
-const DefaultMemoryBytes = 96 << 20
+const DefaultMemoryBytes = 128 << 20
 
 // Config configures a Worker. The zero value works.
 type Config struct {

@@ -1,8 +1,8 @@
 package projection
 
 import (
+	"encoding/binary"
 	"slices"
-	"strconv"
 )
 
 // A record is the unit that the fold keeps, finds and pages: one row, or a few that change together, such as a tool
@@ -100,7 +100,7 @@ func newTable(archive Archive) table {
 func appendKey(dst []byte, kind byte, parts ...string) []byte {
 	dst = append(dst, kind)
 	for _, part := range parts {
-		dst = append(append(strconv.AppendInt(dst, int64(len(part)), 36), ':'), part...)
+		dst = append(binary.AppendUvarint(dst, uint64(len(part))), part...)
 	}
 	return dst
 }

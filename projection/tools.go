@@ -233,7 +233,7 @@ func (p *Projector) setInput(r *toolRow, input jsonx.Value) {
 
 // bound returns a value that is small enough for a row, or else a preview and a ref.
 func (p *Projector) bound(kind string, order int64, value jsonx.Value) (whole json.RawMessage, preview, ref string) {
-	text := value.Bytes()
+	text := value.Prefix(PreviewBytes + 1)
 	if !value.IsString() {
 		text = jsonx.Compact(value)
 	}

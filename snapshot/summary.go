@@ -13,7 +13,7 @@ import (
 
 const (
 	// summaryDelay is how long a summary may lag while only its counts and times change.
-	summaryDelay = time.Second
+	summaryDelay = 2 * time.Second
 )
 
 // Summary is a session's entry in the list of sessions.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"net"
 	"time"
 
@@ -35,6 +36,7 @@ On any address but loopback it needs AGENTFOLD_AUTH_SECRET, and callers need a t
 }
 
 func runGateway(cmd *cobra.Command, _ []string) error {
+	collectLess(math.MaxInt64)
 	ctx := cmd.Context()
 	a, err := load(cmd)
 	if err != nil {

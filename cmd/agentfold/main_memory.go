@@ -6,7 +6,7 @@ import (
 )
 
 // collectLess lets the heap grow to four times what is live before the garbage collector runs, and not to twice, but
-// never past limit while it can help it. The folds make much garbage beside little that lives. Go's own settings win.
+// never past limit while it can help it. Folding makes much garbage beside little that lives. Go's own settings win.
 func collectLess(limit int64) {
 	if os.Getenv("GOGC") == "" && os.Getenv("GOMEMLIMIT") == "" {
 		debug.SetGCPercent(300)

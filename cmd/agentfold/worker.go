@@ -52,7 +52,7 @@ func untilStopped(run func(*cobra.Command, []string) error) func(*cobra.Command,
 }
 
 func runWorker(cmd *cobra.Command, a *app, _ []string) error {
-	collectLess(4 * cmp.Or(int64(a.settings.WorkerMemory), consumer.DefaultMemoryBytes))
+	collectLess(3 * cmp.Or(int64(a.settings.WorkerMemory), consumer.DefaultMemoryBytes))
 	registry := metrics.NewRegistry(version(), a.conn)
 	w, err := a.newWorker(cmd.Context(), registry)
 	if err != nil {

@@ -82,6 +82,17 @@ func (v Value) Bytes() []byte {
 	return text
 }
 
+// Prefix is Bytes for a caller that needs only the first n bytes of a long text. It may return more.
+func (v Value) Prefix(n int) []byte {
+	const cutEscape = len(`\ud83d\ude0`) // the most that a cut can garble
+	for size := n + n/4 + 4*cutEscape; size < len(v) && v.IsString(); size *= 4 {
+		if text := append(v[:size:size], '"').Bytes(); len(text) >= n+2*cutEscape {
+			return text[:n]
+		}
+	}
+	return v.Bytes()
+}
+
 // Text returns a string's text, and "" for any other value.
 func (v Value) Text() string { return string(v.Bytes()) }
 

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"math/bits"
+	"strings"
 
 	"github.com/go-faster/jx"
 )
@@ -56,8 +57,8 @@ func (p *Parser) Parse(data []byte, inner string) error {
 	return nil
 }
 
-// compact is a short cut for what nearly every event is: an object with no white space, whose names and most of whose
-// values are strings with no escape. It returns the object's length, or -1 to leave the whole to the library, which also
+// compact is a short cut for what nearly every event is: an object with no white space, whose names have no escape and
+// most of whose values are strings. It returns the object's length, or -1 to leave the whole to the library, which also
 // reads any other value here.
 func (p *Parser) compact(into *Object, data []byte, inner string) int {
 	members := (*into)[:0]
@@ -72,7 +73,7 @@ func (p *Parser) compact(into *Object, data []byte, inner string) int {
 		name := data[at+1 : at+length-1]
 		at += length + 1
 		rest := data[at:]
-		if length = plainString(rest); length < 0 && rest[0] == '{' && inner != "" && string(name) == inner {
+		if length = stringLength(rest); length < 0 && rest[0] == '{' && inner != "" && string(name) == inner {
 			if p.InnerText, length = nil, p.compact(&p.Inner, rest, ""); length > 0 {
 				p.InnerText = rest[:length]
 			}
@@ -103,6 +104,21 @@ func plainString(data []byte) int {
 		return end + 1
 	}
 	return -1
+}
+
+// stringLength is plainString for a string that may have the escapes of one character. It is what long text is made of.
+func stringLength(data []byte) int {
+	if data[0] != '"' {
+		return -1
+	}
+	for at := 1; ; at += 2 {
+		if at += plainBytes(data[at:]); at < len(data) && data[at] == '"' {
+			return at + 1
+		}
+		if at+1 >= len(data) || data[at] != '\\' || strings.IndexByte(`n"\t/rbf`, data[at+1]) < 0 {
+			return -1
+		}
+	}
 }
 
 // plainBytes counts the bytes before the first that a string must escape, eight at a time.

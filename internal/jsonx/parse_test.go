@@ -7,6 +7,17 @@ import (
 	"unicode/utf8"
 )
 
+func TestPrefix(t *testing.T) {
+	for _, unit := range []string{"a", "é", `\n`, `\\`, `\u0041`, `\ud83d\ude00`, `a\"`} {
+		for count := range 300 {
+			v := Value(`"` + strings.Repeat(unit, count) + `"`)
+			if whole, prefix := v.Text(), string(v.Prefix(100)); !strings.HasPrefix(whole, prefix) || len(prefix) < min(100, len(whole)) {
+				t.Fatalf("%d of %s: %q", count, unit, prefix)
+			}
+		}
+	}
+}
+
 // FuzzParse holds the short cut against the standard library.
 func FuzzParse(f *testing.F) {
 	for _, seed := range []string{
