@@ -7,7 +7,7 @@ const (
 	// A commit costs as much as folding some hundred events, so the interval stretches under load, up to this.
 	slowestCommit = time.Second
 	// Up to this many events a second, and this many sessions with something to commit, it does not stretch.
-	easyRate     = 60_000
+	easyRate     = 40_000
 	easySessions = 100
 	// With more sessions it grows to busyCommit, and beyond that so that there are at most mostCommits a second.
 	busyCommit  = 75 * time.Millisecond

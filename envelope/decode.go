@@ -260,5 +260,10 @@ func (e *Event) takeTime(name string) (err error) {
 	return err
 }
 
-// Bytes is the size of the text that the decoder still points into.
-func (d *Decoder) Bytes() int { return cap(d.text) + cap(d.encoded) }
+// Release lets go of the text that was last decoded, which may be part of a large message.
+func (d *Decoder) Release() {
+	d.event, d.text, d.encoded, d.parser.InnerText = Event{}, nil, nil, nil
+	for _, members := range []jsonx.Object{d.parser.Outer, d.parser.Inner, d.payload} {
+		clear(members[:cap(members)])
+	}
+}

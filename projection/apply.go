@@ -100,7 +100,7 @@ func (p *Projector) fetchPayload(e *envelope.Event) bool {
 		p.fail(err)
 		return false
 	}
-	if e.Payload = payload; err == nil {
+	if e.Payload, p.fetchedPayload = payload, true; err == nil {
 		err = e.Check()
 	}
 	if err != nil {

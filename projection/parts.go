@@ -37,7 +37,7 @@ func (r *partRow) key() string {
 	if r.MessageID == "" || r.Superseded || strings.HasPrefix(r.PartID, promptPrefix) {
 		return ""
 	}
-	return keyOf(partKey, partClass(r.Type, r.Role), r.MessageID, r.Scope.name())
+	return keyOf(partKey, partClass(r.Type, r.Role), r.MessageID, r.name())
 }
 
 // partClass tells apart the parts that one message can have.
@@ -55,7 +55,7 @@ func (s *Scope) name() string {
 func (r *partRow) groups() memberships {
 	m := r.settlers(r.State)
 	if r.State == Streaming {
-		if m[2] = (group{kind: namedParts, scope: r.Scope.name()}); r.MessageID == "" {
+		if m[2] = (group{kind: namedParts, scope: r.name()}); r.MessageID == "" {
 			m[2].kind = unnamedParts
 		}
 	}

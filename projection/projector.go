@@ -75,6 +75,8 @@ type Projector struct {
 	cur     current
 	outcome Outcome
 	recent  recent
+
+	fetchedPayload bool
 }
 
 // recent remembers the rows that the last event used, which the next one most often needs too.
@@ -168,7 +170,17 @@ func (p *Projector) ApplyMessage(m envelope.Message) error {
 			break
 		}
 	}
+	if p.fetchedPayload {
+		p.releaseInput()
+	}
 	return p.err
+}
+
+// releaseInput lets go of the last event, which points into its whole message or its stored payload.
+func (p *Projector) releaseInput() {
+	p.decoder.Release()
+	p.cur.reset()
+	p.outcome, p.fetchedPayload = Outcome{}, false
 }
 
 // Err returns the error that has made the projector unusable, or nil.

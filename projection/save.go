@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 	"unicode/utf8"
 
 	"github.com/agentfold/agentfold/internal/jsonx"
@@ -63,6 +64,7 @@ func (p *Projector) Save() Saved {
 		}
 	}
 	p.fetched, p.pages, p.recent = nil, nil, recent{}
+	p.releaseInput()
 	return saved
 }
 
@@ -282,13 +284,16 @@ func (r *partRow) cut(n int) *partRow {
 	earlier := &partRow{Part: r.Part}
 	earlier.Text, earlier.Superseded = r.Text[:n], true
 	r.Text, r.TextFrom, r.buffer, r.encoded = r.Text[n:], r.TextFrom+n, nil, false
+	if len(r.Text) <= longText {
+		r.Text = strings.Clone(r.Text) // or it would keep all that was cut alive
+	}
 	return earlier
 }
 
 // Bytes estimates the memory that the projector holds, right after a save.
 func (p *Projector) Bytes() int {
 	const fixed, perRecord = 4 << 10, 1 << 10
-	return fixed + (len(p.hot)+p.PagedOpen+len(p.fetched))*perRecord + p.headBytes + p.IndexBytes() + p.decoder.Bytes()
+	return fixed + (len(p.hot)+p.PagedOpen+len(p.fetched))*perRecord + p.headBytes + p.IndexBytes()
 }
 
 // IndexBytes is the share of Bytes that a restored projector has to read again.

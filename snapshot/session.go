@@ -32,6 +32,7 @@ type Session struct {
 
 	refolding bool // its generation is fixed in advance
 	target    LogPosition
+	fetches   bool // it has a place in fetching
 	dirty     bool
 	committed attention
 	deletedAt uint64
@@ -64,8 +65,19 @@ func Payloads(ctx context.Context, st *store.Store, id string) func(ref string) 
 	}
 }
 
+// fetching bounds how many of a process's sessions hold a stored payload at once, since each may have 64 MiB.
+var fetching = make(chan struct{}, 2)
+
 func (s *Session) options(observe func(*projection.Outcome)) projection.Options {
 	return projection.Options{SessionID: s.id, Observe: observe, Payload: func(ref string) ([]byte, error) {
+		if !s.fetches {
+			select {
+			case fetching <- struct{}{}:
+				s.fetches = true
+			case <-s.ctx.Done():
+				return nil, context.Cause(s.ctx)
+			}
+		}
 		payload, err := Payloads(s.ctx, s.st, s.id)(ref)
 		s.unsaved += len(payload)
 		return payload, err
@@ -139,6 +151,7 @@ func (s *Session) Apply(ctx context.Context, m envelope.Message) error {
 		}
 	}
 	m.Session = s.id
+	defer s.endFetching()
 	if err := s.projector.ApplyMessage(m); err != nil {
 		return damaged(err)
 	}
@@ -153,6 +166,13 @@ func (s *Session) Apply(ctx context.Context, m envelope.Message) error {
 		s.nextGeneration()
 	}
 	return nil
+}
+
+func (s *Session) endFetching() {
+	if s.fetches {
+		s.fetches = false
+		<-fetching
+	}
 }
 
 // begin notes the session's first message. A summary that knows of an earlier one has outlived a part of the log.

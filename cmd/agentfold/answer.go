@@ -131,6 +131,13 @@ func (a *answerCall) answer(ctx context.Context, args []string) error {
 		if open := slices.DeleteFunc(slices.Clone(pending), func(p projection.Action) bool { return p.Answer != nil }); len(open) > 0 {
 			pending = open
 		}
+		if len(pending) == 0 { // the refusal then says how the last one ended
+			if head, err := a.client.Head(ctx, a.session); err == nil && len(head.State.Actions) > 0 {
+				if last := head.State.Actions[len(head.State.Actions)-1:]; last[0].Status != projection.Pending {
+					pending = last
+				}
+			}
+		}
 		if len(pending) != 1 {
 			return fmt.Errorf(`session %q has %d pending actions; "agentfold answer SESSION" lists them`, a.session, len(pending))
 		}

@@ -151,7 +151,7 @@ func BenchmarkLongSession(b *testing.B) {
 	report("Commit, after 1,000,000 events", percentile(commits[0], 50), "µs", "after 1,000", percentile(commits[1], 50), "<= 1.5x")
 
 	grown("short", 1000)
-	lines, big = nil, nil
+	lines = nil
 	runtime.GC()
 	_, gateway := d.start("gateway")
 	firstScreen := func(id string) float64 {
