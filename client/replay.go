@@ -51,7 +51,7 @@ type ReplayPage struct {
 	Pending []projection.Action `json:"pending"`
 }
 
-// Replay returns one page of a session's events. It needs no worker, and its cost does not grow with the session.
+// Replay returns one page of a session's events. It needs no worker, and folds only from the nearest earlier mark.
 func (c *Client) Replay(ctx context.Context, session string, request ReplayRequest) (*ReplayPage, error) {
 	now, err := c.fold(ctx, session, nil)
 	if err != nil {

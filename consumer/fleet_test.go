@@ -218,10 +218,11 @@ func TestPaceFollowsTheLoad(t *testing.T) {
 		}
 		return p.interval
 	}
-	equal(t, "the interval at ease", run(time.Second, 10_000, 200), commitEvery)
-	equal(t, "the interval with many sessions", run(time.Second, 10_000, 2000), 4*commitEvery)
+	equal(t, "the interval at ease", run(time.Second, 5000, 100), commitEvery)
+	equal(t, "the interval with more sessions", run(time.Second, 10_000, 200), busyCommit)
+	equal(t, "the interval with many sessions", run(time.Second, 10_000, 1200), 4*commitEvery)
 	equal(t, "the interval in a flood", run(time.Second, 500_000, 500), slowestCommit)
-	equal(t, "the interval soon after it", run(250*time.Millisecond, 0, 500), commitEvery)
+	equal(t, "the interval soon after it", run(300*time.Millisecond, 0, 100), commitEvery)
 }
 
 func TestOneFailingSessionLeavesTheWorkerReady(t *testing.T) {

@@ -90,9 +90,17 @@ func (h storedHead) encode(saved *projection.Saved) []byte {
 	return append(out, '}')
 }
 
-func decodeHead(data []byte, id string) (*storedHead, error) {
+// decodeHead leaves State empty unless it is wanted: decoding that is most of the cost.
+func decodeHead(data []byte, id string, withState bool) (*storedHead, error) {
 	h := new(storedHead)
-	if err := jsonx.Unmarshal(data, h); err != nil {
+	var into any = h
+	if !withState {
+		into = &struct {
+			*storedHead
+			State struct{} `json:"state"`
+		}{storedHead: h}
+	}
+	if err := jsonx.Unmarshal(data, into); err != nil {
 		// A newer format may give any member another type.
 		members, _ := jsonx.Object(nil).Parse(data)
 		format, _ := members.Get("format").Int()
@@ -111,11 +119,15 @@ func decodeHead(data []byte, id string) (*storedHead, error) {
 
 // getHead also returns the key's revision with ErrDamaged and store.ErrNotFound.
 func getHead(ctx context.Context, st *store.Store, id string) (*storedHead, uint64, error) {
+	return fetchHead(ctx, st, id, true)
+}
+
+func fetchHead(ctx context.Context, st *store.Store, id string, withState bool) (*storedHead, uint64, error) {
 	data, revision, err := st.Snapshots.Get(ctx, subjects.SessionKey(id))
 	if err != nil {
 		return nil, revision, err
 	}
-	h, err := decodeHead(data, id)
+	h, err := decodeHead(data, id, withState)
 	return h, revision, err
 }
 

@@ -221,13 +221,18 @@ func (s shelf) whole(ctx context.Context, refs []PageRef, newest *projection.Pat
 
 // Read returns a session's head with its pages joined into its state, or store.ErrNotFound.
 func Read(ctx context.Context, st *store.Store, id string) (*Head, error) {
+	return read(ctx, st, id, func(*storedHead) error { return nil })
+}
+
+// read is Read with a check of the head as it is stored.
+func read(ctx context.Context, st *store.Store, id string, check func(*storedHead) error) (*Head, error) {
 	var failed string
 	for {
-		h, err := ReadHead(ctx, st, id)
+		h, _, err := getHead(ctx, st, id)
 		if err != nil {
 			return nil, err
 		}
-		if !h.Complete {
+		if err = check(h); err == nil && !h.Complete {
 			h.State, err = shelf{st, id}.whole(ctx, h.Pages, h.State.Patch())
 		}
 		// Pages go only when a rebuild or a deletion has begun another history.
@@ -239,6 +244,6 @@ func Read(ctx context.Context, st *store.Store, id string) (*Head, error) {
 		if err != nil {
 			return nil, err
 		}
-		return h, nil
+		return &h.Head, nil
 	}
 }

@@ -73,7 +73,7 @@ func (s *Session) mark(ctx context.Context, number int64, observe func(*projecti
 	if err != nil {
 		return nil, err
 	}
-	h, err := decodeHead(data, s.id)
+	h, err := decodeHead(data, s.id, true)
 	if err != nil {
 		return nil, err
 	}

@@ -17,10 +17,10 @@ import (
 func Refold(ctx context.Context, st *store.Store, id string, observe func(*projection.Outcome)) (*Session, error) {
 	s := empty(st, id, observe)
 	s.ctx, s.refolding = ctx, true
-	old, _, err := getHead(ctx, st, id)
+	old, revision, err := fetchHead(ctx, st, id, false)
 	switch {
 	case err == nil:
-		s.head.Generation, s.target = old.Generation+1, old.Log
+		s.head.Generation, s.target, s.revision = old.Generation+1, old.Log, revision
 	case errors.Is(err, store.ErrNotFound), errors.Is(err, ErrDamaged):
 		if err := s.readSummary(ctx); err != nil {
 			return nil, err
@@ -40,6 +40,16 @@ func (s *Session) Target() LogPosition { return s.target }
 // deletion was first. The caller should Collect the old pages afterwards.
 func (s *Session) Replace(ctx context.Context) error {
 	var head []byte
+	// Most sessions are idle, so the head that Refold saw is tried first.
+	if s.target.Messages > 0 && !s.lacks(s.target) {
+		var err error
+		if head, err = s.save(ctx); err != nil {
+			return err
+		}
+		if err := s.swap(ctx, head); !errors.Is(err, store.ErrConflict) {
+			return err
+		}
+	}
 	for {
 		old, revision, err := getHead(ctx, s.st, s.id)
 		if err != nil && !errors.Is(err, store.ErrNotFound) && !errors.Is(err, ErrDamaged) {
@@ -67,12 +77,17 @@ func (s *Session) Replace(ctx context.Context) error {
 			}
 		}
 		s.revision = revision
-		if err := s.writeHead(ctx, head); err == nil {
-			return s.Summarize(ctx)
-		} else if !errors.Is(err, store.ErrConflict) {
+		if err := s.swap(ctx, head); !errors.Is(err, store.ErrConflict) {
 			return err
 		}
 	}
+}
+
+func (s *Session) swap(ctx context.Context, head []byte) error {
+	if err := s.writeHead(ctx, head); err != nil {
+		return err
+	}
+	return s.Summarize(ctx)
 }
 
 // Replaceable returns ErrTrimmed if the start of a refold already shows that Replace will. Call it before the first Spill:

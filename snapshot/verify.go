@@ -27,10 +27,13 @@ func Blank(st *store.Store, id string, observe func(*projection.Outcome)) *Sessi
 // Verify is the function Verify for a Blank session, which may have been given the start of its log already.
 func (s *Session) Verify(ctx context.Context) (differences []string, err error) {
 	clean, st, id := s, s.st, s.id
-	stored, err := Read(ctx, st, id)
-	if err == nil {
-		err = checkFold(ctx, st, id)
-	}
+	stored, err := read(ctx, st, id, func(h *storedHead) error {
+		_, err := restore(st, h, nil)
+		if err == nil {
+			_, err = s.contents(ctx, h.Index)
+		}
+		return err
+	})
 	if errors.Is(err, ErrDamaged) {
 		return []string{err.Error()}, nil
 	} else if err != nil {
@@ -47,15 +50,6 @@ func (s *Session) Verify(ctx context.Context) (differences []string, err error) 
 		differences = append(differences, "the head's epoch or position is not what the log gives")
 	}
 	return compare(differences, "state", jsonx.Must(stored.State), jsonx.Must(clean.projector.State())), nil
-}
-
-// checkFold reads what only the fold needs.
-func checkFold(ctx context.Context, st *store.Store, id string) error {
-	s, err := Load(ctx, st, id, nil)
-	if err == nil {
-		_, err = s.contents(ctx, s.head.Index)
-	}
-	return err
 }
 
 // compare names the paths at which two JSON values differ. It quotes no value, since the result may go to a log.

@@ -30,18 +30,20 @@ type Query struct {
 	Since time.Time `json:"start_time,omitzero"`
 }
 
+type messageReply struct {
+	apiReply
+	Message struct {
+		Subject string    `json:"subject"`
+		Seq     uint64    `json:"seq"`
+		Header  []byte    `json:"hdrs"`
+		Data    []byte    `json:"data"`
+		Time    time.Time `json:"time"`
+	} `json:"message"`
+}
+
 // Get reads one message from a stream's leader, or returns ErrNotFound.
 func (s *Store) Get(ctx context.Context, stream string, q Query) (Record, error) {
-	var reply struct {
-		apiReply
-		Message struct {
-			Subject string    `json:"subject"`
-			Seq     uint64    `json:"seq"`
-			Header  []byte    `json:"hdrs"`
-			Data    []byte    `json:"data"`
-			Time    time.Time `json:"time"`
-		} `json:"message"`
-	}
+	var reply messageReply
 	if q == (Query{}) {
 		return Record{}, ErrNotFound
 	}

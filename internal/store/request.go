@@ -184,7 +184,11 @@ func (s *Store) apiOnce(ctx context.Context, stream, endpoint string, request an
 	if err != nil {
 		return err
 	}
-	if err := json.Unmarshal(answer.Data, reply); err != nil {
+	decode := json.Unmarshal // which the client library's types are made for
+	if _, large := reply.(*messageReply); large {
+		decode = jsonx.Unmarshal
+	}
+	if err := decode(answer.Data, reply); err != nil {
 		return fmt.Errorf("reading the reply to %s: %w", msg.Subject, err)
 	}
 	if refusal := reply.takeError(); refusal != nil {

@@ -7,10 +7,11 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"sync/atomic"
-	"syscall"
 	"testing"
+	"time"
 
 	"github.com/agentfold/agentfold/envelope"
 	"github.com/agentfold/agentfold/internal/jsonx"
@@ -36,16 +37,29 @@ func (s *survey) note(what string, ms float64, memory string) {
 func (s *survey) command(args ...string) {
 	cmd := testbed.Command(s, s.env(), args...)
 	var said bytes.Buffer
+	var peak atomic.Int64
 	cmd.Stderr = &said
 	took := timed(func() {
-		if err := cmd.Run(); err != nil {
+		s.check(cmd.Start())
+		go func() { // the process's own account of its peak would include this one's, which it was forked from
+			for ; ; time.Sleep(5 * time.Millisecond) {
+				status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", cmd.Process.Pid))
+				_, line, running := strings.Cut(string(status), "VmHWM:")
+				if !running {
+					return
+				}
+				kib, _ := strconv.ParseInt(strings.Fields(line)[0], 10, 64)
+				peak.Store(kib)
+			}
+		}()
+		if err := cmd.Wait(); err != nil {
 			s.Errorf("%v: %v: %s", args, err, &said)
 		}
 	})
 	if last := len(args) - 1; filepath.IsAbs(args[last]) {
 		args[last] = "FILE"
 	}
-	s.note(strings.Join(args, " "), milliseconds(took), fmt.Sprint(cmd.ProcessState.SysUsage().(*syscall.Rusage).Maxrss>>10, " MiB"))
+	s.note(strings.Join(args, " "), milliseconds(took), fmt.Sprint(peak.Load()>>10, " MiB at peak"))
 }
 
 func (s *survey) route(method, path, body string) {
