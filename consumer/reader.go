@@ -81,7 +81,7 @@ func (t *term) receive(ctx context.Context, r *store.Record) error {
 	if s == nil {
 		s, invalid = t.slotOf(r.Subject, r.Seq)
 	}
-	t.reader.at, t.reader.pending = position{r.Seq, r.Time}, r.Pending
+	t.reader.at, t.reader.pending = position{r.Seq, r.Time}, r.Pending+r.Queued
 	t.reader.stalled, t.reader.outage = false, nil
 	if s != nil && r.Seq > s.partition.read.seq && !s.refusing {
 		s.mail = append(s.mail, envelope.Message{Session: s.id, Seq: r.Seq, Time: r.Time, Data: r.Data})

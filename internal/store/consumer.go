@@ -27,6 +27,7 @@ type consumer struct {
 	ticker     *time.Ticker
 	reconnects uint64
 	delivered  uint64
+	queued     int // in the subscription, when last asked
 	silent     int // ticks since anything arrived
 }
 
@@ -176,6 +177,12 @@ func (c *consumer) parse(msg *nats.Msg, r *Record) error {
 	*r = Record{
 		Subject: msg.Subject, Seq: numbers[1], Time: time.Unix(0, int64(numbers[3])).UTC(), Pending: numbers[4],
 		Header: msg.Header, Data: msg.Data,
+	}
+	if c.delivered%64 == 0 { // asking takes the subscription's lock
+		c.queued, _, _ = c.sub.Pending()
+	}
+	if len(c.messages) > 0 {
+		r.Queued = uint64(max(c.queued, 0))
 	}
 	return nil
 }

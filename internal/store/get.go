@@ -19,6 +19,7 @@ type Record struct {
 	Header  nats.Header
 	Data    []byte
 	Pending uint64 // from Follow and Batch: how many more matched when the server sent this one
+	Queued  uint64 // from Follow: about how many have arrived since, and wait in this process, if that is many
 }
 
 // Query selects one message: by Seq, the last on a subject, or the next on a subject from Seq on.

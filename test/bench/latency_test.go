@@ -146,6 +146,11 @@ func BenchmarkViewers(b *testing.B) {
 	ours, received := d.view(gateway, 200, 1, events)
 	report("Publish to SSE viewer, p50", percentile(ours.text, 50), "ms", "JetStream-to-SSE relay", percentile(bare.text, 50), "<= 1.5x")
 	report("Publish to SSE viewer, p99", percentile(ours.text, 99), "ms", "JetStream-to-SSE relay", percentile(bare.text, 99), "<= 2x")
+	d = deploy(b, "")
+	_, gateway = d.start("gateway")
+	alone, _ := d.view(gateway, 200, 1, events)
+	report("  with no worker on these cores, p50", percentile(alone.text, 50), "ms", "JetStream-to-SSE relay", percentile(bare.text, 50), "")
+	report("  with no worker on these cores, p99", percentile(alone.text, 99), "ms", "JetStream-to-SSE relay", percentile(bare.text, 99), "")
 	lines := ours.lines()
 	raw := len(bytes.Join(append(lines[0], lines[1]...), nil))
 	report("Bytes to a viewer, per event", float64(received)/float64(ours.total()), "B", "the raw events", float64(raw)/float64(2*events), "<= 0.33x")
@@ -199,7 +204,7 @@ func (d *deployment) watchHeads(sessions, events int) *load {
 }
 
 func BenchmarkHeads(b *testing.B) {
-	for _, sessions := range []int{200, 2000} {
+	for _, sessions := range []int{200, 1000, 2000} {
 		d := deploy(b, "")
 		d.startRelay("kv")
 		bare := d.watchHeads(sessions, scaled(600))
