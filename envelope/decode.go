@@ -70,9 +70,12 @@ func (d *Decoder) parse(data []byte) (err error) {
 
 func (d *Decoder) reject(reason error) {
 	e := &d.event
+	if !utf8.ValidString(e.Epoch.label) || !utf8.ValidString(e.RuntimeID) { // then it is not known whose sequence it has
+		*e = Event{LoggedAt: e.LoggedAt}
+	}
 	*e = Event{
 		Type: Invalid, Detail: strings.ToValidUTF8(reason.Error(), "\uFFFD"), LoggedAt: e.LoggedAt,
-		Epoch: e.Epoch, RuntimeID: strings.ToValidUTF8(e.RuntimeID, "\uFFFD"), Sequence: e.Sequence, ZeroSequence: e.ZeroSequence,
+		Epoch: e.Epoch, RuntimeID: e.RuntimeID, Sequence: e.Sequence, ZeroSequence: e.ZeroSequence,
 	}
 	d.rejected = true
 }
