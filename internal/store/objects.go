@@ -51,15 +51,6 @@ func PutObject(ctx context.Context, js jetstream.JetStream, ns subjects.Namespac
 	})
 }
 
-// GetObject reads a stored payload, or returns ErrNotFound.
-func GetObject(ctx context.Context, js jetstream.JetStream, ns subjects.Namespace, session, id string) ([]byte, error) {
-	s, err := Bind(js.Conn(), ns)
-	if err != nil {
-		return nil, err
-	}
-	return s.Object(ctx, session, id)
-}
-
 // objectInfo reads an object's description from the leader. The client library would ask any replica, and so could miss
 // an object that an event already refers to.
 func (s *Store) objectInfo(ctx context.Context, name string) (info jetstream.ObjectInfo, err error) {
