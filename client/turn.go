@@ -154,7 +154,7 @@ func (s *Session) Serve(ctx context.Context, handle func(context.Context, *Turn)
 			err = handle(turnCtx, turn)
 		}
 		switch {
-		case errors.Is(context.Cause(turnCtx), ErrCanceled):
+		case errors.Is(context.Cause(turn.life), ErrCanceled): // turnCtx learns of it only a moment later
 			err = turn.Cancel(ctx)
 		case err == nil:
 			err = turn.Complete(ctx)
