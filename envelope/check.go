@@ -49,7 +49,7 @@ func (d *Decoder) plainlyValid(e *Event) bool {
 	if _, aliased := aliases[e.Type]; aliased {
 		return false
 	}
-	place, lifts := payloadIDs[familyOf(e.Type)]
+	place, lifts := payloadIDs[e.Family()]
 	return !lifts || *place.of(e) != ""
 }
 

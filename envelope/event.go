@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/agentfold/agentfold/internal/jsonx"
@@ -75,6 +76,12 @@ type Ref struct {
 
 // Sequenced reports whether the event has a sequence.
 func (e *Event) Sequenced() bool { return e.Sequence > 0 || e.ZeroSequence }
+
+// Family returns the first word of the type, such as "tool".
+func (e *Event) Family() string {
+	family, _, _ := strings.Cut(e.Type, ".")
+	return family
+}
 
 // Err returns why an event of the type Invalid is so, and nil for any other event.
 func (e *Event) Err() error {

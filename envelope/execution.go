@@ -129,15 +129,10 @@ var payloadIDs = map[string]struct {
 // readPayloadIDs serves runtimes that keep an event's own id in its payload.
 func (d *Decoder) readPayloadIDs() error {
 	e := &d.event
-	place, ok := payloadIDs[familyOf(e.Type)]
+	place, ok := payloadIDs[e.Family()]
 	if !ok || *place.of(e) != "" {
 		return nil
 	}
 	*place.of(e) = d.PayloadMembers(e).Text(place.names...)
 	return checkID(place.names[0], *place.of(e))
-}
-
-func familyOf(eventType string) string {
-	family, _, _ := strings.Cut(eventType, ".")
-	return family
 }

@@ -32,7 +32,7 @@ func (d *document) records() (records []record) {
 	for _, list := range [][]Part{rows.Messages, d.Fold.Retracted} {
 		for _, part := range list {
 			if part.Type != PartTool {
-				parts[part.Order] = restorePart(part)
+				parts[part.Order] = &partRow{Part: part}
 				records = append(records, parts[part.Order])
 			}
 		}

@@ -3,7 +3,6 @@ package projection
 import (
 	"cmp"
 	"slices"
-	"strings"
 
 	"github.com/agentfold/agentfold/envelope"
 )
@@ -241,8 +240,7 @@ func (p *Projector) advance(nodeType, id string, ph phase, team bool) *nodeRow {
 		p.move(node, status, "")
 	}
 	if status == Failed {
-		family, _, _ := strings.Cut(c.event.Type, ".")
-		p.incident(family+"_failed", Failed, node.Title+" failed", false)
+		p.incident(c.event.Family()+"_failed", Failed, node.Title+" failed", false)
 	}
 	return node
 }
@@ -312,8 +310,7 @@ func operationEvent(idName string, ph phase) handler {
 		if !p.need(id, idName) {
 			return
 		}
-		family, _, _ := strings.Cut(c.event.Type, ".")
-		node := p.advance(NodeStep, family+":"+id, ph, false)
+		node := p.advance(NodeStep, c.event.Family()+":"+id, ph, false)
 		if tool := p.findTool(c.event.ToolCallID); tool != nil {
 			node.setParent(link{parentID: tool.ToolCallID, parentOrder: tool.Order})
 		}

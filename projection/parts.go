@@ -30,8 +30,6 @@ type partRow struct {
 	reshaped bool
 }
 
-func restorePart(part Part) *partRow { return &partRow{Part: part} }
-
 // key finds a part by its message. One without a message id is found only while it streams, through its group.
 func (r *partRow) key() string {
 	if r.MessageID == "" || r.Superseded || strings.HasPrefix(r.PartID, promptPrefix) {

@@ -67,7 +67,7 @@ func statusOfType(eventType string) Status {
 func (p *Projector) newEntry(row Row, known bool) Entry {
 	c := &p.cur
 	e := c.event
-	family, _, _ := strings.Cut(e.Type, ".")
+	family := e.Family()
 	entry := Entry{
 		EntryID: rowID("entry", row.Order), Type: e.Type, Kind: cmp.Or(entryKinds[family], "status"),
 		Status: cmp.Or(Status(e.Status), statusOfType(e.Type)), Title: clip(cmp.Or(e.Title, e.Type), titleBytes),
