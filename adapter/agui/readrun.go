@@ -20,11 +20,7 @@ func (r *Reader) run(phase string, event jsonx.Object) (err error) {
 		r.input(event.Get("input").Object())
 		return nil
 	}
-	var usage adapt.Usage
-	for _, entry := range event.Get("usage").Items() {
-		usage = usage.Plus(entry.Object(), "inputTokens", "outputTokens", "cachedInputTokens", "cacheWriteInputTokens", "reasoningTokens")
-	}
-	payload := adapt.Fields{}.Raw("usage", usage.JSON())
+	payload := adapt.Fields{}.Raw("usage", readUsage(event.Get("usage")).JSON())
 	outcome := event.Get("outcome").Object()
 	switch how := cmp.Or(outcome.Text("type"), event.Text("outcome")); {
 	case phase == "ERROR":
@@ -39,6 +35,14 @@ func (r *Reader) run(phase string, event jsonx.Object) (err error) {
 		o.EndTurn(envelope.TurnCompleted, payload.Text("stopReason", how).Raw("result", event.Get("result")))
 	}
 	return err
+}
+
+// readUsage adds up a run's entries. AG-UI's input count includes the cache's tokens, and a session's does not.
+func readUsage(entries jsonx.Value) (usage adapt.Usage) {
+	for _, entry := range entries.Items() {
+		usage = usage.Plus(entry.Object(), "inputTokens", "outputTokens", "cachedInputTokens", "cacheWriteInputTokens", "reasoningTokens")
+	}
+	return usage.WithoutCache()
 }
 
 // interrupt makes a durable action: the run ends so that a person can answer, and the next run brings the answer.

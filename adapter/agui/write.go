@@ -266,7 +266,8 @@ func (w *Writer) finish(asked []*conversation.Item, canceled bool) {
 	finished := outEvent{Type: "RUN_FINISHED", ThreadID: &w.run.ThreadID, RunID: &w.run.RunID, Outcome: result}
 	if turn := w.follow.Turn(); turn != nil && turn.Usage != (projection.Usage{}) {
 		u := turn.Usage
-		finished.Usage = []outUsage{{u.InputTokens, u.OutputTokens, u.ReasoningTokens, u.CacheReadTokens, u.CacheWriteTokens}}
+		input := u.InputTokens + u.CacheReadTokens + u.CacheWriteTokens // in AG-UI, the cache's tokens are part of the input
+		finished.Usage = []outUsage{{input, u.OutputTokens, u.ReasoningTokens, u.CacheReadTokens, u.CacheWriteTokens}}
 	}
 	w.out.Emit(finished)
 }

@@ -118,7 +118,7 @@ func Amount(v jsonx.Value) float64 {
 	return 0
 }
 
-// Usage counts tokens: input, output, cache reads, cache writes and reasoning.
+// Usage counts tokens: uncached input, output, cache reads, cache writes and reasoning.
 type Usage [5]int64
 
 var usageNames = [len(Usage{})]string{"inputTokens", "outputTokens", "cacheReadTokens", "cacheWriteTokens", "reasoningTokens"}
@@ -127,6 +127,15 @@ var usageNames = [len(Usage{})]string{"inputTokens", "outputTokens", "cacheReadT
 func (u Usage) Plus(from jsonx.Object, names ...string) Usage {
 	for i, name := range names {
 		u[i] += int64(Amount(from.Get(name)))
+	}
+	return u
+}
+
+// WithoutCache takes the cache's tokens out of an input count that includes them. One that is too small to include them
+// stays as it is.
+func (u Usage) WithoutCache() Usage {
+	if cached := u[2] + u[3]; cached <= u[0] {
+		u[0] -= cached
 	}
 	return u
 }
