@@ -138,14 +138,7 @@ func (r *Reader) startSubagent(id string, event jsonx.Object) {
 	r.out.OpenTurn()
 	e := r.out.Emit(envelope.SubagentStarted, id, adapt.Fields{}.Text("role", event.Text("name")).
 		Text("description", event.Text("description", "name")).Text("parentSubagentId", event.Text("parentSubagentRunId")))
-	e.TurnID, e.ToolCallID = r.out.Turn, r.callID(event.Text("parentToolCallId"))
-}
-
-func (r *Reader) callID(id string) string {
-	if call := r.out.Call(id); call != nil {
-		return call.ID
-	}
-	return id
+	e.TurnID, e.ToolCallID = r.out.Turn, r.out.CallID(event.Text("parentToolCallId"))
 }
 
 func (r *Reader) subagentEvent(phase string, event jsonx.Object) {

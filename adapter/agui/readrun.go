@@ -60,7 +60,7 @@ func (r *Reader) interrupt(interrupt jsonx.Object) error {
 		request = request.Set("name", jsonx.String(call.Name))
 	}
 	e := o.Emit(envelope.ActionRequired, r.subagent(interrupt), nil)
-	e.ActionID, e.ToolCallID, e.Payload = interrupt.Text("id"), r.callID(interrupt.Text("toolCallId")), request.Append(nil)
+	e.ActionID, e.ToolCallID, e.Payload = interrupt.Text("id"), o.CallID(interrupt.Text("toolCallId")), request.Append(nil)
 	return nil
 }
 

@@ -3,7 +3,6 @@ package agui
 import (
 	"encoding/json"
 	"fmt"
-	"strings"
 
 	"github.com/agentfold/agentfold/adapter/conversation"
 	"github.com/agentfold/agentfold/internal/jsonx"
@@ -60,9 +59,7 @@ func readResumePayload(response *conversation.Response, payload jsonx.Value) {
 	if payload.IsObject() {
 		verdict = members.Get("approved")
 	}
-	if word := strings.TrimSpace(string(verdict)); word == "true" || word == "false" {
-		response.Approved = new(verdict.True())
-	}
+	response.Approved = conversation.ReadApproved(verdict)
 	response.Value, response.Reason = json.RawMessage(payload), members.Text("reason")
 	if edits := members.Get("editedArgs"); edits.Present() {
 		response.Edits = jsonx.Object(nil).Set("editedArgs", edits).Append(nil)

@@ -7,7 +7,6 @@ package aisdk
 
 import (
 	"fmt"
-	"strings"
 
 	"github.com/agentfold/agentfold/adapter/conversation"
 )
@@ -43,11 +42,10 @@ func ParseRequest(body []byte) (chatID string, in conversation.Input, err error)
 					continue
 				}
 				approval := part.Get("approval").Object()
-				response := conversation.Response{ID: approval.Text("id"), Reason: approval.Text("reason"), Optional: i < len(messages)-1}
-				if verdict := strings.TrimSpace(string(approval.Get("approved"))); verdict == "true" || verdict == "false" {
-					response.Approved = new(verdict == "true")
-				}
-				in.Responses = append(in.Responses, response)
+				in.Responses = append(in.Responses, conversation.Response{
+					ID: approval.Text("id"), Approved: conversation.ReadApproved(approval.Get("approved")),
+					Reason: approval.Text("reason"), Optional: i < len(messages)-1,
+				})
 			}
 		}
 	}

@@ -97,7 +97,7 @@ func (r *Reader) start(t *task) {
 		payload = payload.Text("parentSubagentId", call.Subagent)
 	}
 	e := r.emitTask(t, envelope.SubagentStarted, envelope.TaskStarted, payload)
-	e.ToolCallID, e.TurnID = r.callID(t.call), r.out.Turn
+	e.ToolCallID, e.TurnID = r.out.CallID(t.call), r.out.Turn
 }
 
 func (r *Reader) toBackground(t *task) {

@@ -57,7 +57,7 @@ func (r *Reader) request(line jsonx.Object) error {
 		}
 	}
 	e := o.Emit(envelope.ActionRequired, pending.subagent, nil)
-	e.ActionID, e.ToolCallID = id, r.callID(pending.call)
+	e.ActionID, e.ToolCallID = id, o.CallID(pending.call)
 	e.Payload = body.Set("actionType", jsonx.String(actionType)).Set("name", name).Set("prompt", prompt).Append(nil)
 	return nil
 }

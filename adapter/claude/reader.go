@@ -157,7 +157,7 @@ func (r *Reader) system(line jsonx.Object) {
 		r.task(subtype, line)
 	case "permission_denied":
 		o.Emit(envelope.PermissionDenied, "", adapt.Fields{}.Text("reasonCode", line.Text("decision_reason_type")).
-			Text("message", line.Text("message"))).ToolCallID = r.callID(line.Text("tool_use_id"))
+			Text("message", line.Text("message"))).ToolCallID = o.CallID(line.Text("tool_use_id"))
 	case "model_refusal_fallback":
 		r.withdraw(line.Get("retracted_message_uuids"))
 	case "local_command_output", "informational":
@@ -167,13 +167,6 @@ func (r *Reader) system(line jsonx.Object) {
 			o.Emit(envelope.RuntimeNotice, "", adapt.Fields{}.Text("message", line.Text("content")))
 		}
 	}
-}
-
-func (r *Reader) callID(id string) string {
-	if call := r.out.Call(id); call != nil {
-		return call.ID
-	}
-	return id
 }
 
 const interruptMarker = "[Request interrupted by user"

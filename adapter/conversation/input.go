@@ -155,3 +155,11 @@ func ReadUserMessage(id string, content jsonx.Value) UserMessage {
 	m.Text += strings.Join(texts, "\n")
 	return m
 }
+
+// ReadApproved reads a yes or a no, which both protocols write as a JSON boolean. Anything else is nil.
+func ReadApproved(value jsonx.Value) *bool {
+	if word := strings.TrimSpace(string(value)); word == "true" || word == "false" {
+		return new(word == "true")
+	}
+	return nil
+}

@@ -15,6 +15,14 @@ type Call struct {
 // Call returns the newest call to which the input gave that id, or nil.
 func (o *Output) Call(id string) *Call { return o.calls[id] }
 
+// CallID returns the id under which the input's newest call with that id is published. An unknown id stands as it is.
+func (o *Output) CallID(id string) string {
+	if call := o.calls[id]; call != nil {
+		return call.ID
+	}
+	return id
+}
+
 // StartCall starts a call. Input is nil while the arguments are still to come.
 func (o *Output) StartCall(id, name, subagent, messageID string, input jsonx.Value) *Call {
 	c := &Call{ID: id, Name: name, Subagent: subagent, HasInput: input != nil, turn: o.LastTurn}

@@ -15,6 +15,7 @@ import (
 
 	"github.com/agentfold/agentfold/envelope"
 	"github.com/agentfold/agentfold/internal/ingest"
+	"github.com/agentfold/agentfold/internal/ingest/ingesttest"
 	"github.com/agentfold/agentfold/internal/testbed"
 	"github.com/agentfold/agentfold/projection"
 )
@@ -51,13 +52,11 @@ func TestRecordings(t *testing.T) {
 func adapt(t *testing.T, format, path string) (events []*envelope.Event) {
 	data, err := os.ReadFile(path)
 	testbed.Check(t, err)
-	_, err = ingest.Run(t.Context(), bytes.NewReader(data), ingest.SinkFunc(func(e *envelope.Event) error {
-		kept := *e
-		kept.Payload = bytes.Clone(e.Payload)
-		events = append(events, &kept)
-		return nil
-	}), ingest.Options{Format: format})
-	testbed.Check(t, err)
+	var log ingesttest.Log
+	log.Add(t, ingest.Options{Format: format}, string(data))
+	for i := range log.Events {
+		events = append(events, &log.Events[i])
+	}
 	return events
 }
 
