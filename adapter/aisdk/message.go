@@ -10,15 +10,15 @@ import (
 	"github.com/agentfold/agentfold/projection"
 )
 
-// Message is a UIMessage.
-type Message struct {
-	ID    string `json:"id"`
-	Role  string `json:"role"`
-	Parts []Part `json:"parts"`
+// uiMessage is a UIMessage.
+type uiMessage struct {
+	ID    string   `json:"id"`
+	Role  string   `json:"role"`
+	Parts []uiPart `json:"parts"`
 }
 
-// Part is one part of a Message.
-type Part struct {
+// uiPart is one part of a uiMessage.
+type uiPart struct {
 	Type             string          `json:"type"`
 	ID               string          `json:"id,omitempty"`
 	Text             *string         `json:"text,omitzero"`
@@ -29,23 +29,23 @@ type Part struct {
 	Input            json.RawMessage `json:"input,omitzero"`
 	Output           json.RawMessage `json:"output,omitzero"`
 	ErrorText        *string         `json:"errorText,omitzero"`
-	Approval         *Approval       `json:"approval,omitzero"`
-	ToolMetadata     *Owner          `json:"toolMetadata,omitzero"`
-	ProviderMetadata *Owner          `json:"providerMetadata,omitzero"`
+	Approval         *uiApproval     `json:"approval,omitzero"`
+	ToolMetadata     *uiOwner        `json:"toolMetadata,omitzero"`
+	ProviderMetadata *uiOwner        `json:"providerMetadata,omitzero"`
 	Data             json.RawMessage `json:"data,omitzero"`
-	Parts            []Part          `json:"parts,omitzero"`
+	Parts            []uiPart        `json:"parts,omitzero"`
 }
 
-// Approval is the approval of a tool part. Approved is nil while it is asked for.
-type Approval struct {
+// uiApproval is the approval of a tool part. Approved is nil while it is asked for.
+type uiApproval struct {
 	ID            string `json:"id"`
 	Approved      *bool  `json:"approved,omitzero"`
 	RequestReason string `json:"requestReason,omitempty"`
 	Reason        string `json:"reason,omitempty"`
 }
 
-// Owner marks the parts that are a subagent's work.
-type Owner struct {
+// uiOwner marks the parts that are a subagent's work.
+type uiOwner struct {
 	Agentfold struct {
 		SubagentID string `json:"subagentId"`
 	} `json:"agentfold"`
@@ -61,10 +61,10 @@ const (
 	outputDenied      = "output-denied"
 )
 
-// History calls out.Emit with each Message of the conversation, and returns out.Err. forSix is as in Writer.ForSix.
+// History calls out.Emit with each UIMessage of the conversation, and returns out.Err. forSix is as in Writer.ForSix.
 func History(c *conversation.Conversation, forSix bool, out *conversation.Output) error {
 	for _, m := range c.Messages() {
-		message, paused := Message{ID: m.ID, Role: "assistant"}, !forSix && asksApproval(c, m)
+		message, paused := uiMessage{ID: m.ID, Role: "assistant"}, !forSix && asksApproval(c, m)
 		if !m.Reply {
 			if message.Role = m.Items[0].Role; message.Role != "user" {
 				message.Role = "system"
@@ -121,7 +121,7 @@ func heldBack(item *conversation.Item, paused bool) bool {
 	return state == inputStreaming || state == inputAvailable
 }
 
-func partOf(item *conversation.Item, paused bool, out *conversation.Output) Part {
+func partOf(item *conversation.Item, paused bool, out *conversation.Output) uiPart {
 	switch {
 	case heldBack(item, paused):
 		call := callPart(item, out)
@@ -144,13 +144,13 @@ func partOf(item *conversation.Item, paused bool, out *conversation.Output) Part
 		}
 		return dataPart("data-subagent", item, data)
 	case item.Kind == conversation.Prompt:
-		text := Part{Type: "text", Text: new(string(item.Text))}
+		text := uiPart{Type: "text", Text: new(string(item.Text))}
 		if item.Message.Reply {
-			return Part{Type: "steering-message", ID: item.ID, Parts: []Part{text}}
+			return uiPart{Type: "steering-message", ID: item.ID, Parts: []uiPart{text}}
 		}
 		return text
 	}
-	part := Part{Type: textType(item), Text: new(string(item.Text)), State: "done", ProviderMetadata: ownerOf(item)}
+	part := uiPart{Type: textType(item), Text: new(string(item.Text)), State: "done", ProviderMetadata: ownerOf(item)}
 	if item.Streaming {
 		part.State = "streaming"
 	}
@@ -167,34 +167,34 @@ func textType(item *conversation.Item) string {
 	return "text"
 }
 
-func dataPart(kind string, item *conversation.Item, data map[string]any) Part {
+func dataPart(kind string, item *conversation.Item, data map[string]any) uiPart {
 	for name, value := range data {
 		if raw, isRaw := value.(json.RawMessage); isRaw && len(raw) == 0 {
 			delete(data, name)
 		}
 	}
-	return Part{Type: kind, ID: item.ID, Data: jsonx.Must(data)}
+	return uiPart{Type: kind, ID: item.ID, Data: jsonx.Must(data)}
 }
 
-func ownerOf(item *conversation.Item) *Owner {
+func ownerOf(item *conversation.Item) *uiOwner {
 	if item.Subagent == nil {
 		return nil
 	}
-	owner := new(Owner)
+	owner := new(uiOwner)
 	owner.Agentfold.SubagentID = item.Subagent.ID
 	return owner
 }
 
 // callState never gives "approval-responded": a client would take that for an answer that it has yet to send, and send it
 // again after each response. An allowed call has no approval until it ends.
-func callState(item *conversation.Item) (string, *Approval) {
+func callState(item *conversation.Item) (string, *uiApproval) {
 	action := item.Approval
 	if item.Kind == conversation.Action {
 		action = item
 	}
-	var approval *Approval
+	var approval *uiApproval
 	if action != nil {
-		approval = &Approval{ID: action.ID, RequestReason: action.Question()}
+		approval = &uiApproval{ID: action.ID, RequestReason: action.Question()}
 		if action.Unanswered() {
 			return approvalRequested, approval
 		}
@@ -222,8 +222,8 @@ func callState(item *conversation.Item) (string, *Approval) {
 }
 
 // callPart sets ProviderExecuted, which keeps the client from running the tool itself.
-func callPart(item *conversation.Item, out *conversation.Output) Part {
-	part := Part{Type: "dynamic-tool", ProviderExecuted: true, ToolMetadata: ownerOf(item)}
+func callPart(item *conversation.Item, out *conversation.Output) uiPart {
+	part := uiPart{Type: "dynamic-tool", ProviderExecuted: true, ToolMetadata: ownerOf(item)}
 	part.State, part.Approval = callState(item)
 	var result json.RawMessage
 	if item.Kind == conversation.Action {

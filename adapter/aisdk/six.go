@@ -42,15 +42,15 @@ func (w *Writer) goOn(reply *conversation.Message) bool {
 
 // tells reports whether to send an approval's request, which wipes the response that the client may hold. A denied call
 // must have an approval; an allowed one need not.
-func (s *six) tells(approval *Approval) bool {
+func (s *six) tells(approval *uiApproval) bool {
 	return approval.Approved == nil || !*approval.Approved && !s.continued
 }
 
-func sixPart(part Part) Part {
+func sixPart(part uiPart) uiPart {
 	if part.Type != "steering-message" {
 		return part
 	}
-	return Part{Type: "data-" + part.Type, ID: part.ID, Data: jsonx.Must(map[string]any{"parts": part.Parts})}
+	return uiPart{Type: "data-" + part.Type, ID: part.ID, Data: jsonx.Must(map[string]any{"parts": part.Parts})}
 }
 
 func heldText(parts jsonx.Value) string {

@@ -24,10 +24,10 @@ type chunk struct {
 	Approved         *bool           `json:"approved,omitzero"`
 	Reason           string          `json:"reason,omitempty"`
 	FinishReason     string          `json:"finishReason,omitempty"`
-	ToolMetadata     *Owner          `json:"toolMetadata,omitzero"`
-	ProviderMetadata *Owner          `json:"providerMetadata,omitzero"`
+	ToolMetadata     *uiOwner        `json:"toolMetadata,omitzero"`
+	ProviderMetadata *uiOwner        `json:"providerMetadata,omitzero"`
 	Data             json.RawMessage `json:"data,omitzero"`
-	Parts            []Part          `json:"parts,omitzero"`
+	Parts            []uiPart        `json:"parts,omitzero"`
 	Transient        bool            `json:"transient,omitzero"`
 }
 

@@ -13,9 +13,9 @@ import (
 
 // The decisions of an answer.
 const (
-	Allow    = "allow"
-	Deny     = "deny"
-	Answered = "answer" // to a question
+	allow    = "allow"
+	deny     = "deny"
+	answered = "answer" // to a question
 )
 
 // maxPrompts bounds the new messages of one request.
@@ -90,15 +90,15 @@ func (c *Conversation) Plan(in Input) (*Plan, error) {
 		answer := Answer{Action: item.Action, Text: r.Reason}
 		switch {
 		case !item.IsApproval() && len(r.Value) > 0:
-			answer.Decision, answer.Value = Answered, r.Value
+			answer.Decision, answer.Value = answered, r.Value
 		case r.Approved != nil && !*r.Approved:
-			answer.Decision = Deny
+			answer.Decision = deny
 		case !item.IsApproval():
 			return nil, fmt.Errorf("%w: %.80q is a question, and the response has no value", ErrInvalid, r.ID)
 		case r.Approved == nil:
 			return nil, fmt.Errorf(`%w: %.80q is an approval; answer it with {"approved": true} or {"approved": false}`, ErrInvalid, r.ID)
 		default:
-			answer.Decision, answer.Value = Allow, r.Edits
+			answer.Decision, answer.Value = allow, r.Edits
 		}
 		plan.Answers, plan.Goal.Answered = append(plan.Answers, answer), append(plan.Goal.Answered, item.ID)
 	}

@@ -92,9 +92,9 @@ func (it *Item) Verdict() (approved, decided bool) {
 		decision = it.Action.Answer.Decision
 	}
 	switch strings.ToLower(decision) {
-	case Allow, "allowed", "approve", "approved":
+	case allow, "allowed", "approve", "approved":
 		return true, true
-	case Deny, "denied", "reject", "rejected":
+	case deny, "denied", "reject", "rejected":
 		return false, true
 	}
 	return false, false
@@ -114,7 +114,7 @@ type Fetch func(ref string) (json.RawMessage, error)
 // A client holds its whole history in memory and sends it back with each request, so a larger value is given as
 // {"preview", "ref"}.
 const (
-	MaxInputBytes  = 4 << 20
+	maxInputBytes  = 4 << 20
 	MaxOutputBytes = 1 << 20
 )
 
@@ -140,7 +140,7 @@ func (it *Item) OutputVersion() string {
 func (o *Output) InputOf(call *Item) json.RawMessage {
 	switch t := call.Tool; {
 	case t.InputRef != "":
-		return o.whole(t.InputRef, t.InputPreview, MaxInputBytes)
+		return o.whole(t.InputRef, t.InputPreview, maxInputBytes)
 	case len(t.Input) > 0:
 		return t.Input
 	case jsonx.Valid([]byte(t.InputPreview)):

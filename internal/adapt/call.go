@@ -8,7 +8,8 @@ import (
 // Call is one tool call.
 type Call struct {
 	ID, Name, Subagent string
-	HasInput, Ended    bool
+	Ended              bool
+	hasInput           bool
 	turn               string
 }
 
@@ -25,7 +26,7 @@ func (o *Output) CallID(id string) string {
 
 // StartCall starts a call. Input is nil while the arguments are still to come.
 func (o *Output) StartCall(id, name, subagent, messageID string, input jsonx.Value) *Call {
-	c := &Call{ID: id, Name: name, Subagent: subagent, HasInput: input != nil, turn: o.LastTurn}
+	c := &Call{ID: id, Name: name, Subagent: subagent, hasInput: input != nil, turn: o.LastTurn}
 	// Some models number their calls from 0 in each message, and within a turn an id must mean one call.
 	if old := o.calls[id]; old != nil && old.Ended && old.turn == c.turn {
 		c.ID += "/" + o.NewID()
@@ -36,37 +37,35 @@ func (o *Output) StartCall(id, name, subagent, messageID string, input jsonx.Val
 }
 
 // EmitCall adds an event about a call.
-func (o *Output) EmitCall(eventType string, c *Call, payload Fields) *envelope.Event {
-	e := o.Emit(eventType, c.Subagent, payload)
-	e.ToolCallID = c.ID
-	return e
+func (o *Output) EmitCall(eventType string, c *Call, payload Fields) {
+	o.Emit(eventType, c.Subagent, payload).ToolCallID = c.ID
 }
 
 // Args appends a JSON string to the text of a call's arguments.
 func (o *Output) Args(c *Call, delta jsonx.Value) {
-	if HasText(delta) && !c.HasInput {
+	if HasText(delta) && !c.hasInput {
 		o.EmitCall(envelope.ToolArgs, c, Fields{}.Raw("delta", delta))
 	}
 }
 
 // Input gives a call its whole arguments, unless it has them.
 func (o *Output) Input(c *Call, input jsonx.Value) {
-	if input != nil && !c.HasInput {
-		c.HasInput = true
+	if input != nil && !c.hasInput {
+		c.hasInput = true
 		o.EmitCall(envelope.ToolArgs, c, Fields{}.Raw("input", input))
 	}
 }
 
-// EndCall gives a call its result, and returns nil if it had one. The call may have started in an earlier input; about
-// then holds what else is known of it.
-func (o *Output) EndCall(id, subagent string, failed bool, output jsonx.Value, about Fields) *envelope.Event {
+// EndCall gives a call its result, unless it has one. The call may have started in an earlier input; about then holds
+// what else is known of it.
+func (o *Output) EndCall(id, subagent string, failed bool, output jsonx.Value, about Fields) {
 	c := o.calls[id]
 	switch {
 	case c == nil:
 		c = &Call{ID: id, Subagent: subagent}
 		o.calls[id] = c
 	case c.Ended:
-		return nil
+		return
 	default:
 		about = nil
 	}
@@ -76,8 +75,9 @@ func (o *Output) EndCall(id, subagent string, failed bool, output jsonx.Value, a
 			output = block.Get("text")
 		}
 	}
+	outcome := envelope.ToolResult
 	if failed {
-		return o.EmitCall(envelope.ToolFailed, c, about.Raw("output", output))
+		outcome = envelope.ToolFailed
 	}
-	return o.EmitCall(envelope.ToolResult, c, about.Raw("output", output))
+	o.EmitCall(outcome, c, about.Raw("output", output))
 }
