@@ -3,8 +3,9 @@
 import { fill, h, onChange } from "./dom.js";
 import * as format from "./format.js";
 import { fault } from "./parts.js";
+import { summarise } from "./summary.js";
 import { showValue } from "./tool.js";
-import { badge, section, stat, summarise, table, tone } from "./widgets.js";
+import { badge, section, stat, table, tone } from "./widgets.js";
 
 const newest = 200;
 

@@ -2,8 +2,9 @@
 /** @import { Panel } from "./dom.js" */
 import { fill, h, onChange, svg } from "./dom.js";
 import * as format from "./format.js";
+import { summarise } from "./summary.js";
 import { toolGist, valueView } from "./tool.js";
-import { badge, empty, facts, iconButton, summarise, tone } from "./widgets.js";
+import { badge, empty, facts, iconButton, tone } from "./widgets.js";
 
 const box = { width: 204, height: 46, column: 240, row: 56, margin: 24 };
 const childrenShown = 40;

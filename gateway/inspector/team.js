@@ -2,7 +2,8 @@
 /** @import { Panel } from "./dom.js" */
 import { fill, h, onChange } from "./dom.js";
 import * as format from "./format.js";
-import { badge, empty, mark, section, summarise, tone } from "./widgets.js";
+import { summarise } from "./summary.js";
+import { badge, empty, mark, section, tone } from "./widgets.js";
 
 const newest = 200;
 

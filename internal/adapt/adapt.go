@@ -3,7 +3,6 @@
 package adapt
 
 import (
-	"fmt"
 	"strconv"
 	"time"
 
@@ -39,6 +38,11 @@ type Output struct {
 	ids   int
 	echo  string // Prompt, until the input has repeated it
 	calls map[string]*Call
+}
+
+// NewOutput returns the output of an input whose first turn answers prompt, which may be "".
+func NewOutput(prompt string) *Output {
+	return &Output{Prompt: prompt, echo: prompt, calls: map[string]*Call{}}
 }
 
 // Begin starts a record, whose ids all derive from seed.
@@ -100,11 +104,6 @@ func (o *Output) Submit(messageID string, content jsonx.Value) {
 	o.open(Fields{}.Text("messageId", messageID).Text("text", text).Raw("attachments", attachments))
 }
 
-// NewOutput returns the output of an input whose first turn answers prompt, which may be "".
-func NewOutput(prompt string) *Output {
-	return &Output{Prompt: prompt, echo: prompt, calls: map[string]*Call{}}
-}
-
 // EndTurn ends the open turn, which it first starts if that line was missing.
 func (o *Output) EndTurn(eventType string, payload Fields) {
 	o.OpenTurn()
@@ -118,57 +117,3 @@ func (o *Output) Abandon() {
 		o.EndTurn(envelope.TurnFailed, Fields{}.Text("message", "The next run began before this one had ended."))
 	}
 }
-
-// Kind is a kind of text.
-type Kind struct{ delta, completed string }
-
-// The kinds of text.
-var (
-	Text      = Kind{envelope.ModelDelta, envelope.ModelCompleted}
-	Reasoning = Kind{envelope.ReasoningDelta, envelope.ReasoningCompleted}
-)
-
-// Block is one block of text or reasoning. Without an ID, it gets one with its first event.
-type Block struct {
-	Kind               Kind
-	ID, Role, Subagent string
-	Shown              bool // it has had an event
-}
-
-func (o *Output) show(b *Block) Fields {
-	if b.ID == "" {
-		b.ID = o.NewID()
-	}
-	b.Shown = true
-	return Fields{}.Text("messageId", b.ID).Text("role", b.Role)
-}
-
-// Delta appends a JSON string to a block. The string stays as it was written, since it may hold half an emoji.
-func (o *Output) Delta(b *Block, text jsonx.Value) {
-	if HasText(text) {
-		o.Emit(b.Kind.delta, b.Subagent, o.show(b).Raw("delta", text))
-	}
-}
-
-// Complete makes a block final. A text replaces its deltas. A block that never had any text leaves no trace.
-func (o *Output) Complete(b *Block, text jsonx.Value) {
-	if !HasText(text) {
-		if text = nil; !b.Shown {
-			return
-		}
-	}
-	o.Emit(b.Kind.completed, b.Subagent, o.show(b).Raw("text", text).Flag("continues", b.Kind == Text))
-}
-
-// Need returns an error unless each of the members is text that is not empty.
-func Need(record jsonx.Object, what string, members ...string) error {
-	for _, name := range members {
-		if !HasText(record.Get(name)) {
-			return fmt.Errorf("%s needs the text %q", what, name)
-		}
-	}
-	return nil
-}
-
-// Unique reports whether an id is long enough to have been drawn at random, so that no other run has it.
-func Unique(id jsonx.Value) bool { return len(id.Bytes()) >= 20 }

@@ -1,0 +1,110 @@
+package adapt
+
+import (
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/agentfold/agentfold/internal/jsonx"
+)
+
+// Need returns an error unless each of the members is text that is not empty.
+func Need(record jsonx.Object, what string, members ...string) error {
+	for _, name := range members {
+		if !HasText(record.Get(name)) {
+			return fmt.Errorf("%s needs the text %q", what, name)
+		}
+	}
+	return nil
+}
+
+// Unique reports whether an id is long enough to have been drawn at random, so that no other run has it.
+func Unique(id jsonx.Value) bool { return len(id.Bytes()) >= 20 }
+
+// HasText reports whether v is a string that is not empty.
+func HasText(v jsonx.Value) bool { return v.IsString() && len(v) > len(`""`) }
+
+// Content splits a message's content, a string or a list of blocks, into its text and a list that describes the other
+// blocks. Inline data is left out: the list stands whole in the session's state.
+func Content(content jsonx.Value) (text string, attachments jsonx.Value) {
+	if !content.IsArray() {
+		return content.Text(), nil
+	}
+	var texts, others []string
+	for _, item := range content.Items() {
+		block := item.Object()
+		if block.Text("type") == "text" {
+			texts = append(texts, block.Text("text"))
+			continue
+		}
+		block = append(block.Get("source").Object(), block...)
+		about := Fields{}.Text("type", block.Text("type")).Text("mimeType", block.Text("mimeType", "media_type")).
+			Text("name", block.Text("filename", "title"))
+		if url := block.Text("url", "value"); strings.HasPrefix(url, "https://") || strings.HasPrefix(url, "http://") {
+			about = about.Text("url", url)
+		}
+		if len(about) > 0 {
+			others = append(others, string(about.JSON()))
+		}
+	}
+	if len(others) > 0 {
+		attachments = jsonx.Value("[" + strings.Join(others, ",") + "]")
+	}
+	return strings.Join(texts, "\n"), attachments
+}
+
+// ReadTime reads RFC 3339, or Unix milliseconds or seconds, and gives the zero time for anything else.
+func ReadTime(v jsonx.Value) time.Time {
+	t, _ := time.Parse(time.RFC3339Nano, v.Text())
+	if n := Amount(v); n > 1e11 {
+		t = time.UnixMilli(int64(n))
+	} else if n > 0 {
+		t = time.UnixMilli(int64(n * 1e3))
+	}
+	if t = t.UTC(); t.Year() < 2000 || t.Year() > 9999 {
+		return time.Time{}
+	}
+	return t
+}
+
+// Amount reads a number that cannot be negative, which some encoders put in quotes. Anything else is 0.
+func Amount(v jsonx.Value) float64 {
+	if v.IsString() {
+		v = v.Bytes()
+	}
+	if n, ok := v.Float(); ok && n > 0 && n < 1<<53 {
+		return n
+	}
+	return 0
+}
+
+// Usage counts tokens: uncached input, output, cache reads, cache writes and reasoning.
+type Usage [5]int64
+
+var usageNames = [len(Usage{})]string{"inputTokens", "outputTokens", "cacheReadTokens", "cacheWriteTokens", "reasoningTokens"}
+
+// Plus adds the counts that from has under names, which are in the order of Usage.
+func (u Usage) Plus(from jsonx.Object, names ...string) Usage {
+	for i, name := range names {
+		u[i] += int64(Amount(from.Get(name)))
+	}
+	return u
+}
+
+// WithoutCache takes the cache's tokens out of an input count that includes them. One that is too small to include them
+// stays as it is.
+func (u Usage) WithoutCache() Usage {
+	if cached := u[2] + u[3]; cached <= u[0] {
+		u[0] -= cached
+	}
+	return u
+}
+
+// JSON returns the canonical usage object, or nil if nothing was counted.
+func (u Usage) JSON() jsonx.Value {
+	var f Fields
+	for i, n := range u {
+		f = f.Number(usageNames[i], float64(n))
+	}
+	return f.JSON()
+}
