@@ -26,7 +26,7 @@ A marker with the session's id remains, so that a worker that still held the ses
 runtime that had it open is fenced. New events under the same id start an empty session.`,
 		Example: `  agentfold replay --raw s1 > s1.jsonl && agentfold delete s1
   agentfold delete --yes s1`,
-		Args: cobra.MatchAll(cobra.ExactArgs(1), optionalSession),
+		Args: oneSession,
 		RunE: withStore(func(cmd *cobra.Command, st *store.Store, args []string) error {
 			head, err := ops.Find(cmd.Context(), st, args[0])
 			if err != nil {

@@ -4,17 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/agentfold/agentfold/client"
 	"github.com/agentfold/agentfold/internal/fleet"
-	"github.com/agentfold/agentfold/internal/jsonx"
 	"github.com/agentfold/agentfold/internal/transcript"
 	"github.com/agentfold/agentfold/snapshot"
-	"github.com/agentfold/agentfold/subjects"
 )
 
 func init() { commands = append(commands, newGetCommand) }
@@ -52,8 +49,6 @@ func newGetCommand() *cobra.Command {
 	cmd.Flags().StringVar(&at, "at", "", "the state at a past cursor, at an RFC 3339 time, or a duration ago")
 	return cmd
 }
-
-var oneSession = cobra.MatchAll(cobra.ExactArgs(1), func(_ *cobra.Command, args []string) error { return subjects.CheckSession(args[0]) })
 
 func explainNoSession(err error, session string) error {
 	if errors.Is(err, client.ErrNoSession) {
@@ -105,10 +100,4 @@ func awaitWorker(cmd *cobra.Command, c *client.Client, session string) error {
 	default:
 		return fmt.Errorf(`session %q has events that are not in its snapshot, and no worker is running; start "agentfold worker" or "agentfold serve"`, session)
 	}
-}
-
-// printLine writes one value of a stream of JSON Lines.
-func printLine(w io.Writer, v any) error {
-	_, err := w.Write(append(transcript.CleanJSON(jsonx.Must(v)), '\n'))
-	return err
 }

@@ -14,7 +14,6 @@ import (
 	"github.com/agentfold/agentfold/client"
 	"github.com/agentfold/agentfold/internal/jsonx"
 	"github.com/agentfold/agentfold/internal/transcript"
-	"github.com/agentfold/agentfold/subjects"
 )
 
 func init() { commands = append(commands, newInboxCommand) }
@@ -40,11 +39,11 @@ what the runtime has not acted on yet, so a restart repeats nothing that it has.
   agentfold inbox --format claude s1 |
     claude -p --input-format stream-json --output-format stream-json --verbose --permission-prompt-tool stdio |
     agentfold publish --format claude s1`,
-		Args: cobra.MatchAll(cobra.ExactArgs(1), func(_ *cobra.Command, args []string) error {
+		Args: cobra.MatchAll(oneSession, func(*cobra.Command, []string) error {
 			if inboxFormats[format] == nil {
 				return fmt.Errorf("there is no format %q; use text, json or claude", format)
 			}
-			return subjects.CheckSession(args[0])
+			return nil
 		}),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if asJSON {

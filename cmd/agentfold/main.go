@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/agentfold/agentfold/internal/transcript"
+	"github.com/agentfold/agentfold/subjects"
 )
 
 // commands is filled by each command's file.
@@ -76,3 +77,12 @@ func version() string {
 	}
 	return "(devel)"
 }
+
+var optionalSession = cobra.MatchAll(cobra.MaximumNArgs(1), func(_ *cobra.Command, args []string) error {
+	if len(args) == 0 {
+		return nil
+	}
+	return subjects.CheckSession(args[0]) // an empty one, from an unset shell variable, must not come to mean all
+})
+
+var oneSession = cobra.MatchAll(cobra.ExactArgs(1), optionalSession)

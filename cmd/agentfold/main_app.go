@@ -1,10 +1,11 @@
 package main
 
 import (
-	"bytes"
-	"encoding/json"
-	"io"
+	"context"
+	"errors"
+	"fmt"
 	"log/slog"
+	"net"
 	"os"
 	"strings"
 	"time"
@@ -13,11 +14,10 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/agentfold/agentfold/internal/jsonx"
+	"github.com/agentfold/agentfold/client"
 	"github.com/agentfold/agentfold/internal/logging"
 	"github.com/agentfold/agentfold/internal/settings"
 	"github.com/agentfold/agentfold/internal/store"
-	"github.com/agentfold/agentfold/internal/transcript"
 )
 
 // settingFlag adds a flag that overrides a setting: HTTP_ADDR gives --http-addr.
@@ -53,15 +53,6 @@ func load(cmd *cobra.Command) (*app, error) {
 	return &app{settings: s, log: log}, nil
 }
 
-// connect is load and a connection. The caller closes the app.
-func connect(cmd *cobra.Command) (*app, error) {
-	a, err := load(cmd)
-	if err != nil {
-		return nil, err
-	}
-	return a, a.connect(cmd)
-}
-
 func (a *app) connect(cmd *cobra.Command) (err error) {
 	a.conn, err = a.settings.Connect(cmd.CommandPath(), a.log)
 	return err
@@ -70,18 +61,16 @@ func (a *app) connect(cmd *cobra.Command) (err error) {
 // connected makes a RunE of a function that needs a connection.
 func connected(run func(cmd *cobra.Command, a *app, args []string) error) func(*cobra.Command, []string) error {
 	return func(cmd *cobra.Command, args []string) error {
-		a, err := connect(cmd)
+		a, err := load(cmd)
 		if err != nil {
+			return err
+		}
+		if err := a.connect(cmd); err != nil {
 			return err
 		}
 		defer a.close()
 		return run(cmd, a, args)
 	}
-}
-
-// store binds to the namespace, and creates nothing.
-func (a *app) store(cmd *cobra.Command) (*store.Store, error) {
-	return store.Open(cmd.Context(), a.conn, a.settings.Namespace)
 }
 
 func (a *app) close() {
@@ -91,16 +80,48 @@ func (a *app) close() {
 	a.conn.Close()
 }
 
-// printJSON writes what --json promises: one indented value.
-func printJSON(w io.Writer, v any) error {
-	data, err := jsonx.Marshal(v) // as the gateway and the buckets have it: an empty list is never null
+// withStore makes a RunE of a function that needs a namespace that is set up. It creates nothing.
+func withStore(run func(cmd *cobra.Command, st *store.Store, args []string) error) func(*cobra.Command, []string) error {
+	return connected(func(cmd *cobra.Command, a *app, args []string) error {
+		st, err := store.Open(cmd.Context(), a.conn, a.settings.Namespace)
+		if err != nil {
+			return err
+		}
+		return run(cmd, st, args)
+	})
+}
+
+// client wraps the app's connection. The caller closes it before the app.
+func (a *app) client() (*client.Client, error) {
+	return client.New(a.conn, client.Config{Namespace: a.settings.Namespace})
+}
+
+// withClient makes a RunE of a function that needs a client.
+func withClient(run func(cmd *cobra.Command, a *app, c *client.Client, args []string) error) func(*cobra.Command, []string) error {
+	return connected(func(cmd *cobra.Command, a *app, args []string) error {
+		c, err := a.client()
+		if err != nil {
+			return err
+		}
+		defer c.Close()
+		return run(cmd, a, c, args)
+	})
+}
+
+// untilStopped is for a command whose normal end is a signal.
+func untilStopped(run func(*cobra.Command, []string) error) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, args []string) error {
+		if err := run(cmd, args); cmd.Context().Err() == nil || !errors.Is(err, context.Canceled) {
+			return err
+		}
+		return nil
+	}
+}
+
+func (a *app) listen() (net.Listener, error) {
+	listener, err := net.Listen("tcp", a.settings.HTTPAddr)
 	if err != nil {
-		return err
+		return nil, fmt.Errorf("%w; choose another address with --http-addr or AGENTFOLD_HTTP_ADDR", err)
 	}
-	var indented bytes.Buffer
-	if err := json.Indent(&indented, transcript.CleanJSON(data), "", "  "); err != nil {
-		return err
-	}
-	_, err = w.Write(append(indented.Bytes(), '\n'))
-	return err
+	return listener, nil
 }

@@ -105,10 +105,3 @@ func badLinesError(result ingest.Result) error {
 	}
 	return fmt.Errorf("%s left out; every other line was kept", counted(result.BadLines, "bad line"))
 }
-
-func counted[N int | int64 | uint64](n N, noun string) string {
-	if n != 1 {
-		noun += "s"
-	}
-	return fmt.Sprint(n, " ", noun)
-}

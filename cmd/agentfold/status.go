@@ -6,7 +6,6 @@ import (
 	"io"
 	"strconv"
 	"strings"
-	"text/tabwriter"
 	"time"
 
 	"github.com/dustin/go-humanize"
@@ -15,7 +14,6 @@ import (
 	"github.com/agentfold/agentfold/internal/ops"
 	"github.com/agentfold/agentfold/internal/store"
 	"github.com/agentfold/agentfold/internal/transcript"
-	"github.com/agentfold/agentfold/subjects"
 )
 
 func init() { commands = append(commands, newStatusCommand) }
@@ -45,40 +43,6 @@ applied, each with its reason. Neither form needs a running worker.`,
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
 	return cmd
 }
-
-var optionalSession = cobra.MatchAll(cobra.MaximumNArgs(1), func(_ *cobra.Command, args []string) error {
-	if len(args) == 0 {
-		return nil
-	}
-	return subjects.CheckSession(args[0]) // an empty one, from an unset shell variable, must not come to mean all
-})
-
-// withStore makes a RunE of a function that needs a namespace that is set up.
-func withStore(run func(cmd *cobra.Command, st *store.Store, args []string) error) func(*cobra.Command, []string) error {
-	return connected(func(cmd *cobra.Command, a *app, args []string) error {
-		st, err := a.store(cmd)
-		if err != nil {
-			return err
-		}
-		return run(cmd, st, args)
-	})
-}
-
-// show prints a result as JSON, or as text whose tabs make columns.
-func show[T any](cmd *cobra.Command, asJSON bool, result T, err error, text func(io.Writer, T)) error {
-	if err != nil {
-		return err
-	}
-	if asJSON {
-		return printJSON(cmd.OutOrStdout(), result)
-	}
-	w := tabwriter.NewWriter(cmd.OutOrStdout(), 0, 0, 2, ' ', 0)
-	text(w, result)
-	return w.Flush()
-}
-
-// oneLine makes text that others wrote fit for a column.
-func oneLine(text string) string { return transcript.Line(text, 300) }
 
 func printStatus(w io.Writer, s *ops.Status) {
 	fmt.Fprintf(w, "Namespace\t%s, %s\n", s.Namespace, counted(s.Partitions, "partition"))

@@ -3,9 +3,6 @@ package main
 import (
 	"cmp"
 	"context"
-	"errors"
-	"fmt"
-	"net"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/spf13/cobra"
@@ -41,16 +38,6 @@ func workerFlags(cmd *cobra.Command) {
 	settingFlag(cmd.Flags(), "RETENTION", "delete sessions that have been idle this long, such as 30d (default: never)")
 }
 
-// untilStopped is for a command whose normal end is a signal.
-func untilStopped(run func(*cobra.Command, []string) error) func(*cobra.Command, []string) error {
-	return func(cmd *cobra.Command, args []string) error {
-		if err := run(cmd, args); cmd.Context().Err() == nil || !errors.Is(err, context.Canceled) {
-			return err
-		}
-		return nil
-	}
-}
-
 func runWorker(cmd *cobra.Command, a *app, _ []string) error {
 	collectLess(3 * cmp.Or(int64(a.settings.WorkerMemory), consumer.DefaultMemoryBytes))
 	registry := metrics.NewRegistry(version(), a.conn)
@@ -78,12 +65,4 @@ func (a *app) newWorker(ctx context.Context, registry prometheus.Registerer) (*c
 		Namespace: s.Namespace, Partitions: s.Partitions, Replicas: s.Replicas,
 		Retention: s.Retention, MemoryBytes: int64(s.WorkerMemory), Logger: a.log, Metrics: registry,
 	})
-}
-
-func (a *app) listen() (net.Listener, error) {
-	listener, err := net.Listen("tcp", a.settings.HTTPAddr)
-	if err != nil {
-		return nil, fmt.Errorf("%w; choose another address with --http-addr or AGENTFOLD_HTTP_ADDR", err)
-	}
-	return listener, nil
 }

@@ -1,0 +1,57 @@
+package main
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"io"
+	"text/tabwriter"
+
+	"github.com/spf13/cobra"
+
+	"github.com/agentfold/agentfold/internal/jsonx"
+	"github.com/agentfold/agentfold/internal/transcript"
+)
+
+// printJSON writes what --json promises: one indented value.
+func printJSON(w io.Writer, v any) error {
+	data, err := jsonx.Marshal(v) // as the gateway and the buckets have it: an empty list is never null
+	if err != nil {
+		return err
+	}
+	var indented bytes.Buffer
+	if err := json.Indent(&indented, transcript.CleanJSON(data), "", "  "); err != nil {
+		return err
+	}
+	_, err = w.Write(append(indented.Bytes(), '\n'))
+	return err
+}
+
+// printLine writes one value of a stream of JSON Lines.
+func printLine(w io.Writer, v any) error {
+	_, err := w.Write(append(transcript.CleanJSON(jsonx.Must(v)), '\n'))
+	return err
+}
+
+// show prints a result as JSON, or as text whose tabs make columns.
+func show[T any](cmd *cobra.Command, asJSON bool, result T, err error, text func(io.Writer, T)) error {
+	if err != nil {
+		return err
+	}
+	if asJSON {
+		return printJSON(cmd.OutOrStdout(), result)
+	}
+	w := tabwriter.NewWriter(cmd.OutOrStdout(), 0, 0, 2, ' ', 0)
+	text(w, result)
+	return w.Flush()
+}
+
+// oneLine makes text that others wrote fit for a column.
+func oneLine(text string) string { return transcript.Line(text, 300) }
+
+func counted[N int | int64 | uint64](n N, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return fmt.Sprint(n, " ", noun)
+}
