@@ -3,9 +3,7 @@ package main
 import (
 	"context"
 	"errors"
-	"fmt"
 	"math"
-	"net"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -30,19 +28,19 @@ On any address but loopback it needs AGENTFOLD_AUTH_SECRET, and callers need a t
 		Args: cobra.NoArgs,
 		RunE: runGateway,
 	}
-	settingFlag(cmd.Flags(), "HTTP_ADDR", `where to listen (default "127.0.0.1:8080")`)
-	settingFlag(cmd.Flags(), "ALLOWED_ORIGINS", "the web pages that may call the gateway from another origin, separated by commas")
+	httpFlags(cmd)
 	return cmd
+}
+
+func httpFlags(cmd *cobra.Command) {
+	settingFlag(cmd.Flags(), "HTTP_ADDR", `where the gateway listens (default "127.0.0.1:8080")`)
+	settingFlag(cmd.Flags(), "ALLOWED_ORIGINS", "the web pages that may call the gateway from another origin, separated by commas")
 }
 
 func runGateway(cmd *cobra.Command, _ []string) error {
 	collectLess(math.MaxInt64)
 	ctx := cmd.Context()
-	a, err := load(cmd)
-	if err != nil {
-		return err
-	}
-	config, err := a.gatewayConfig()
+	a, config, err := loadGateway(cmd)
 	if err != nil {
 		return err
 	}
@@ -62,22 +60,26 @@ func runGateway(cmd *cobra.Command, _ []string) error {
 	} else if err != nil {
 		return err
 	}
-	listener, err := net.Listen("tcp", a.settings.HTTPAddr)
+	listener, err := a.listen()
 	if err != nil {
-		return fmt.Errorf("%w; choose another address with --http-addr", err)
+		return err
 	}
 	a.log.Info("gateway ready", "http", "http://"+listener.Addr().String(), "tokens", config.Secret != "")
 	return server.Serve(ctx, listener)
 }
 
-// gatewayConfig also refuses settings under which no gateway would start.
-func (a *app) gatewayConfig() (gateway.Config, error) {
+// loadGateway is load for a command that runs a gateway. It also refuses settings under which none would start.
+func loadGateway(cmd *cobra.Command) (*app, gateway.Config, error) {
+	a, err := load(cmd)
+	if err != nil {
+		return nil, gateway.Config{}, err
+	}
 	s := a.settings
 	config := gateway.Config{
 		Secret: s.AuthSecret, Origins: s.AllowedOrigins, Hosts: s.AllowedHosts,
 		MaxConnections: s.MaxConnections, MaxViewers: s.MaxViewers, Logger: a.log,
 	}
-	return config, config.Check(s.HTTPAddr)
+	return a, config, config.Check(s.HTTPAddr)
 }
 
 // awaitGateway waits for a worker to set the namespace up: a deployment starts both at once, and only the worker is

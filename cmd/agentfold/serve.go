@@ -38,8 +38,7 @@ Once it is ready it prints its addresses. A port of 0 picks a free one.`,
 		RunE: untilStopped(func(cmd *cobra.Command, _ []string) error { return runServe(cmd, withDemo) }),
 	}
 	cmd.Flags().BoolVar(&withDemo, "demo", false, "play a few scripted sessions")
-	settingFlag(cmd.Flags(), "HTTP_ADDR", `where the gateway listens (default "127.0.0.1:8080")`)
-	settingFlag(cmd.Flags(), "ALLOWED_ORIGINS", "the web pages that may call the gateway from another origin, separated by commas")
+	httpFlags(cmd)
 	settingFlag(cmd.Flags(), "NATS_LISTEN", `where the embedded NATS server listens (default "127.0.0.1:4222")`)
 	settingFlag(cmd.Flags(), "DATA_DIR", `where the embedded NATS server keeps its data (default "agentfold-data")`)
 	workerFlags(cmd)
@@ -47,11 +46,7 @@ Once it is ready it prints its addresses. A port of 0 picks a free one.`,
 }
 
 func runServe(cmd *cobra.Command, withDemo bool) error {
-	a, err := load(cmd)
-	if err != nil {
-		return err
-	}
-	config, err := a.gatewayConfig()
+	a, config, err := loadGateway(cmd)
 	if err != nil {
 		return err
 	}
