@@ -101,6 +101,8 @@ func (a *answerCall) check(cmd *cobra.Command, args []string) error {
 		return errors.New("give --value or --value-json, not both")
 	case cmd.Flags().Changed("value-json") && !json.Valid([]byte(a.valueJSON)):
 		return errors.New("--value-json is not valid JSON; for plain text use --value")
+	case mode == "an answer" && len(args) == 1 && a.text != "" && a.decision == "" && a.valueJSON == "" && !cmd.Flags().Changed("value"):
+		return errors.New("--text is only a reason; add allow, deny or --value, or send it with --prompt")
 	}
 	return nil
 }

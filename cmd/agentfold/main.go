@@ -57,10 +57,16 @@ Settings come from AGENTFOLD_ variables; a flag wins over its variable. docs/set
 		Example: `  agentfold serve --demo
   agentfold publish --format claude s1 run.jsonl
   agentfold get s1`,
-		Version:          version(),
-		SilenceErrors:    true,
-		SilenceUsage:     true,
-		PersistentPreRun: func(cmd *cobra.Command, _ []string) { cmd.Annotations = map[string]string{"started": "yes"} },
+		Version:       version(),
+		SilenceErrors: true,
+		SilenceUsage:  true,
+		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error {
+			if err := cmd.ValidateFlagGroups(); err != nil { // cobra would check them only after this
+				return err
+			}
+			cmd.Annotations = map[string]string{"started": "yes"}
+			return nil
+		},
 	}
 	settingFlag(root.PersistentFlags(), "NATS_URL", `the NATS servers, separated by commas (default: that of "agentfold serve")`)
 	settingFlag(root.PersistentFlags(), "NAMESPACE", `the prefix of every subject, stream and bucket (default "agent")`)

@@ -32,11 +32,13 @@ ended. With --raw, print its whole log as JSON Lines, which give the same views 
 		Example: `  agentfold replay s1
   agentfold replay --json --last-seq 40 s1
   agentfold replay --raw s1 | agentfold publish s1-copy`,
-		Args: oneSession,
-		RunE: withClient(func(cmd *cobra.Command, _ *app, c *client.Client, args []string) error {
+		Args: cobra.MatchAll(oneSession, func(*cobra.Command, []string) error {
 			if request.LastSeq < 0 || request.Limit < 0 || request.Limit > client.MaxReplayEvents {
-				return errors.New("--last-seq cannot be negative, and --limit must be from 1 to 2000")
+				return fmt.Errorf("--last-seq cannot be negative, and --limit must be from 1 to %d", client.MaxReplayEvents)
 			}
+			return nil
+		}),
+		RunE: withClient(func(cmd *cobra.Command, _ *app, c *client.Client, args []string) error {
 			if raw {
 				return explainNoSession(c.Export(cmd.Context(), args[0], transcript.JSONWriter(cmd.OutOrStdout())), args[0])
 			}
