@@ -7,7 +7,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"log/slog"
 	"net"
@@ -110,13 +109,6 @@ func (cfg Config) Check(addr string) error {
 		return err
 	}
 	return guard.checkAddress(addr)
-}
-
-func (g *guard) checkAddress(addr string) error {
-	if g.key == nil && !isLoopback(hostname(addr)) {
-		return fmt.Errorf(`other machines can reach %s, so the gateway needs authentication; set AGENTFOLD_AUTH_SECRET (from "openssl rand -hex 32"), or listen on 127.0.0.1`, addr)
-	}
-	return nil
 }
 
 // Serve blocks until ctx or New's context ends, then ends the streams, lets other requests finish, and returns nil. It

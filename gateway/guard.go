@@ -138,3 +138,10 @@ func (g *guard) authenticate(c *call, rt *route) (*auth.Grant, error) {
 	}
 	return grant, err
 }
+
+func (g *guard) checkAddress(addr string) error {
+	if g.key == nil && !isLoopback(hostname(addr)) {
+		return fmt.Errorf(`other machines can reach %s, so the gateway needs authentication; set AGENTFOLD_AUTH_SECRET (from "openssl rand -hex 32"), or listen on 127.0.0.1`, addr)
+	}
+	return nil
+}

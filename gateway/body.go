@@ -1,0 +1,115 @@
+package gateway
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io"
+	"net/http"
+	"time"
+
+	"github.com/go-json-experiment/json"
+
+	"github.com/agentfold/agentfold/internal/jsonx"
+)
+
+// body returns the request's body. A read fails once the call has ended. Unless idle is 0, it also fails after that long
+// without a byte, or once the body is that far behind minBodyRate.
+func (c *call) body(idle time.Duration) *bodyReader {
+	stop := context.AfterFunc(c.ctx, func() { _ = c.w.control.SetReadDeadline(time.Now()) })
+	c.releases = append(c.releases, func() { stop() })
+	return &bodyReader{call: c, idle: idle, due: time.Now(), stop: stop}
+}
+
+// minBodyRate, in bytes a second, keeps a trickle from holding the memory of a body.
+const minBodyRate = 8 << 10
+
+type bodyReader struct {
+	*call
+	idle time.Duration
+	due  time.Time // how far the bytes so far have paid for, at minBodyRate; never later than the last of them
+	stop func() bool
+}
+
+func (b *bodyReader) Read(p []byte) (int, error) {
+	if b.bodyRead {
+		return 0, io.EOF
+	}
+	var deadline time.Time
+	if b.idle > 0 {
+		deadline = b.due.Add(b.idle)
+	}
+	_ = b.w.control.SetReadDeadline(deadline)
+	if b.ctx.Err() != nil { // after the deadline was set, which may have undone the one that ends the call
+		return 0, context.Cause(b.ctx)
+	}
+	n, err := b.r.Body.Read(p)
+	b.due = b.due.Add(min(time.Duration(n)*time.Second/minBodyRate, time.Since(b.due)))
+	switch {
+	case errors.Is(err, io.EOF): // net/http now reads on, to notice a disconnect, and must not time out
+		b.bodyRead = true
+		b.stop()
+		_ = b.w.control.SetReadDeadline(time.Time{})
+	case err != nil:
+		err = errBrokenBody
+	}
+	return n, err
+}
+
+// smallBody is the size up to which bodies are read with no limit but that on connections.
+const smallBody = 1 << 20
+
+// readBody returns a body of at most limit bytes. Only a few large ones are in memory at a time.
+func (c *call) readBody(limit int64) ([]byte, error) {
+	tooLarge := func() error {
+		return errorf(http.StatusRequestEntityTooLarge, "too_large", "the body is larger than this route's limit of %d bytes", limit)
+	}
+	if c.r.ContentLength > limit {
+		return nil, tooLarge()
+	}
+	body := c.body(c.server.stall)
+	var data bytes.Buffer
+	read := func(upTo int64) error {
+		data.Grow(int(max(min(c.r.ContentLength, upTo)-int64(data.Len()), 0)) + bytes.MinRead)
+		_, err := data.ReadFrom(io.LimitReader(body, upTo+1-int64(data.Len())))
+		return err
+	}
+	err := read(min(limit, smallBody))
+	if err == nil && data.Len() > smallBody && limit > smallBody {
+		select {
+		case c.server.largeBodies <- struct{}{}:
+			c.releases = append(c.releases, func() { <-c.server.largeBodies })
+			body.due = time.Now()
+			err = read(limit)
+		case <-time.After(c.server.stall):
+			err = errorf(http.StatusServiceUnavailable, "busy", "the gateway is reading other large bodies; try again, or send at most 1 MiB at a time")
+		case <-c.ctx.Done():
+			err = context.Cause(c.ctx)
+		}
+	}
+	if err == nil && int64(data.Len()) > limit {
+		err = tooLarge()
+	}
+	return data.Bytes(), err
+}
+
+// decode reads a JSON object of at most limit bytes into v. An empty body is an empty object.
+func (c *call) decode(v any, limit int64) error {
+	data, err := c.readBody(limit)
+	if data = bytes.TrimSpace(data); err != nil || len(data) == 0 {
+		return err
+	}
+	switch {
+	case !jsonx.Valid(data):
+		return badRequest("the body is not valid JSON: %v", jsonx.Explain(data))
+	case data[0] != '{':
+		return badRequest("the body must be a JSON object")
+	}
+	err = jsonx.Unmarshal(data, v)
+	if misfit, ok := errors.AsType[*json.SemanticError](err); ok {
+		return badRequest("%q has the wrong type for this route", misfit.JSONPointer.LastToken())
+	} else if err != nil {
+		return badRequest("the body does not fit this route: %v", err)
+	}
+	return nil
+}
