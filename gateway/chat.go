@@ -6,7 +6,6 @@ import (
 
 	"github.com/agentfold/agentfold/adapter/aisdk"
 	"github.com/agentfold/agentfold/adapter/conversation"
-	"github.com/agentfold/agentfold/client"
 	"github.com/agentfold/agentfold/internal/auth"
 )
 
@@ -72,23 +71,17 @@ func newChatRun(c *call, resuming bool) (*chatRun, error) {
 	return r, err
 }
 
-// chatHistory reads the session as a stream does, so it is as new as the log. A chat that has no session yet is empty.
+// chatHistory is as new as the log. A chat that has no session yet is empty.
 func (s *Server) chatHistory(c *call) error {
 	six, err := c.sdkIsSix()
 	if err != nil {
 		return err
 	}
-	var chat *conversation.Conversation
-	for update, err := range s.client.Watch(c.ctx, c.session, client.WatchOptions{Whole: true}) {
-		if err != nil {
-			return err
-		}
-		chat = conversation.New(&update.Snapshot.State)
-		break
+	head, err := s.firstFrame(c.ctx, c.session)
+	if err != nil {
+		return err
 	}
-	if chat == nil {
-		return errStopping
-	}
+	chat := conversation.New(&head.State)
 	// With its tool results a history has no bound, so it leaves a message at a time. One that fails midway is no JSON.
 	c.w.Header().Set("Content-Type", "application/json")
 	before, end := "[", "[]"

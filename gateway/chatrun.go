@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -72,10 +73,7 @@ func (r *chatRun) serve() error {
 	if r.ctx.Err() != nil {
 		cause = context.Cause(r.ctx)
 	}
-	refusal := classify(cause)
-	if refusal == nil {
-		refusal = errorf(http.StatusInternalServerError, "internal", "the gateway failed; its log has the cause")
-	}
+	refusal := cmp.Or(classify(cause), errInternal)
 	_ = r.translator.Fail(refusal.Code, refusal.Message) // it fails only if the caller has gone
 	return err
 }

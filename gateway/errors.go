@@ -37,6 +37,7 @@ const statusGone = 499
 var (
 	errGone       = errorf(statusGone, "gone", "the caller has gone")
 	errBrokenBody = errorf(http.StatusBadRequest, "broken_body", "the body stalled or was cut short; send it again")
+	errInternal   = errorf(http.StatusInternalServerError, "internal", "the gateway failed; its log has the cause")
 	errStopping   = errorf(http.StatusServiceUnavailable, "stopping", "this gateway is stopping; try again")
 )
 
@@ -93,7 +94,7 @@ func (s *Server) fail(c *call, route string, err error) {
 	refusal := classify(err)
 	if refusal == nil {
 		s.log.Error("request failed", "route", route, "session", c.session, "error", err)
-		refusal = errorf(http.StatusInternalServerError, "internal", "the gateway failed; its log has the cause")
+		refusal = errInternal
 	}
 	if c.w.status != 0 {
 		return

@@ -38,18 +38,24 @@ func (s *Server) getSnapshot(c *call) error {
 	return c.json(http.StatusOK, head)
 }
 
-// currentSnapshot reads a session as a stream starts, so it is as new as the log however far the workers lag.
-func (s *Server) currentSnapshot(ctx context.Context, session string) (*snapshot.Head, error) {
+// firstFrame reads a session as a stream starts, so it is as new as the log however far the workers lag. A session with no
+// events gives an empty snapshot.
+func (s *Server) firstFrame(ctx context.Context, session string) (*snapshot.Head, error) {
 	for update, err := range s.client.Watch(ctx, session, client.WatchOptions{Whole: true}) {
 		if err != nil {
 			return nil, err
 		}
-		if head := update.Snapshot; head.Log.Messages > 0 && !head.Deleted {
-			return head, nil
-		}
-		break
+		return update.Snapshot, nil
 	}
-	return nil, client.ErrNoSession
+	return nil, errStopping
+}
+
+func (s *Server) currentSnapshot(ctx context.Context, session string) (*snapshot.Head, error) {
+	head, err := s.firstFrame(ctx, session)
+	if err == nil && (head.Log.Messages == 0 || head.Deleted) {
+		return nil, client.ErrNoSession
+	}
+	return head, err
 }
 
 func (s *Server) streamState(c *call) error {

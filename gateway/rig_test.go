@@ -85,31 +85,14 @@ type door struct {
 	header http.Header
 	server *Server
 	stop   func()
-	log    *lockedBuffer
-}
-
-type lockedBuffer struct {
-	mu   sync.Mutex
-	text bytes.Buffer
-}
-
-func (b *lockedBuffer) Write(p []byte) (int, error) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.text.Write(p)
-}
-
-func (b *lockedBuffer) String() string {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.text.String()
+	log    *testbed.Buffer
 }
 
 func (r *rig) gateway(cfg Config) door { return r.gatewayAt("127.0.0.1:0", cfg) }
 
 // gatewayAt starts a gateway that shares nothing with the others but the server.
 func (r *rig) gatewayAt(addr string, cfg Config) door {
-	log := new(lockedBuffer)
+	log := new(testbed.Buffer)
 	cfg.Logger = slog.New(slog.NewTextHandler(log, &slog.HandlerOptions{Level: slog.LevelDebug}))
 	ctx, cancel := context.WithCancel(context.Background())
 	server, err := New(ctx, r.connect(), cfg)

@@ -20,22 +20,23 @@ type Process struct {
 	Cmd *exec.Cmd
 
 	t              testing.TB
-	stdout, stderr buffer
+	stdout, stderr Buffer
 	done           chan struct{}
 }
 
-type buffer struct {
+// Buffer collects text that one goroutine writes while another reads it.
+type Buffer struct {
 	mu sync.Mutex
 	b  bytes.Buffer
 }
 
-func (b *buffer) Write(p []byte) (int, error) {
+func (b *Buffer) Write(p []byte) (int, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	return b.b.Write(p)
 }
 
-func (b *buffer) String() string {
+func (b *Buffer) String() string {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	return b.b.String()
