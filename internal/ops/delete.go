@@ -15,15 +15,6 @@ import (
 	"github.com/agentfold/agentfold/snapshot"
 )
 
-// Find returns a session's head, which is empty if it has only events or a damaged snapshot, or ErrNoSession. A deleted
-// session is still found, so that an interrupted Delete can be run again.
-func Find(ctx context.Context, st *store.Store, id string) (*snapshot.Head, error) {
-	if err := exists(ctx, st, id); err != nil {
-		return nil, err
-	}
-	return readHead(ctx, st, id)
-}
-
 // Delete removes a session's events, snapshot, objects, inbox and read marks, and returns once they are gone. The deletion
 // is an event like any other, so whoever still holds the session folds it too, and cannot bring the session back.
 func Delete(ctx context.Context, st *store.Store, id string) error {

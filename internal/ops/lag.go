@@ -136,17 +136,6 @@ func foldedByHead(ctx context.Context, st *store.Store) func(store.Record) (bool
 	}
 }
 
-// readHead returns an empty head, of generation 0, in place of one that is missing or cannot be read.
-func readHead(ctx context.Context, st *store.Store, id string) (*snapshot.Head, error) {
-	head, err := snapshot.ReadHead(ctx, st, id)
-	for _, unusable := range []error{store.ErrNotFound, store.ErrNotSetUp, snapshot.ErrDamaged, snapshot.ErrNewer} {
-		if errors.Is(err, unusable) {
-			return &snapshot.Head{}, nil
-		}
-	}
-	return head, err
-}
-
 // lagAfter measures the messages on a subject after a sequence that are not folded. It counts the first few thousand
 // one by one, and takes the rest to be like them.
 func lagAfter(ctx context.Context, st *store.Store, subject string, after uint64, folded func(store.Record) (bool, error)) (lag Lag, err error) {

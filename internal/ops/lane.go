@@ -8,25 +8,6 @@ import (
 	"github.com/agentfold/agentfold/internal/store"
 )
 
-// How much of the log a session takes in between two spills: as a rule, and when its lane is short of memory.
-const spillBytes, tightSpillBytes = 1 << 20, 64 << 10
-
-func (j *job) apply(ctx context.Context, m envelope.Message, spillAt int) error {
-	if err := j.Apply(ctx, m); err != nil {
-		return err
-	}
-	if j.unsaved += len(m.Data); !j.spill || j.unsaved < spillAt {
-		return nil
-	}
-	if !j.spilled {
-		if err := j.Replaceable(ctx); err != nil {
-			return err
-		}
-	}
-	j.unsaved, j.spilled = 0, true
-	return j.Spill(ctx)
-}
-
 // lane folds a share of a sweep's sessions, which it knows by their stored subjects. One goroutine owns it during a pass.
 type lane struct {
 	*sweep

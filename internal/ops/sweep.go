@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"strings"
 	"sync"
@@ -21,11 +20,6 @@ import (
 
 // DefaultMemoryBytes is the default of Options.MemoryBytes.
 const DefaultMemoryBytes = 256 << 20
-
-// ErrNoSession means that a session has neither events nor a snapshot.
-var ErrNoSession = errors.New(`"agentfold sessions" lists those that exist`)
-
-func noSession(id string) error { return fmt.Errorf("there is no session %q; %w", id, ErrNoSession) }
 
 // Options say what Rebuild or Verify works on.
 type Options struct {
@@ -50,20 +44,6 @@ type Problem struct {
 	Details   []string `json:"details"`
 	// Rebuild says that a rebuild would mend it.
 	Rebuild bool `json:"rebuild"`
-}
-
-// job is the work on one session.
-type job struct {
-	*snapshot.Session
-	through snapshot.LogPosition // how much of the log it wants
-	spill   bool                 // it may write pages to free memory
-	// finish is called once the session is folded that far, or as far as the log goes. It returns what is wrong, if anything.
-	finish func(context.Context) (*Problem, error)
-
-	id             string
-	first          uint64 // the sequence of its first message
-	bytes, unsaved int
-	spilled        bool
 }
 
 // sweep folds every session from one scan of the log, since reading them one by one would read most of the log's blocks
@@ -105,20 +85,6 @@ func (s *sweep) one(ctx context.Context) error {
 		s.report.Messages++
 		s.Progress(1, seq-first+1, through-first+1)
 	})
-}
-
-func exists(ctx context.Context, st *store.Store, id string) error {
-	if err := subjects.CheckSession(id); err != nil {
-		return err
-	}
-	_, err := eventlog.Last(ctx, st, id)
-	if errors.Is(err, store.ErrNotFound) {
-		_, _, err = st.Snapshots.Get(ctx, subjects.SessionKey(id))
-	}
-	if errors.Is(err, store.ErrNotFound) {
-		return noSession(id)
-	}
-	return err
 }
 
 // errEnough ends a read that has got what it wanted.
