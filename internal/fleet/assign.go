@@ -7,12 +7,12 @@ import (
 	"github.com/zeebo/xxh3"
 )
 
-// Assign returns the owner of each partition. Everyone who knows the same workers computes the same answer, no worker
+// assign returns the owner of each partition. Everyone who knows the same workers computes the same answer, no worker
 // has more than one partition above another, and few partitions move when a worker joins or leaves.
 //
 // It is rendezvous hashing with a cap: the pairs of a worker and a partition are taken in the order of their hashes,
 // skipping those whose partition is taken or whose worker is full.
-func Assign(workers []string, partitions int) []string {
+func assign(workers []string, partitions int) []string {
 	owners := make([]string, partitions)
 	if len(workers) == 0 {
 		return owners
@@ -47,10 +47,10 @@ func Assign(workers []string, partitions int) []string {
 	return owners
 }
 
-// Share returns the partitions that Assign gives to one of the workers, in order.
+// Share returns the partitions that assign gives to one of the workers, in order.
 func Share(worker string, workers []string, partitions int) []int {
 	share := []int{}
-	for p, owner := range Assign(workers, partitions) {
+	for p, owner := range assign(workers, partitions) {
 		if owner == worker {
 			share = append(share, p)
 		}

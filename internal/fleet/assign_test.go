@@ -19,7 +19,7 @@ func TestAssignIsEvenAndAgreed(t *testing.T) {
 	for _, partitions := range []int{1, 7, 32, 256} {
 		for n := 1; n <= 40; n++ {
 			workers := someWorkers(random, n)
-			owners := Assign(workers, partitions)
+			owners := assign(workers, partitions)
 			total := 0
 			for _, worker := range workers {
 				held := len(slices.DeleteFunc(slices.Clone(owners), func(owner string) bool { return owner != worker }))
@@ -31,7 +31,7 @@ func TestAssignIsEvenAndAgreed(t *testing.T) {
 				t.Fatalf("%d workers own %d of %d partitions", n, total, partitions)
 			}
 			slices.Reverse(workers)
-			if !slices.Equal(owners, Assign(workers, partitions)) {
+			if !slices.Equal(owners, assign(workers, partitions)) {
 				t.Fatal("the order of the workers changes the assignment")
 			}
 		}
@@ -45,7 +45,7 @@ func TestAssignMovesFewPartitions(t *testing.T) {
 		moved := 0
 		for range trials {
 			workers := someWorkers(random, n+1)
-			before, after := Assign(workers[:n], partitions), Assign(workers, partitions)
+			before, after := assign(workers[:n], partitions), assign(workers, partitions)
 			for p := range partitions {
 				if before[p] != after[p] {
 					moved++

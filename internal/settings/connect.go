@@ -15,10 +15,10 @@ import (
 	"github.com/nats-io/nats.go"
 )
 
-// URL is where to connect: NATSURL, or else where "agentfold serve" would listen. It may hold a password.
-func (s *Settings) URL() string { return cmp.Or(s.NATSURL, "nats://"+s.NATSListen) }
+// url is where to connect: NATSURL, or else where "agentfold serve" would listen. It may hold a password.
+func (s *Settings) url() string { return cmp.Or(s.NATSURL, "nats://"+s.NATSListen) }
 
-// Servers names the servers of URL without their credentials, for people to read.
+// Servers names the servers to connect to without their credentials, for people to read.
 func (s *Settings) Servers() string {
 	hosts, _ := s.servers()
 	return strings.Join(hosts, ", ")
@@ -26,7 +26,7 @@ func (s *Settings) Servers() string {
 
 // servers never quotes the URL in an error, as the parsers' own errors would.
 func (s *Settings) servers() (hosts []string, err error) {
-	for text := range strings.SplitSeq(s.URL(), ",") {
+	for text := range strings.SplitSeq(s.url(), ",") {
 		if text = strings.TrimSpace(text); !strings.Contains(text, "://") {
 			text = "nats://" + text
 		}
@@ -68,7 +68,7 @@ func (s *Settings) Connect(name string, log *slog.Logger) (*nats.Conn, error) {
 	if s.NATSInbox != "" {
 		options = append(options, nats.CustomInboxPrefix(s.NATSInbox))
 	}
-	nc, err := nats.Connect(s.URL(), options...)
+	nc, err := nats.Connect(s.url(), options...)
 	if err != nil {
 		return nil, s.explain(err)
 	}

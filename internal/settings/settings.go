@@ -119,8 +119,6 @@ func expected(t reflect.Type) string {
 		return "a size such as 512MiB or 20GB"
 	case reflect.TypeFor[slog.Level]():
 		return "debug, info, warn or error"
-	case reflect.TypeFor[bool]():
-		return "true or false"
 	}
 	return "a whole number"
 }
@@ -192,9 +190,4 @@ func (s *Settings) SyncInterval() (time.Duration, error) {
 		return 0, fmt.Errorf(`%sSYNC is %q, but must be "always" or a duration such as 1s`, Prefix, s.Sync)
 	}
 	return d, nil
-}
-
-// Store says how to set the namespace up.
-func (s *Settings) Store() store.Config {
-	return store.Config{Namespace: s.Namespace, Partitions: s.Partitions, Replicas: s.Replicas}
 }
