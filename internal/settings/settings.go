@@ -158,6 +158,10 @@ func (s *Settings) check() error {
 		return fmt.Errorf("%sPARTITIONS is %d, but must be 1 to %d", Prefix, s.Partitions, store.MaxPartitions)
 	case s.Replicas < 0 || s.Replicas > 5:
 		return fmt.Errorf("%sREPLICAS is %d, but must be 1 to 5", Prefix, s.Replicas)
+	case s.MaxConnections < 0:
+		return fmt.Errorf("%sMAX_CONNECTIONS is %d, but cannot be negative", Prefix, s.MaxConnections)
+	case s.MaxViewers < 0:
+		return fmt.Errorf("%sMAX_VIEWERS is %d, but cannot be negative", Prefix, s.MaxViewers)
 	case !slices.Contains([]string{"auto", "text", "json"}, s.LogFormat):
 		return fmt.Errorf("%sLOG_FORMAT is %q, but must be auto, text or json", Prefix, s.LogFormat)
 	case (s.NATSCert == "") != (s.NATSKey == ""):
@@ -177,6 +181,9 @@ func (s *Settings) check() error {
 		}
 	}
 	_, err := s.servers()
+	if err != nil && s.NATSURL == "" {
+		return fmt.Errorf("%sNATS_LISTEN is %q, but must name a host too, such as 127.0.0.1:4222", Prefix, s.NATSListen)
+	}
 	return err
 }
 

@@ -51,7 +51,7 @@ func TestABadValueIsNamedAndNoPasswordIsShown(t *testing.T) {
 		"NAMESPACE=a.b", "PARTITIONS=many", "PARTITIONS=-1", "PARTITIONS=5000", "REPLICAS=7", "RETENTION=30", "RETENTION=-1h", "RETENTION=1.5d",
 		"MAX_STORE=lots", "SYNC=never", "LOG_LEVEL=loud", "LOG_FORMAT=xml", "HTTP_ADDR=8080", "NATS_LISTEN=localhost:99999",
 		"NATS_CERT=cert.pem", "NATS_PASSWORD=hunter2", "NATS_URL=http://me:hunter2@host", "NATS_URL=nats://me:hunter2%@host",
-		"NATS_URL=nats://hunter2/x@host", "NATS_URL=nats://me:hunter2",
+		"NATS_URL=nats://hunter2/x@host", "NATS_URL=nats://me:hunter2", "NATS_LISTEN=:4222", "MAX_CONNECTIONS=-1", "MAX_VIEWERS=-1",
 	} {
 		name, _, _ := strings.Cut(settings.Prefix+setting, "=")
 		if s, err := settings.Load([]string{settings.Prefix + setting}); err == nil || !strings.Contains(err.Error(), name) || strings.Contains(err.Error(), "hunter2") {
