@@ -74,6 +74,16 @@ func explain(stream string, api *jetstream.APIError) error {
 	return api
 }
 
+// deletedError is ErrNotSetUp for a stream that the Store has seen. The namespace is right then, and the caller may
+// well be the worker that ErrNotSetUp advises to start.
+type deletedError string
+
+func (e deletedError) Error() string {
+	return "the stream " + string(e) + " was deleted; any running worker creates it again"
+}
+
+func (deletedError) Is(target error) bool { return target == ErrNotSetUp }
+
 // passing reports whether the same request may succeed in a moment.
 func passing(err error) bool {
 	if api, ok := errors.AsType[*jetstream.APIError](err); ok {
@@ -192,6 +202,9 @@ func (s *Store) apiOnce(ctx context.Context, stream, endpoint string, request an
 		return fmt.Errorf("reading the reply to %s: %w", msg.Subject, err)
 	}
 	if refusal := reply.takeError(); refusal != nil {
+		if refusal.ErrorCode == codeNoStream && s.ids[stream] != "" {
+			return deletedError(stream)
+		}
 		return explain(stream, refusal)
 	}
 	return nil
