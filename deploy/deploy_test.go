@@ -13,7 +13,9 @@ import (
 	"testing"
 
 	"github.com/agentfold/agentfold/client"
+	"github.com/agentfold/agentfold/internal/store"
 	"github.com/agentfold/agentfold/internal/testbed"
+	"github.com/agentfold/agentfold/subjects"
 )
 
 func TestDeployment(t *testing.T) {
@@ -129,6 +131,13 @@ func testRoles(t *testing.T, d *deployment, token string) {
 	call("POST", path+"/read", `{"manual":true}`, "")
 	call("GET", "/v1/sessions", "", session)
 	call("GET", "/v1/status", "", "partitions")
+
+	// The gateway has a worker mend a snapshot that it cannot read.
+	d.operate(t, "get", "--json", "acme.piped")
+	st, err := store.Open(t.Context(), d.connect(t, "operator"), "agent")
+	testbed.Check(t, err)
+	testbed.Check(t, st.Snapshots.Put(t.Context(), subjects.SessionKey("acme.piped"), []byte("{")))
+	call("GET", "/v1/sessions/acme.piped", "", "Hello")
 
 	// An operator repairs and deletes, and the worker purges.
 	d.operate(t, "status")
