@@ -51,7 +51,7 @@ func TestSeeRepairAndDeleteWithNoWorker(t *testing.T) {
 	}
 	contains(t, testbed.Output(t, env, "y\n", "delete", "s1"), "Deleted")
 	contains(t, testbed.Output(t, env, "", "status", "s1"), "deleted at")
-	fails(t, env, "get s1", "no")
+	fails(t, env, "get s1", `no session "s1"`)
 }
 
 func manual() string {
