@@ -22,6 +22,10 @@ type Decoder struct {
 	rejected bool // the event is Invalid because of what this decoder found
 	redacted bool // its payload was dropped
 
+	// inner is the members of innerText, if the last event's payload was read in the same pass as the event.
+	inner     jsonx.Object
+	innerText jsonx.Value
+
 	// Neighbouring events repeat most of their ids, which then cost no allocation and no check.
 	recent [24]struct{ text, value string }
 	epoch  struct {
@@ -30,6 +34,8 @@ type Decoder struct {
 	}
 	clock   clock
 	checked [24]string
+	pattern *pattern
+	ids     strings.Builder
 }
 
 // Decode reads exactly one event. What is no valid event comes back as one of the type Invalid, which keeps its epoch,
@@ -39,16 +45,50 @@ func (d *Decoder) Decode(data []byte) *Event {
 	if text == nil {
 		text = data[:0] // Source still says where it stood
 	}
-	err := d.parse(text)
-	d.read()
-	if err != nil {
+	if len(text) > 0 && d.match(text) == len(text) {
+		d.finish(nil)
+	} else if err := d.read(text); err != nil {
+		d.finish(d.readMembers()) // for the sequence
 		d.reject(err)
 	}
 	return &d.event
 }
 
+// readLine reads the event that stands alone on the first line of data, and returns its length, or 0 if there is none.
+func (d *Decoder) readLine(data []byte) int {
+	if length := d.match(data); length > 0 && (length == len(data) || data[length] == '\n') {
+		d.finish(nil)
+		return length
+	}
+	if line, _, _ := bytes.Cut(data, []byte("\n")); d.read(line) == nil {
+		return len(line)
+	}
+	return 0
+}
+
+// read reads an event, unless data is not one JSON object within the limits.
+func (d *Decoder) read(data []byte) error {
+	if err := d.parse(data); err != nil {
+		return err
+	}
+	fault := d.readMembers()
+	if fault == nil {
+		d.learn()
+	}
+	d.finish(fault)
+	return nil
+}
+
+// finish follows the reading of the members, which may have met a fault.
+func (d *Decoder) finish(fault error) {
+	d.rejected, d.redacted = false, false
+	if err := d.normalize(); fault != nil || err != nil {
+		d.reject(cmp.Or(fault, err))
+	}
+}
+
 func (d *Decoder) parse(data []byte) (err error) {
-	d.text, d.parser.Outer = data, d.parser.Outer[:0]
+	d.text, d.innerText, d.parser.Outer = data, nil, d.parser.Outer[:0]
 	switch {
 	case len(data) == 0:
 		return errors.New("it is empty")
@@ -62,7 +102,7 @@ func (d *Decoder) parse(data []byte) (err error) {
 	} else if !utf8.Valid(data) {
 		err = errors.New("not valid UTF-8")
 	}
-	if d.parser.Flat {
+	if d.inner, d.innerText = d.parser.Inner, d.parser.InnerText; d.parser.Flat {
 		return err
 	}
 	return cmp.Or(checkDepth(data), err)
@@ -80,12 +120,10 @@ func (d *Decoder) reject(reason error) {
 	d.rejected = true
 }
 
-// read turns the parsed members into the event. It goes on after a fault, so that a sequence is read if there is one.
-func (d *Decoder) read() {
-	e := &d.event
-	*e = Event{unknown: e.unknown[:0]}
-	d.rejected, d.redacted = false, false
-	var fault error
+// readMembers turns the parsed members into the event. It goes on after a fault, so that a sequence is read if there is
+// one.
+func (d *Decoder) readMembers() (fault error) {
+	d.event = Event{unknown: d.event.unknown[:0]}
 	for i := range d.parser.Outer {
 		if m := &d.parser.Outer[i]; m.Value.Present() {
 			if err := d.member(m); fault == nil {
@@ -93,12 +131,7 @@ func (d *Decoder) read() {
 			}
 		}
 	}
-	if err := d.normalize(); fault == nil {
-		fault = err
-	}
-	if fault != nil {
-		d.reject(fault)
-	}
+	return fault
 }
 
 func (d *Decoder) member(m *jsonx.Member) (err error) {
@@ -107,7 +140,7 @@ func (d *Decoder) member(m *jsonx.Member) (err error) {
 	case "payload":
 		e.Payload = []byte(m.Value)
 	case "eventId": // which never repeats
-		e.EventID, err = readText(*m, true)
+		e.EventID, err = d.readEventID(m)
 	case "sequence":
 		err = e.setSequence(*m)
 	case "timestamp":
@@ -155,11 +188,26 @@ func (d *Decoder) PayloadMembers(e *Event) jsonx.Object {
 	if !jsonx.Value(e.Payload).IsObject() {
 		return nil
 	}
-	if read := d.parser.InnerText; len(read) == len(e.Payload) && &read[0] == &e.Payload[0] {
-		return d.parser.Inner
+	if read := d.innerText; len(read) == len(e.Payload) && &read[0] == &e.Payload[0] {
+		return d.inner
 	}
 	d.payload, _ = d.payload.Parse(e.Payload)
 	return d.payload
+}
+
+// readEventID is readText with one allocation for several ids. One that is kept holds on to its neighbours.
+func (d *Decoder) readEventID(m *jsonx.Member) (string, error) {
+	const longest, together = 64, 384
+	if !m.Value.IsString() || len(m.Value) > longest || bytes.IndexByte(m.Value, '\\') >= 0 {
+		return readText(*m, true)
+	}
+	id := m.Value[1 : len(m.Value)-1]
+	if room := d.ids.Cap(); room-d.ids.Len() < len(id) {
+		d.ids.Reset()
+		d.ids.Grow(min(2*room+len(id), together))
+	}
+	d.ids.Write(id)
+	return d.ids.String()[d.ids.Len()-len(id):], nil
 }
 
 // readText reads a text member. A whole number may stand for an id, as databases hand them out.
@@ -265,7 +313,10 @@ func (e *Event) takeTime(name string) (err error) {
 
 // Release lets go of the text that was last decoded, which may be part of a large message.
 func (d *Decoder) Release() {
-	d.event, d.text, d.encoded, d.parser.InnerText = Event{}, nil, nil, nil
+	d.event, d.text, d.encoded, d.innerText, d.parser.InnerText = Event{}, nil, nil, nil, nil
+	if p := d.pattern; p != nil && len(p.gaps) > 0 {
+		p.members[p.delta].Value = nil
+	}
 	for _, members := range []jsonx.Object{d.parser.Outer, d.parser.Inner, d.payload} {
 		clear(members[:cap(members)])
 	}

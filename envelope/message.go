@@ -29,16 +29,11 @@ func (d *Decoder) Events(m Message) iter.Seq2[int, *Event] {
 				break
 			}
 			// Most messages are JSON Lines, which need no pass to find their events' ends.
-			length := len(data)
-			if lineByLine {
-				if end := bytes.IndexByte(data, '\n'); end >= 0 {
-					length = end
-				}
-				lineByLine = !frames.inArray && d.parse(data[:length]) == nil
+			length := 0
+			if lineByLine && !frames.inArray {
+				length = d.readLine(data)
 			}
-			if lineByLine {
-				d.read()
-			} else {
+			if lineByLine = length > 0; !lineByLine {
 				var whole bool
 				if length, whole = frames.measure(data); !whole {
 					length = len(data)
@@ -88,7 +83,7 @@ func (d *Decoder) Export(dst []byte, m Message) []byte {
 	if d.rejected || secret || d.redacted {
 		return e.AppendJSON(dst)
 	}
-	members := d.parser.Outer.Set("loggedAt", jsonx.Must(e.LoggedAt.UTC()))
+	members := jsonx.Value(d.text).Object().Set("loggedAt", jsonx.Must(e.LoggedAt.UTC()))
 	if e.EventID != "" && !members.Get("eventId", "id").Present() {
 		members = members.Set("eventId", jsonx.String(e.EventID))
 	}

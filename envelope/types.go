@@ -175,6 +175,11 @@ func Types() []string { return slices.Clone(types) }
 // IsControl reports whether the type is one that the right to publish a runtime's events does not cover.
 func IsControl(eventType string) bool { return slices.Contains(controlTypes, eventType) }
 
+// IsDelta reports whether events of a type each bring one more piece of a text.
+func IsDelta(eventType string) bool {
+	return eventType == ModelDelta || eventType == ReasoningDelta || eventType == PlanDelta || eventType == ToolArgs
+}
+
 // aliases are other names under which runtimes send known types.
 var aliases = map[string]string{
 	"message.delta":       ModelDelta,

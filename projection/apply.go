@@ -129,7 +129,7 @@ func (p *Projector) fold(a arrival) {
 		handle, known = handlers[e.Type]
 	}
 	p.resolveScope(known)
-	if !isDelta(e.Type) {
+	if !envelope.IsDelta(e.Type) {
 		p.addEntry(known)
 	}
 	if c.inert = !known; handle != nil {
@@ -205,14 +205,6 @@ func (p *Projector) groupsOfRuntimes() (groups []group) {
 
 func sortByOrder(jobs []job) {
 	slices.SortFunc(jobs, func(a, b job) int { return cmp.Compare(a.work().Order, b.work().Order) })
-}
-
-func isDelta(eventType string) bool {
-	switch eventType {
-	case envelope.ModelDelta, envelope.ReasoningDelta, envelope.PlanDelta, envelope.ToolArgs:
-		return true
-	}
-	return false
 }
 
 func isOutput(eventType string) bool {

@@ -53,8 +53,8 @@ type paging struct {
 type index struct {
 	archive Archive
 	paging
-	seen          map[uint64]struct{} // nil until loaded
-	pageOfKey     map[uint64]uint32
+	seen          hashSet
+	pageOfKey     map[uint64]uint32 // nil until the blocks are read
 	pageOfTracked map[uint64]uint32 // only until they are loaded
 	trackedLoaded bool
 	pages         map[uint32]map[string]record
@@ -66,8 +66,14 @@ func (t *table) fail(err error) {
 	}
 }
 
+func (t *table) needIndex() {
+	if t.pageOfKey == nil {
+		t.loadIndex()
+	}
+}
+
 func (t *table) loadIndex() {
-	t.seen, t.pageOfKey, t.pageOfTracked = map[uint64]struct{}{}, map[uint64]uint32{}, map[uint64]uint32{}
+	t.pageOfKey, t.pageOfTracked = map[uint64]uint32{}, map[uint64]uint32{}
 	if t.Blocks > 0 {
 		blocks, err := t.archive.Index()
 		if err == nil && int64(len(blocks)) != t.Blocks {
@@ -91,7 +97,7 @@ func (t *table) readBlock(b indexBlock) {
 		return
 	}
 	for entry := range slices.Chunk(b.IDs, hashBytes) {
-		t.seen[binary.BigEndian.Uint64(entry)] = struct{}{}
+		t.seen.add(binary.BigEndian.Uint64(entry))
 	}
 	for entry := range slices.Chunk(b.Keys, locatorBytes) {
 		t.pageOfKey[binary.BigEndian.Uint64(entry)] = binary.BigEndian.Uint32(entry[hashBytes:])
@@ -117,21 +123,19 @@ const (
 )
 
 func (t *table) hasSeen(kind uint64, name string) bool {
-	if t.seen == nil {
-		t.loadIndex()
-	}
-	_, ok := t.seen[xxh3.HashString(name)+kind]
-	return ok
+	t.needIndex()
+	return t.seen.has(xxh3.HashString(name) + kind)
 }
 
 // see adds a name to the set, and reports whether it is new.
 func (t *table) see(kind uint64, name string) bool {
-	if t.seen == nil {
-		t.loadIndex()
-	}
-	hash, before := xxh3.HashString(name)+kind, len(t.seen)
-	if t.seen[hash] = struct{}{}; len(t.seen) == before {
+	t.needIndex()
+	hash := xxh3.HashString(name) + kind
+	if !t.seen.add(hash) {
 		return false
+	}
+	if ids := t.Unsaved.IDs; len(ids) == cap(ids) { // append would grow it in many small steps
+		t.Unsaved.IDs = slices.Grow(ids, max(len(ids), 64))
 	}
 	t.Unsaved.IDs = binary.BigEndian.AppendUint64(t.Unsaved.IDs, hash)
 	return true
@@ -193,9 +197,7 @@ func (t *table) fetch(key []byte) record {
 	if t.loadTracked(); t.byKey[string(key)] != nil {
 		return t.byKey[string(key)]
 	}
-	if t.seen == nil {
-		t.loadIndex()
-	}
+	t.needIndex()
 	number := t.pageOfKey[xxh3.Hash(key)]
 	if number == 0 {
 		return nil
@@ -222,9 +224,7 @@ func (t *table) loadTracked() {
 	if t.trackedLoaded {
 		return
 	}
-	if t.seen == nil {
-		t.loadIndex()
-	}
+	t.needIndex()
 	t.trackedLoaded = true
 	found := 0
 	for _, number := range slices.Compact(slices.Sorted(maps.Values(t.pageOfTracked))) {

@@ -132,7 +132,7 @@ func (p *Projector) order(s *streamRow, a arrival) {
 		p.release(s)
 	case e.Sequence > s.Through:
 		p.hold(s, a)
-	case e.Sequence > 0 && isDelta(e.Type) && s.gaveUp(e.Sequence):
+	case e.Sequence > 0 && envelope.IsDelta(e.Type) && s.gaveUp(e.Sequence):
 		p.skip(a, Late)
 	default:
 		p.apply(s, a)

@@ -72,6 +72,9 @@ func (r *partRow) export(d *document, since int64) {
 	add(&d.Rows.Timeline, &r.deltas, r.deltas.Rev, since)
 }
 
+// entryStatuses gives the status of a part's timeline entry.
+var entryStatuses = map[Status]Status{Streaming: Running, Final: Completed, Interrupted: Interrupted, Retracted: Canceled}
+
 func (r *partRow) enter(p *Projector, state Status) {
 	p.editPart(r)
 	r.State, r.reshaped = state, true
@@ -85,7 +88,7 @@ func (r *partRow) enter(p *Projector, state Status) {
 	}
 	r.buffer = nil
 	if r.deltas.EventCount > 0 {
-		r.deltas.Status = map[Status]Status{Streaming: Running, Final: Completed, Interrupted: Interrupted, Retracted: Canceled}[state]
+		r.deltas.Status = entryStatuses[state]
 		p.touch(&r.deltas.Row)
 	}
 }

@@ -298,6 +298,6 @@ func (p *Projector) Bytes() int {
 
 // IndexBytes is the share of Bytes that a restored projector has to read again.
 func (p *Projector) IndexBytes() int {
-	const perID, perKey = 24, 36
-	return len(p.seen)*perID + len(p.pageOfKey)*perKey
+	const perKey = 36
+	return len(p.seen.slots)*hashBytes + len(p.pageOfKey)*perKey
 }

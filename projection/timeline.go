@@ -75,7 +75,7 @@ func (p *Projector) newEntry(row Row, known bool) Entry {
 		TurnID: c.scope.TurnID, SubagentID: e.SubagentID, Refs: orEmpty(slices.Clone(e.Refs)), CreatedAt: c.at, Row: row,
 	}
 	// The payload of an unknown type may hold anything, credentials too.
-	if known && !isDelta(e.Type) {
+	if known && !envelope.IsDelta(e.Type) {
 		if name := c.payload.Text("title", "name", "toolName", "path", "command"); name != "" && e.Title == "" {
 			entry.Title = clip(name, titleBytes)
 		}

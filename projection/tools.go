@@ -233,6 +233,9 @@ func (p *Projector) setInput(r *toolRow, input jsonx.Value) {
 
 // bound returns a value that is small enough for a row, or else a preview and a ref.
 func (p *Projector) bound(kind string, order int64, value jsonx.Value) (whole json.RawMessage, preview, ref string) {
+	if len(value) <= PreviewBytes {
+		return jsonx.Compact(value), "", ""
+	}
 	text := value.Prefix(PreviewBytes + 1)
 	if !value.IsString() {
 		text = jsonx.Compact(value)

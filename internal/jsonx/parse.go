@@ -6,6 +6,7 @@ import (
 	"io"
 	"math/bits"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/go-faster/jx"
 )
@@ -93,6 +94,24 @@ func (p *Parser) compact(into *Object, data []byte, inner string) int {
 			return -1
 		}
 	}
+}
+
+// Scalar returns the member's value that data starts with, if that is a string of valid UTF-8 or a positive whole number,
+// and else nil.
+func Scalar(data []byte) Value {
+	if len(data) == 0 {
+		return nil
+	}
+	length := stringLength(data)
+	if length < 0 && data[0] == '"' {
+		length = otherValue(data)
+	} else if length < 0 {
+		length = wholeNumber(data)
+	}
+	if length < 0 || data[0] == '"' && !utf8.Valid(data[:length]) {
+		return nil
+	}
+	return data[:length]
 }
 
 // plainString returns the length of the string that data starts with, if it has no escape, and else -1.

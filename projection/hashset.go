@@ -1,0 +1,48 @@
+package projection
+
+// hashSet holds values that are hashes already. Nearly every event adds one, and a map would hash it again, take half as
+// much memory again, and touch more of that for each look-up.
+type hashSet struct {
+	slots []uint64 // a power of two of them; 0 is a free one
+	count int
+}
+
+// slot returns where a hash is or would go, and the value that stands for it.
+func (s *hashSet) slot(hash uint64) (*uint64, uint64) {
+	hash = max(hash, 1)
+	mask := uint64(len(s.slots) - 1)
+	at := hash & mask
+	for s.slots[at] != 0 && s.slots[at] != hash {
+		at = (at + 1) & mask
+	}
+	return &s.slots[at], hash
+}
+
+func (s *hashSet) has(hash uint64) bool {
+	if s.count == 0 {
+		return false
+	}
+	slot, _ := s.slot(hash)
+	return *slot != 0
+}
+
+// add reports whether the hash is new.
+func (s *hashSet) add(hash uint64) bool {
+	if 4*s.count >= 3*len(s.slots) {
+		old := s.slots
+		s.slots = make([]uint64, max(2*len(old), 16))
+		for _, known := range old {
+			if known != 0 {
+				slot, _ := s.slot(known)
+				*slot = known
+			}
+		}
+	}
+	slot, hash := s.slot(hash)
+	if *slot != 0 {
+		return false
+	}
+	*slot = hash
+	s.count++
+	return true
+}
