@@ -85,7 +85,10 @@ func (d *Decoder) match(data []byte) int {
 	if p == nil || len(p.gaps) == 0 {
 		return 0
 	}
-	var payload span
+	var (
+		payload span
+		m       jsonx.Member
+	)
 	at, from := 0, 0
 	for i := range p.gaps {
 		g := &p.gaps[i]
@@ -96,8 +99,7 @@ func (d *Decoder) match(data []byte) int {
 			d.event = p.event
 		}
 		at, from = at+g.from-from, g.to
-		m := jsonx.Member{Name: g.name, Value: jsonx.Scalar(data[at:])}
-		if m.Value == nil || g.name != nil && d.member(&m) != nil {
+		if m.Name, m.Value = g.name, jsonx.Scalar(data[at:]); m.Value == nil || g.name != nil && d.member(&m) != nil {
 			return 0
 		}
 		if g.name == nil {

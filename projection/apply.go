@@ -48,9 +48,9 @@ func (p *Projector) newWork() Work {
 }
 
 // apply folds an event whose turn has come.
-func (p *Projector) apply(s *streamRow, a arrival) {
+func (p *Projector) apply(s *streamRow, a *arrival) {
 	e := a.event
-	if !p.begin(s, &a) {
+	if !p.begin(s, a) {
 		return
 	}
 	if s.Settled {
@@ -83,7 +83,8 @@ func (p *Projector) begin(s *streamRow, a *arrival) bool {
 	if at.IsZero() {
 		at = a.loggedAt
 	}
-	*c = current{event: e, id: a.id, position: a.position, at: at.UTC(), stream: s, control: s == nil}
+	c.reset()
+	c.event, c.id, c.position, c.at, c.stream, c.control = e, a.id, a.position, at.UTC(), s, s == nil
 	if e.PayloadRef != "" && !p.fetchPayload(e) {
 		return false
 	}
@@ -112,7 +113,7 @@ func (p *Projector) fetchPayload(e *envelope.Event) bool {
 }
 
 // fold changes the views for the current event, and counts it.
-func (p *Projector) fold(a arrival) {
+func (p *Projector) fold(a *arrival) {
 	c := &p.cur
 	e := c.event
 	if p.core.SessionID == "" {
@@ -154,7 +155,9 @@ func (p *Projector) fold(a arrival) {
 func (p *Projector) resolveScope(known bool) {
 	c := &p.cur
 	e := c.event
-	c.scope = Scope{p.core.Epoch, e.RuntimeID, e.ThreadID, e.RunID, p.turnAlias(e.TurnID), e.TaskID, e.SubagentID}
+	s := &c.scope
+	s.Epoch, s.RuntimeID, s.ThreadID, s.RunID = p.core.Epoch, e.RuntimeID, e.ThreadID, e.RunID
+	s.TurnID, s.TaskID, s.SubagentID = p.turnAlias(e.TurnID), e.TaskID, e.SubagentID
 	if e.ThreadID == MainThread {
 		c.scope.ThreadID = ""
 	}

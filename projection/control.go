@@ -9,7 +9,7 @@ import (
 )
 
 // receiveControl folds an event of a person, an operator or a worker. It belongs to no runtime and waits for none.
-func (p *Projector) receiveControl(a arrival) {
+func (p *Projector) receiveControl(a *arrival) {
 	e := a.event
 	if e.Type == envelope.ClockTick { // it needs no identity, since a repeated one is harmless
 		p.tick(a.loggedAt)
@@ -23,7 +23,7 @@ func (p *Projector) receiveControl(a arrival) {
 		p.skip(a, Duplicate)
 		return
 	}
-	if !p.begin(nil, &a) {
+	if !p.begin(nil, a) {
 		return
 	}
 	switch reason := p.refusal(); {

@@ -39,7 +39,7 @@ func (p *Projector) receive(e *envelope.Event, position Position, loggedAt time.
 	if !e.LoggedAt.IsZero() {
 		loggedAt = e.LoggedAt
 	}
-	a := arrival{e, e.EventID, position, loggedAt}
+	a := &arrival{e, e.EventID, position, loggedAt}
 	p.loadTracked()
 	switch {
 	case e.Type == envelope.Invalid:
@@ -114,7 +114,7 @@ func (p *Projector) openEpoch(epoch envelope.Epoch) {
 	p.core.EpochLabel = epoch
 }
 
-func (p *Projector) receiveInvalid(a arrival) {
+func (p *Projector) receiveInvalid(a *arrival) {
 	e := a.event
 	if a.id != "" && !p.newID(a.id) {
 		p.skip(a, Duplicate)
@@ -133,7 +133,7 @@ func (p *Projector) receiveInvalid(a arrival) {
 }
 
 // skip counts an event that changes no view.
-func (p *Projector) skip(a arrival, verdict Verdict) {
+func (p *Projector) skip(a *arrival, verdict Verdict) {
 	switch verdict {
 	case Duplicate:
 		p.core.Duplicates++
@@ -148,7 +148,7 @@ func (p *Projector) skip(a arrival, verdict Verdict) {
 }
 
 // observe reports the outcome, with whatever the event's handler has put into it.
-func (p *Projector) observe(a arrival, verdict Verdict, reason string) {
+func (p *Projector) observe(a *arrival, verdict Verdict, reason string) {
 	o := &p.outcome
 	if p.options.Observe != nil && p.err == nil {
 		o.Event, o.EventID, o.Position, o.LoggedAt, o.Verdict, o.Reason = a.event, a.id, a.position, a.loggedAt, verdict, reason

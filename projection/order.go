@@ -124,7 +124,7 @@ func (p *Projector) heldIn(g group) (events []*heldRow) {
 }
 
 // order applies a new event now, or holds it until its turn.
-func (p *Projector) order(s *streamRow, a arrival) {
+func (p *Projector) order(s *streamRow, a *arrival) {
 	switch e := a.event; {
 	case e.Sequence == s.Through+1:
 		s.Through++
@@ -153,7 +153,7 @@ func (p *Projector) fill(s *streamRow, e *envelope.Event) {
 	}
 }
 
-func (p *Projector) hold(s *streamRow, a arrival) {
+func (p *Projector) hold(s *streamRow, a *arrival) {
 	p.core.Arrivals++
 	p.file(&heldRow{held: held{s.RuntimeID, a.event.Sequence, p.core.Arrivals, a.id, a.position, a.loggedAt, string(a.event.AppendJSON(nil))}})
 	p.core.Waiting++
@@ -183,7 +183,7 @@ func (p *Projector) release(s *streamRow) {
 			p.core.Waiting--
 			s.Waiting--
 			p.file(s)
-			p.apply(s, arrival{new(envelope.Decoder).Decode([]byte(h.Event)), h.ID, h.Position, h.LoggedAt})
+			p.apply(s, &arrival{new(envelope.Decoder).Decode([]byte(h.Event)), h.ID, h.Position, h.LoggedAt})
 		}
 	}
 }

@@ -36,7 +36,7 @@ func Unmarshal(data []byte, v any) error { return json.Unmarshal(data, v, option
 func AppendString[S ~string | ~[]byte](dst []byte, s S) []byte {
 	start := len(dst)
 	dst = append(append(dst, '"'), s...)
-	if text := dst[start+1:]; plainBytes(text) == len(text) && utf8.Valid(text) {
+	if rest := dst[start+1+span(dst[start+1:], highs):]; len(rest) == 0 || plainBytes(rest) == len(rest) && utf8.Valid(rest) {
 		return append(dst, '"')
 	}
 	dst = dst[:start]

@@ -102,13 +102,20 @@ func Scalar(data []byte) Value {
 	if len(data) == 0 {
 		return nil
 	}
-	length := stringLength(data)
-	if length < 0 && data[0] == '"' {
-		length = otherValue(data)
-	} else if length < 0 {
-		length = wholeNumber(data)
+	if data[0] != '"' {
+		if length := wholeNumber(data); length > 0 {
+			return data[:length]
+		}
+		return nil
 	}
-	if length < 0 || data[0] == '"' && !utf8.Valid(data[:length]) {
+	if end := 1 + span(data[1:], highs); end < len(data) && data[end] == '"' {
+		return data[:end+1]
+	}
+	length := stringLength(data)
+	if length < 0 {
+		length = otherValue(data)
+	}
+	if length < 0 || !utf8.Valid(data[:length]) {
 		return nil
 	}
 	return data[:length]
@@ -140,17 +147,21 @@ func stringLength(data []byte) int {
 	}
 }
 
-// plainBytes counts the bytes before the first that a string must escape, eight at a time.
-func plainBytes(data []byte) (n int) {
-	const ones, highs = 0x0101010101010101, 0x8080808080808080
+const ones, highs = 0x0101010101010101, 0x8080808080808080
+
+// plainBytes counts the bytes before the first that a string must escape.
+func plainBytes(data []byte) int { return span(data, 0) }
+
+// span is plainBytes, eight bytes at a time. With highs for also, it stops at a byte that is not ASCII too.
+func span(data []byte, also uint64) (n int) {
 	for ; n+8 <= len(data); n += 8 {
 		word := binary.LittleEndian.Uint64(data[n:])
 		quote, backslash := word^(ones*'"'), word^(ones*'\\')
-		if found := ((word-ones*' ')&^word | (quote-ones)&^quote | (backslash-ones)&^backslash) & highs; found != 0 {
+		if found := ((word-ones*' ')&^word|(quote-ones)&^quote|(backslash-ones)&^backslash)&highs | word&also; found != 0 {
 			return n + bits.TrailingZeros64(found)/8
 		}
 	}
-	for n < len(data) && data[n] >= ' ' && data[n] != '"' && data[n] != '\\' {
+	for n < len(data) && data[n] >= ' ' && data[n] != '"' && data[n] != '\\' && data[n]&byte(also) == 0 {
 		n++
 	}
 	return n
