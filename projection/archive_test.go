@@ -21,7 +21,7 @@ func (a *archive) Index() ([][]byte, error)          { return a.index, nil }
 
 func (a *archive) save(t testing.TB, p *projection.Projector) {
 	t.Helper()
-	a.head = p.Save()
+	a.head = p.Save(nil)
 	size := len(a.head.State) + len(a.head.Fold)
 	if size > 52<<10 {
 		t.Fatalf("the head has %d bytes", size)

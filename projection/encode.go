@@ -1,56 +1,148 @@
 package projection
 
-import "github.com/agentfold/agentfold/internal/jsonx"
+import (
+	"cmp"
+	"slices"
+	"sync"
 
-// encodedRows holds the JSON of one record's part, entry, node and tool. From one head to the next most rows stay the
-// same, and encoding them again would be most of the cost of a commit.
-type encodedRows [4][]byte
+	"github.com/agentfold/agentfold/internal/jsonx"
+)
 
-// forget drops the JSON of a record that has changed or left the head.
+// From one head to the next most of a state stays the same, and encoding it again would be most of the cost of a commit.
+// So each record keeps the JSON of its rows in the four long lists, and the table keeps that of the rest.
+var longLists = [...]string{"messages", "timeline", "graph", "tools"}
+
+// encodedRows is a record's share of the long lists: at most one row in each.
+type encodedRows struct {
+	order     int64
+	json      []byte
+	ends      [len(longLists)]int32
+	retracted bool // its part is
+	inRest    bool // the record has other rows, or the rest repeats one of these
+}
+
+// encodedRest is the members of a state that are neither long lists nor change with every event.
+type encodedRest struct {
+	json    []byte // nil when a record that shows in it has changed
+	sources int
+}
+
+// encoder is the memory that encoding a head needs only for a moment.
+type encoder struct {
+	document
+	buffer  []byte
+	rows    []*encodedRows
+	records []record
+}
+
+var encoders = sync.Pool{New: func() any { return new(encoder) }}
+
+func (e *encoder) encode(r record, into *encodedRows) {
+	rows := &e.Rows
+	e.document = document{Rows: Rows{Messages: rows.Messages[:0], Timeline: rows.Timeline[:0], Graph: rows.Graph[:0], Tools: rows.Tools[:0]}}
+	r.export(&e.document, 0)
+	e.buffer = e.buffer[:0]
+	into.ends = [...]int32{encodeRow(e, rows.Messages, into), encodeRow(e, rows.Timeline, into), encodeRow(e, rows.Graph, into), encodeRow(e, rows.Tools, into)}
+	into.json = append(into.json[:0], e.buffer...)
+	into.retracted = len(rows.Messages) > 0 && rows.Messages[0].State == Retracted
+	into.inRest = into.retracted || rows.count() > len(rows.Messages)+len(rows.Timeline)+len(rows.Graph)+len(rows.Tools) ||
+		len(rows.Graph) > 0 && (rows.Graph[0].onRoster() || rows.Graph[0].Team) || len(rows.Tools) > 0 && open(rows.Tools[0].Status)
+}
+
+// encodeRow adds the row of a list that has at most one, and returns where it ends.
+func encodeRow[T any, P rowOf[T]](e *encoder, rows []T, into *encodedRows) int32 {
+	if len(rows) > 0 {
+		e.buffer, into.order = jsonx.Append(e.buffer, &rows[0]), P(&rows[0]).row().Order
+	}
+	return int32(len(e.buffer))
+}
+
+// forget drops the JSON of a record that has left the head.
 func (t *table) forget(r record) {
-	if rows, ok := r.(interface{ row() *Row }); ok {
-		delete(t.encoded, rows.row().Order)
+	b := r.book()
+	if b.rows != nil && b.rows.inRest {
+		t.rest.json = nil
 	}
+	b.rows, b.encoded = nil, false
 }
 
-// encodeState gives the same JSON as marshalling s, with its members in another order.
-func (t *table) encodeState(s *State) []byte {
-	for _, r := range t.hot {
-		if b := r.book(); !b.encoded {
-			b.encoded = true
-			t.forget(r)
+// appendState appends the same JSON as marshalling the state of the hot records, with its members in another order. It
+// also returns what the fold keeps beside that.
+func (p *Projector) appendState(dst []byte) ([]byte, private) {
+	e := encoders.Get().(*encoder)
+	defer encoders.Put(e)
+	for _, r := range p.hot {
+		if !public(r) {
+			e.records = append(e.records, r)
+			continue
+		}
+		b := r.book()
+		if !b.encoded {
+			if b.encoded = true; b.rows == nil {
+				b.rows = new(encodedRows)
+			}
+			wasInRest := b.rows.inRest
+			if e.encode(r, b.rows); wasInRest || b.rows.inRest {
+				p.rest.json = nil
+			}
+		}
+		if e.rows = append(e.rows, b.rows); b.rows.inRest {
+			e.records = append(e.records, r)
 		}
 	}
-	type absent *struct{}
-	rest := jsonx.Must(&struct {
-		*State
-		Messages absent `json:"messages,omitzero"`
-		Timeline absent `json:"timeline,omitzero"`
-		Graph    absent `json:"graph,omitzero"`
-		Tools    absent `json:"tools,omitzero"`
-	}{State: s})
-	out := append(make([]byte, 0, t.headBytes+512), rest[:len(rest)-1]...)
-	out = appendRows(t, append(out, `,"messages":`...), 0, s.Messages)
-	out = appendRows(t, append(out, `,"timeline":`...), 1, s.Timeline)
-	out = appendRows(t, append(out, `,"graph":`...), 2, s.Graph)
-	out = appendRows(t, append(out, `,"tools":`...), 3, s.Tools)
-	t.headBytes = len(out)
-	return append(out, '}')
+	d := exportAll(e.records, 0)
+	if !p.Incomplete {
+		d.Fold.Retracted = filter(d.Rows.Messages, func(part *Part) bool { return part.State == Retracted })
+	}
+	dst = append(dst, p.restOf(d.Rows)...)
+	runtime, hydration := p.Runtime(), p.Hydration()
+	dst = jsonx.Append(append(dst, `,"runtime":`...), &runtime)
+	dst = jsonx.Append(append(dst, `,"hydration":`...), &hydration)
+	slices.SortFunc(e.rows, func(a, b *encodedRows) int { return cmp.Compare(a.order, b.order) })
+	for list := range longLists {
+		dst = appendList(dst, list, e.rows, !p.Incomplete)
+	}
+	clear(e.rows)
+	clear(e.records)
+	e.rows, e.records = e.rows[:0], e.records[:0]
+	return append(dst, '}'), d.Fold
 }
 
-func appendRows[T any, P rowOf[T]](t *table, out []byte, list int, rows []T) []byte {
-	out = append(out, '[')
-	for i := range rows {
-		order := P(&rows[i]).row().Order
-		encoded := t.encoded[order]
-		if encoded[list] == nil {
-			encoded[list] = jsonx.Must(&rows[i])
-			t.encoded[order] = encoded
-		}
-		if i > 0 {
-			out = append(out, ',')
-		}
-		out = append(out, encoded[list]...)
+// restOf returns the start of a state's object, given the rows of all records that show in the rest.
+func (p *Projector) restOf(rows Rows) []byte {
+	if p.rest.json == nil || p.rest.sources != p.sourceCount() {
+		type absent *struct{}
+		state := assemble(p.patchOf(rows), false)
+		object := jsonx.Must(&struct {
+			*State
+			Runtime   absent `json:"runtime,omitzero"`
+			Hydration absent `json:"hydration,omitzero"`
+			Messages  absent `json:"messages,omitzero"`
+			Timeline  absent `json:"timeline,omitzero"`
+			Graph     absent `json:"graph,omitzero"`
+			Tools     absent `json:"tools,omitzero"`
+		}{State: &state})
+		p.rest = encodedRest{object[:len(object)-1], p.sourceCount()}
 	}
-	return append(out, ']')
+	return p.rest.json
+}
+
+// appendList appends one of the long lists as a member. A whole state has no retracted parts.
+func appendList(dst []byte, list int, records []*encodedRows, whole bool) []byte {
+	dst = append(append(append(dst, `,"`...), longLists[list]...), `":[`...)
+	start := len(dst)
+	for _, r := range records {
+		from := int32(0)
+		if list > 0 {
+			from = r.ends[list-1]
+		}
+		if from == r.ends[list] || list == 0 && whole && r.retracted {
+			continue
+		}
+		if len(dst) > start {
+			dst = append(dst, ',')
+		}
+		dst = append(dst, r.json[from:r.ends[list]]...)
+	}
+	return append(dst, ']')
 }

@@ -181,7 +181,7 @@ func assemble(p *Patch, whole bool) State {
 		s.Messages = filter(s.Messages, func(part *Part) bool { return part.State != Retracted })
 	}
 	team := TeamWorkbench{
-		RosterNodes:   filter(p.Graph, func(n *Node) bool { return n.NodeType == NodeSubagent || n.NodeType == NodeWorker }),
+		RosterNodes:   filter(p.Graph, (*Node).onRoster),
 		WorkItems:     filter(p.Graph, func(n *Node) bool { return n.Team }),
 		HandoffEvents: filter(p.LaneEvents, func(l *LaneEvent) bool { return l.Lane == laneHandoff }),
 		ReviewEvents:  filter(p.LaneEvents, func(l *LaneEvent) bool { return l.Lane == laneReview }),
@@ -196,6 +196,8 @@ func assemble(p *Patch, whole bool) State {
 	fillThreads(&s)
 	return s
 }
+
+func (n *Node) onRoster() bool { return n.NodeType == NodeSubagent || n.NodeType == NodeWorker }
 
 func fillThreads(s *State) {
 	threads := make(map[string]*Thread, len(s.ReadModel.Threads))

@@ -43,11 +43,11 @@ type SavedPage struct {
 
 // Save returns a head of a bounded size, and lets go of the rows that do not fit it. The projector's Archive must
 // serve the new pages and index block before the next event is applied. The cost is that of what changed since the
-// last save.
-func (p *Projector) Save() Saved {
+// last save. State and Fold are written into buffer, which may be nil, if they fit it.
+func (p *Projector) Save(buffer []byte) Saved {
 	p.core.Deadline = p.Deadline()
 	p.hot = slices.DeleteFunc(p.hot, func(r record) bool { return r.book().dropped })
-	var saved Saved
+	saved := Saved{State: buffer}
 	if p.Incomplete || !p.saveWhole(&saved) {
 		p.pageOut(&saved, p.overflow(false))
 		p.saveHead(&saved)
@@ -100,29 +100,26 @@ func (p *Projector) saveHead(saved *Saved) {
 		saved.Index, p.Unsaved = jsonx.Must(&p.Unsaved), indexBlock{}
 		p.Blocks++
 	}
-	d := exportAll(p.hot, 0)
-	if !p.Incomplete {
-		d.Fold.Retracted = filter(d.Rows.Messages, func(part *Part) bool { return part.State == Retracted })
-	}
-	state := assemble(p.patchOf(d.Rows), !p.Incomplete)
-	saved.State, saved.Complete = p.encodeState(&state), !p.Incomplete
-	saved.Fold = jsonx.Must(&savedFold{p.core, p.paging, d.Fold})
+	head, records := p.appendState(saved.State[:0])
+	stateBytes := len(head)
+	head = jsonx.Append(head, &savedFold{&p.core, &p.paging, records})
+	saved.State, saved.Fold, saved.Complete, p.headBytes = head[:stateBytes], head[stateBytes:], !p.Incomplete, stateBytes
 }
 
 type savedFold struct {
-	Core    core    `json:"core"`
-	Paging  paging  `json:"paging,omitzero"`
+	Core    *core   `json:"core"`
+	Paging  *paging `json:"paging"`
 	Records private `json:"records,omitzero"`
 }
 
 // Restore returns the projector that made a save. It reads the archive only when an event needs to.
 func Restore(state State, fold []byte, archive Archive, o Options) (*Projector, error) {
-	var saved savedFold
-	if err := jsonx.Unmarshal(fold, &saved); err != nil || saved.Core.Count != state.Hydration.EventCount {
+	saved := savedFold{Core: new(core), Paging: new(paging)}
+	if err := jsonx.Unmarshal(fold, &saved); err != nil || saved.Core == nil || saved.Paging == nil || saved.Core.Count != state.Hydration.EventCount {
 		return nil, fmt.Errorf("%w: the head's fold does not fit its state", ErrCorrupt)
 	}
-	p := &Projector{options: o, core: saved.Core, table: newTable(archive)}
-	p.paging, p.trackedLoaded = saved.Paging, saved.Paging.PagedOpen == 0
+	p := &Projector{options: o, core: *saved.Core, table: newTable(archive)}
+	p.paging, p.trackedLoaded = *saved.Paging, saved.Paging.PagedOpen == 0
 	d := document{state.Patch().Rows, saved.Records}
 	for _, r := range d.records() {
 		p.file(r)

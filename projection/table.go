@@ -29,7 +29,8 @@ type bookkeeping struct {
 	hot       bool // its newest version is in no page
 	changed   bool // it is among the table's changes
 	pagedOpen bool // the index lists it as tracked
-	encoded   bool // it has not changed since the last head
+	encoded   bool // rows is up to date
+	rows      *encodedRows
 	dropped   bool
 	member    [len(memberships{})]struct {
 		set *set
@@ -82,8 +83,8 @@ type table struct {
 	hot         []record
 	fetched     []record
 	changes     []record
-	watched     bool                  // someone takes Changes
-	encoded     map[int64]encodedRows // of the hot records, by Order
+	watched     bool // someone takes Changes
+	rest        encodedRest
 	headBytes   int
 	scratch     []byte
 	index
@@ -92,7 +93,7 @@ type table struct {
 
 func newTable(archive Archive) table {
 	return table{
-		byKey: map[string]record{}, sets: map[group]*set{}, runtimeSets: map[group]struct{}{}, encoded: map[int64]encodedRows{},
+		byKey: map[string]record{}, sets: map[group]*set{}, runtimeSets: map[group]struct{}{},
 		index: index{archive: archive, trackedLoaded: true},
 	}
 }

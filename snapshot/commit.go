@@ -5,6 +5,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"strconv"
+	"sync"
 	"time"
 
 	"github.com/agentfold/agentfold/internal/jsonx"
@@ -66,13 +67,17 @@ func (s *Session) push(refs []PageRef, data []byte, rev int64) []PageRef {
 	return refs
 }
 
-// save writes the pages that the fold has ready, and returns the head that names them.
-func (s *Session) save(ctx context.Context) ([]byte, error) {
+// headBuffers spare a commit the garbage of a whole head.
+var headBuffers = sync.Pool{New: func() any { return new([MaxHeadBytes]byte) }}
+
+// save writes the pages that the fold has ready, and appends the head that names them to dst.
+func (s *Session) save(ctx context.Context, dst []byte) ([]byte, error) {
 	s.ctx = ctx
 	if err := s.projector.Err(); err != nil {
 		return nil, damaged(err)
 	}
-	saved := s.projector.Save()
+	buffer := headBuffers.Get().(*[MaxHeadBytes]byte)
+	saved := s.projector.Save(buffer[:])
 	h := &s.head
 	for _, page := range saved.Pages {
 		h.Pages = s.push(h.Pages, page.Data, page.Rev)
@@ -89,17 +94,19 @@ func (s *Session) save(ctx context.Context) ([]byte, error) {
 	if count := s.Cursor().Count; count >= marked+markEvents {
 		mark := *h
 		mark.Marks = nil
-		h.Marks = s.push(h.Marks, mark.encode(&saved), count)
+		h.Marks = s.push(h.Marks, mark.append(nil, &saved), count)
 	}
+	dst = h.append(dst, &saved)
+	headBuffers.Put(buffer)
 	keys, values := s.keys, s.values
 	s.keys, s.values, s.unsaved = nil, nil, 0
 	err := inParallelDo(ctx, len(keys), func(ctx context.Context, i int) error { return s.st.Snapshots.Put(ctx, keys[i], values[i]) })
-	return h.encode(&saved), err
+	return dst, err
 }
 
 // Spill writes pages without a head, which bounds the memory of a long fold. The next Commit or Replace names them.
 func (s *Session) Spill(ctx context.Context) error {
-	_, err := s.save(ctx)
+	_, err := s.save(ctx, nil)
 	return err
 }
 
@@ -107,7 +114,9 @@ func (s *Session) Spill(ctx context.Context) error {
 // compare-and-set, and store.ErrConflict says that someone else was first. The summary follows if it is due.
 func (s *Session) Commit(ctx context.Context) error {
 	if s.dirty {
-		head, err := s.save(ctx)
+		buffer := headBuffers.Get().(*[MaxHeadBytes]byte)
+		defer headBuffers.Put(buffer)
+		head, err := s.save(ctx, buffer[:0])
 		if err != nil {
 			return err
 		}

@@ -81,13 +81,12 @@ type storedHead struct {
 	Fold  json.RawMessage `json:"fold,omitzero"`
 }
 
-// encode writes the head around a state and a fold that are JSON already.
-func (h storedHead) encode(saved *projection.Saved) []byte {
-	meta := jsonx.Must(&h)
-	out := append(make([]byte, 0, len(meta)+len(saved.State)+len(saved.Fold)+20), meta[:len(meta)-1]...)
-	out = append(append(out, `,"state":`...), saved.State...)
-	out = append(append(out, `,"fold":`...), saved.Fold...)
-	return append(out, '}')
+// append writes the head around a state and a fold that are JSON already.
+func (h *storedHead) append(dst []byte, saved *projection.Saved) []byte {
+	dst = jsonx.Append(dst, h)
+	dst = append(append(dst[:len(dst)-1], `,"state":`...), saved.State...)
+	dst = append(append(dst, `,"fold":`...), saved.Fold...)
+	return append(dst, '}')
 }
 
 // decodeHead leaves State empty unless it is wanted: decoding that is most of the cost.

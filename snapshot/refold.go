@@ -43,7 +43,7 @@ func (s *Session) Replace(ctx context.Context) error {
 	// Most sessions are idle, so the head that Refold saw is tried first.
 	if s.target.Messages > 0 && !s.lacks(s.target) {
 		var err error
-		if head, err = s.save(ctx); err != nil {
+		if head, err = s.save(ctx, nil); err != nil {
 			return err
 		}
 		if err := s.swap(ctx, head); !errors.Is(err, store.ErrConflict) {
@@ -72,7 +72,7 @@ func (s *Session) Replace(ctx context.Context) error {
 			head = nil
 		}
 		if head == nil {
-			if head, err = s.save(ctx); err != nil {
+			if head, err = s.save(ctx, nil); err != nil {
 				return err
 			}
 		}

@@ -29,6 +29,15 @@ func Must(v any) []byte {
 	return data
 }
 
+// Append is Must into memory that the caller has.
+func Append(dst []byte, v any) []byte {
+	out := bytes.NewBuffer(dst)
+	if err := json.MarshalWrite(out, v, options); err != nil {
+		panic("jsonx: " + err.Error())
+	}
+	return out.Bytes()
+}
+
 // Unmarshal decodes data into v. Names match case-sensitively.
 func Unmarshal(data []byte, v any) error { return json.Unmarshal(data, v, options) }
 
