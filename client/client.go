@@ -60,6 +60,7 @@ type Client struct {
 
 	bufferBytes int
 	slots       chan struct{} // one element for each message in flight
+	throttle    throttle
 	sending     registry[*Publisher]
 	everAcked   atomic.Bool
 	denials     denials

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strconv"
 	"sync"
+	"time"
 
 	"github.com/agentfold/agentfold/envelope"
 	"github.com/agentfold/agentfold/subjects"
@@ -37,11 +38,15 @@ type Publisher struct {
 	acked    tally
 	lastSeq  uint64 // the place in the log of the last acknowledged message
 	progress signal
+	pressing bool // the queue has more than a little text, or someone waits for it
+	pressed  signal
 	sender   context.CancelCauseFunc // set while the goroutine of send runs
 	closed   error                   // why nothing more is accepted
 	failed   error                   // why nothing more is sent
 
-	messages uint64 // written by the goroutine of send
+	// The goroutine of send writes these.
+	messages uint64
+	lastSent time.Time
 }
 
 type tally struct{ events, bytes int }
@@ -93,7 +98,7 @@ func (p *Publisher) awaitRoom(ctx context.Context) error {
 
 // enqueue encodes n events straight into the queue, all or none. It needs p.mu.
 func (p *Publisher) enqueue(n int, check bool, event func(i int) *envelope.Event) error {
-	mark, size := p.queue.mark(), 0
+	mark, size, onlyText := p.queue.mark(), 0, true
 	for i := range n {
 		e := event(i)
 		if e == nil {
@@ -101,7 +106,7 @@ func (p *Publisher) enqueue(n int, check bool, event func(i int) *envelope.Event
 			return invalid(i, n, errors.New("it is nil"))
 		}
 		line := p.queue.push(e, p.limit)
-		size += len(line)
+		size, onlyText = size+len(line), onlyText && (envelope.IsDelta(e.Type) || e.Family() == "tool")
 		var err error
 		if len(line) > p.limit {
 			err = fmt.Errorf("it does not fit a message of %d bytes; put what is long into its payload", p.limit)
@@ -125,6 +130,9 @@ func (p *Publisher) enqueue(n int, check bool, event func(i int) *envelope.Event
 	}
 	p.accepted.events += n
 	p.accepted.bytes += size
+	if !onlyText || p.accepted.bytes-p.acked.bytes >= min(packBytes, p.client.bufferBytes)/2 {
+		p.press()
+	}
 	return nil
 }
 
@@ -161,6 +169,7 @@ func (p *Publisher) flush(ctx context.Context) (seq uint64, err error) {
 		if p.failed != nil {
 			return 0, p.failed
 		}
+		p.press()
 		if err := p.progress.wait(ctx, &p.mu); err != nil {
 			return 0, p.unacknowledged(err)
 		}

@@ -50,9 +50,31 @@ func (p *Publisher) send(ctx context.Context) {
 	}
 }
 
+// linger waits until something is pressing, or for a time.
+func (p *Publisher) linger(ctx context.Context, wait time.Duration) {
+	ctx, cancel := context.WithTimeout(ctx, wait)
+	defer cancel()
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if !p.pressing {
+		_ = p.pressed.wait(ctx, &p.mu)
+	}
+}
+
+// press says that what is queued must not linger. It needs p.mu.
+func (p *Publisher) press() {
+	if p.pressing = len(p.queue) > 0; p.pressing {
+		p.pressed.notify()
+	}
+}
+
 // sendNext takes the oldest pack only once it has a slot, so that packs grow while the client is at its cap.
 func (p *Publisher) sendNext(ctx context.Context) (sent *pack, seq uint64, err error) {
 	c := p.client
+	if wait := c.throttle.wait(p.lastSent); wait > 0 {
+		p.linger(ctx, wait)
+	}
+	ready := time.Now()
 	select {
 	case c.slots <- struct{}{}:
 		defer func() { <-c.slots }()
@@ -61,19 +83,21 @@ func (p *Publisher) sendNext(ctx context.Context) (sent *pack, seq uint64, err e
 	}
 	p.mu.Lock()
 	sent = p.queue.pop()
+	p.pressing = len(p.queue) > 0
 	p.mu.Unlock()
 	p.messages++
 	id := p.msgID + strconv.FormatUint(p.messages, 36)
 
-	for start := time.Now(); ; {
+	for p.lastSent = time.Now(); ; {
 		switch seq, err = c.names.Append(ctx, p.session, id, sent.data); {
 		case err == nil:
 			c.everAcked.Store(true)
+			c.throttle.observe(ready, time.Now())
 			return sent, seq, nil
 		case errors.Is(err, nats.ErrNoResponders) && !c.everAcked.Load():
 			// A user who may not ask whether the stream exists learns it from half a minute with nobody listening.
 			return nil, 0, fmt.Errorf("no stream takes the events of namespace %q; %w", c.ns, ErrNotSetUp)
-		case errors.Is(err, ErrNotSetUp) && c.everAcked.Load() && time.Since(start) < setUpWait:
+		case errors.Is(err, ErrNotSetUp) && c.everAcked.Load() && time.Since(p.lastSent) < setUpWait:
 		case ctx.Err() == nil && !errors.Is(err, store.ErrUnavailable):
 			return nil, 0, err
 		}

@@ -84,7 +84,7 @@ func (t *term) keepPace() {
 		}
 		t.evict(now.Add(-evictAfter))
 		if t.waiting.Len() > 0 {
-			pause = 4 * time.Millisecond
+			pause = max(4*time.Millisecond, t.pace.interval/8)
 		}
 		if t.nextCommit() != nil {
 			t.committable.Signal()

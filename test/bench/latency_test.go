@@ -70,7 +70,9 @@ func (d *deployment) steadily(sessions, events int, ready func(*load)) *load {
 			}
 			e := l.event(session, i)
 			l.sent[session][i].Store(int64(time.Since(l.start)))
-			d.check(open[session].Publish(ctx, &e))
+			if err := open[session].Publish(ctx, &e); err != nil {
+				d.Fatal(err)
+			}
 		}
 	}
 	for _, s := range open {
