@@ -9,12 +9,13 @@ import (
 const (
 	// A client is throttled only while it sends this many messages a second, and they queue for longer than this.
 	throttleRate  = 2000
-	throttleDelay = 2 * time.Millisecond
+	throttleDelay = 8 * time.Millisecond
 	// throttleGain turns the rest of that delay into the gap between a session's messages, up to longestGap.
-	throttleGain = 24
+	throttleGain = 32
 	longestGap   = 250 * time.Millisecond
-	// Messages that have waited leave together, on a grid: waking the server costs more than one message does.
-	throttleGrid = 10 * time.Millisecond
+	// Messages that have waited leave together, on a grid: waking the server costs more than one message does. They then
+	// queue behind one another, which must stay well under throttleDelay, or the throttle would keep itself going.
+	throttleGrid = 5 * time.Millisecond
 )
 
 // throttle packs more text into each message while the server is slow to acknowledge them. The cap on messages in flight

@@ -3,6 +3,7 @@ package client
 import (
 	"context"
 	"errors"
+	"math/rand/v2"
 	"sync"
 	"time"
 
@@ -20,8 +21,8 @@ const (
 	// A tail only ever adds to its memory, so once that has grown by this much, and doubled, a new one takes over from
 	// the latest snapshot.
 	tailGrowth = 2 << 20
-	// headCheck is how often a tail looks for a rebuild, which leaves no trace in the log.
-	headCheck = 3 * time.Second
+	// headCheck is the longest between two looks of a tail for a rebuild, which leaves no trace in the log.
+	headCheck = 4 * time.Second
 )
 
 var (
@@ -181,7 +182,7 @@ func (v *viewer) rouse() {
 
 // checkHead ends the tail once the stored head, at the tail's own place or later, is of another history.
 func (t *tail) checkHead() {
-	for store.Sleep(t.ctx, headCheck) == nil {
+	for store.Sleep(t.ctx, headCheck/2+rand.N(headCheck/2)) == nil { // or tails that began together would ask together
 		head, err := snapshot.ReadGlance(t.ctx, t.st, t.id)
 		if err != nil {
 			continue

@@ -75,7 +75,11 @@ func (s *Server) streamState(c *call) error {
 		if update.Snapshot != nil {
 			event = "snapshot"
 		}
-		if err := out.send(event, update.Cursor, update.JSON()); err != nil {
+		send := out.sendLast
+		if update.More {
+			send = out.send
+		}
+		if err := send(event, update.Cursor, update.JSON()); err != nil {
 			return err
 		}
 	}

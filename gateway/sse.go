@@ -23,7 +23,11 @@ type stream struct {
 	call *call
 	wake chan struct{}
 	done chan struct{} // closed when the writer has returned
-	gzip *gzipStream   // if the viewer accepts it; the writer's
+
+	writing sync.Mutex  // guards these and the response, and is taken before mu
+	gzip    *gzipStream // if the viewer accepts it
+	frames  []byte
+	wrote   bool // since the writer's timer last fired
 
 	mu      sync.Mutex
 	drained sync.Cond
@@ -53,6 +57,19 @@ func (c *call) stream() (*stream, error) {
 
 // send queues one frame, whose data is one line. An empty event or id is left out.
 func (s *stream) send(event, id string, data []byte) error {
+	defer s.signal()
+	return s.queue(event, id, data)
+}
+
+// sendLast is send for a caller with nothing more to say for now, who may as well write as wake the writer.
+func (s *stream) sendLast(event, id string, data []byte) error {
+	if err := s.queue(event, id, data); err != nil {
+		return err
+	}
+	return s.flush(false)
+}
+
+func (s *stream) queue(event, id string, data []byte) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for len(s.unsent) >= maxUnsent && s.err == nil {
@@ -68,7 +85,6 @@ func (s *stream) send(event, id string, data []byte) error {
 		s.unsent = append(append(append(s.unsent, "id: "...), id...), '\n')
 	}
 	s.unsent = append(append(append(s.unsent, "data: "...), data...), '\n', '\n')
-	s.signal()
 	return nil
 }
 
@@ -92,38 +108,51 @@ func (s *stream) run() {
 	defer close(s.done)
 	quiet := time.NewTimer(openAfter)
 	defer quiet.Stop()
-	var frames []byte
-	for closed, wrote := false, false; !closed; {
-		idle := false
+	for closed := false; !closed; {
+		fired := false
 		select {
 		case <-s.wake:
 		case <-quiet.C:
-			idle, wrote = !wrote, false
+			fired = true
 			quiet.Reset(s.call.server.keepAlive / 2)
 		}
 		s.mu.Lock()
-		frames, s.unsent, closed = s.unsent, frames[:0], s.closed
-		s.drained.Broadcast()
+		closed = s.closed
 		s.mu.Unlock()
-
-		if len(frames) > 0 {
-			wrote = true
-		} else if idle && !closed {
-			frames = append(frames, ":\n\n"...)
-		} else {
-			continue
-		}
-		if err := s.write(frames); err != nil {
-			s.fail(err)
+		if s.flush(fired && !closed) != nil {
 			return
-		}
-		if cap(frames) > maxUnsent/4 { // an idle viewer does not keep the room that its snapshot needed
-			frames = nil
 		}
 	}
 	if s.gzip != nil {
 		s.gzip.close(s.call.w)
 	}
+}
+
+// flush writes what is queued. For a keep-alive it writes a comment, if nothing has been written since the last one.
+func (s *stream) flush(keepAlive bool) error {
+	s.writing.Lock()
+	defer s.writing.Unlock()
+	s.mu.Lock()
+	frames, err := s.unsent, s.err
+	s.unsent, s.frames = s.frames[:0], frames
+	s.drained.Broadcast()
+	s.mu.Unlock()
+	if cap(frames) > maxUnsent/4 { // an idle viewer does not keep the room that its snapshot needed
+		s.frames = nil
+	}
+
+	idle := keepAlive && !s.wrote
+	if s.wrote = len(frames) > 0 || s.wrote && !keepAlive; len(frames) == 0 && idle {
+		frames = []byte(":\n\n")
+	}
+	if err != nil || len(frames) == 0 {
+		return err
+	}
+	if err := s.write(frames); err != nil {
+		s.fail(err)
+		return errGone
+	}
+	return nil
 }
 
 func (s *stream) write(frames []byte) error {

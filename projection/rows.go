@@ -60,6 +60,9 @@ func (r *Rows) lists() [11]list {
 // sort orders places and then moves each row once, since rows are large.
 func (l listOf[T, P]) sort() {
 	rows := *l.rows
+	if len(rows) < 2 {
+		return
+	}
 	type place struct {
 		order int64
 		from  int

@@ -5,6 +5,7 @@
 package snapshot
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -81,10 +82,13 @@ type storedHead struct {
 	Fold  json.RawMessage `json:"fold,omitzero"`
 }
 
+// stateMember follows all of a stored head but its state and its fold.
+const stateMember = `,"state":`
+
 // append writes the head around a state and a fold that are JSON already.
 func (h *storedHead) append(dst []byte, saved *projection.Saved) []byte {
 	dst = jsonx.Append(dst, h)
-	dst = append(append(dst[:len(dst)-1], `,"state":`...), saved.State...)
+	dst = append(append(dst[:len(dst)-1], stateMember...), saved.State...)
 	dst = append(append(dst, `,"fold":`...), saved.Fold...)
 	return append(dst, '}')
 }
@@ -150,6 +154,9 @@ type Glance struct {
 func ReadGlance(ctx context.Context, st *store.Store, id string) (g Glance, err error) {
 	data, err := st.Snapshots.GetAny(ctx, subjects.SessionKey(id))
 	if err == nil {
+		if before, _, ok := bytes.Cut(data, []byte(stateMember)); ok {
+			data = append(before, '}')
+		}
 		err = jsonx.Unmarshal(data, &g)
 	}
 	return g, err

@@ -3,6 +3,7 @@ package eventlog
 import (
 	"context"
 	"errors"
+	"sync"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -28,25 +29,50 @@ const (
 // It needs no consumer. The server repeats each stored message, at most once, with the sequence of the one before it;
 // whenever that chain breaks, or may have, the log fills the hole.
 func Tail(ctx context.Context, st *store.Store, session string, after uint64, fn func(envelope.Message) error, caughtUp func()) error {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	live := make(chan *nats.Msg, 16)
-	sub, err := st.Conn.Subscribe(st.NS.Tail(session), func(msg *nats.Msg) {
-		select {
-		case live <- msg:
-		case <-ctx.Done():
-		}
-	})
-	if err != nil {
-		return err
-	}
-	defer func() { _ = sub.Unsubscribe() }()
-	if err := sub.SetPendingLimits(tailQueueMessages, tailQueueBytes); err != nil {
-		return err
-	}
-
-	t := &tail{st: st, session: session, sub: sub, fn: fn, at: store.Position{Seq: after}}
+	ctx, end := context.WithCancelCause(ctx)
+	defer end(nil)
+	t := &tail{st: st, session: session, fn: fn, at: store.Position{Seq: after}}
 	t.signs.reconnects = st.Conn.Stats().Reconnects
+	// step runs one thing at a time, until the tail ends. Messages are handled on the subscription's own goroutine, since
+	// handing each to this one would take as long again.
+	var mu sync.Mutex
+	step := func(do func() error) {
+		mu.Lock()
+		defer mu.Unlock()
+		if ctx.Err() != nil {
+			return
+		}
+		if err := do(); err != nil && (t.failed || !errors.Is(err, store.ErrUnavailable)) {
+			end(err)
+		} else if err != nil {
+			t.signs = signs{doubt: true}
+		}
+	}
+	step(func() (err error) {
+		t.sub, err = st.Conn.Subscribe(st.NS.Tail(session), func(msg *nats.Msg) { step(func() error { return t.receive(ctx, msg) }) })
+		if err == nil {
+			err = t.begin(ctx, caughtUp)
+		}
+		if err != nil {
+			end(err)
+		}
+		return nil
+	})
+	for store.Sleep(ctx, tailTick) == nil {
+		step(func() error { return t.check(ctx) })
+	}
+	mu.Lock() // fn may be running still
+	defer mu.Unlock()
+	if t.sub != nil {
+		_ = t.sub.Unsubscribe()
+	}
+	return context.Cause(ctx)
+}
+
+func (t *tail) begin(ctx context.Context, caughtUp func()) error {
+	if err := t.sub.SetPendingLimits(tailQueueMessages, tailQueueBytes); err != nil {
+		return err
+	}
 	if err := t.backfill(ctx); err != nil {
 		return err
 	}
@@ -55,25 +81,7 @@ func Tail(ctx context.Context, st *store.Store, session string, after uint64, fn
 	}
 	// On a cluster the subscription may reach the leader only after the backfill has, so the first tick looks again.
 	t.checked = time.Time{}
-	ticker := time.NewTicker(tailTick)
-	defer ticker.Stop()
-	for {
-		select {
-		case msg := <-live:
-			err = t.receive(ctx, msg)
-		case <-ticker.C:
-			err = t.check(ctx)
-		case <-ctx.Done():
-			return ctx.Err()
-		}
-		if err == nil {
-			continue
-		}
-		if t.failed || !errors.Is(err, store.ErrUnavailable) {
-			return err
-		}
-		t.signs = signs{doubt: true}
-	}
+	return nil
 }
 
 // signs are what changes when a republished message may have been lost.
