@@ -223,6 +223,8 @@ func TestPaceFollowsTheLoad(t *testing.T) {
 	equal(t, "the interval with many sessions", run(time.Second, 10_000, 1200), 4*commitEvery)
 	equal(t, "the interval in a flood", run(time.Second, 500_000, 500), slowestCommit)
 	equal(t, "the interval soon after it", run(300*time.Millisecond, 0, 100), commitEvery)
+	p.share = 0.25
+	equal(t, "the interval with a quarter of 200 sessions", run(time.Second, 2500, 50), busyCommit)
 }
 
 func TestOneFailingSessionLeavesTheWorkerReady(t *testing.T) {

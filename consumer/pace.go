@@ -1,15 +1,19 @@
 package consumer
 
-import "time"
+import (
+	"cmp"
+	"time"
+)
 
 const (
 	commitEvery = 50 * time.Millisecond
 	// A commit costs as much as folding some hundred events, so the interval stretches under load, up to this.
 	slowestCommit = time.Second
-	// Up to this many events a second, and this many sessions with something to commit, it does not stretch.
+	// Up to this many events a second in the worker, and this many sessions with something to commit in the whole fleet, it
+	// does not stretch.
 	easyRate     = 40_000
 	easySessions = 100
-	// With more sessions it grows to busyCommit, and beyond that so that there are at most mostCommits a second.
+	// With more sessions it grows to busyCommit, and beyond that so that a worker makes at most mostCommits a second.
 	busyCommit  = 75 * time.Millisecond
 	mostCommits = 6000
 	// From this interval on, even a change of status waits for it.
@@ -21,7 +25,8 @@ const (
 // pace is how long a session's events may wait for a commit.
 type pace struct {
 	interval time.Duration
-	events   int // folded since measured
+	share    float64 // of the partitions. Counting the others' sessions too keeps more workers from making more commits
+	events   int     // folded since measured
 	rate     float64
 	measured time.Time
 }
@@ -34,7 +39,8 @@ func (p *pace) adjust(now time.Time, sessions int) {
 		p.events, p.measured = 0, now
 	}
 	load := p.rate / easyRate
-	bySessions := max(min(commitEvery*time.Duration(sessions)/easySessions, busyCommit), time.Second*time.Duration(sessions)/mostCommits)
+	inFleet := time.Duration(float64(sessions) / cmp.Or(p.share, 1))
+	bySessions := max(min(commitEvery*inFleet/easySessions, busyCommit), time.Second*time.Duration(sessions)/mostCommits)
 	p.interval = min(max(time.Duration(float64(commitEvery)*max(1, load*load)), bySessions), slowestCommit)
 }
 
@@ -83,8 +89,9 @@ func (t *term) keepPace() {
 			t.ring(t.alarms[0], now)
 		}
 		t.evict(now.Add(-evictAfter))
-		if t.waiting.Len() > 0 {
-			pause = max(4*time.Millisecond, t.pace.interval/8)
+		if t.waiting.Len() > 0 { // on a grid that all workers share, since the server takes commits in batches for less
+			step := t.pace.interval / 8
+			pause = time.Until(now.Truncate(step).Add(step))
 		}
 		if t.nextCommit() != nil {
 			t.committable.Signal()

@@ -118,7 +118,7 @@ func (t *term) swap(share []int, gained []*partition) {
 			p.cancel()
 		}
 	}
-	t.reader = readerState{logEnd: t.reader.logEnd}
+	t.reader, t.pace.share = readerState{logEnd: t.reader.logEnd}, float64(len(share))/float64(len(t.partitions))
 	for subject, s := range t.slots {
 		if s.partition.released {
 			delete(t.slots, subject)
