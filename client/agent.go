@@ -147,10 +147,10 @@ func (a *Agent) scope(e *envelope.Event) *envelope.Event {
 
 // Publish is Session.Publish for events of this agent: it fills in the thread, turn and subagent that they leave out.
 func (a *Agent) Publish(ctx context.Context, events ...*envelope.Event) error {
-	scoped := make([]*envelope.Event, len(events))
-	for i, e := range events {
+	scoped := copies(events)
+	for _, e := range scoped {
 		if e != nil {
-			scoped[i] = a.scope(new(*e))
+			a.scope(e)
 		}
 	}
 	return a.session.Publish(ctx, scoped...)

@@ -65,6 +65,7 @@ type Client struct {
 	everAcked   atomic.Bool
 	denials     denials
 	tails       tails
+	paused      pausedFolds
 
 	store  atomic.Pointer[store.Store]
 	scoped atomic.Bool // the NATS user has turned out not to be allowed to read the log

@@ -18,6 +18,17 @@ import (
 // MaxPayloadBytes is the largest payload of one event.
 const MaxPayloadBytes = 64 << 20
 
+// copies keeps no pointer that it is given, which lets a caller's events stay on its stack.
+func copies(events []*envelope.Event) []*envelope.Event {
+	all := make([]*envelope.Event, len(events))
+	for i, e := range events {
+		if e != nil {
+			all[i] = new(*e)
+		}
+	}
+	return all
+}
+
 // storeLarge moves each payload that would not fit a message to the object store. The caller's events are left as they
 // are. An object is stored before its event is queued, so no reader meets a ref that leads nowhere.
 func (p *Publisher) storeLarge(ctx context.Context, events []*envelope.Event) ([]*envelope.Event, error) {
@@ -51,7 +62,7 @@ func (p *Publisher) storeLarge(ctx context.Context, events []*envelope.Event) ([
 			return nil, fmt.Errorf("store a payload of %d bytes for session %q: %w", len(e.Payload), p.session, err)
 		}
 		if &events[0] == &given[0] {
-			events = slices.Clone(given)
+			events = copies(given)
 		}
 		events[i] = light
 	}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"math"
 
 	"github.com/agentfold/agentfold/envelope"
 	"github.com/agentfold/agentfold/internal/eventlog"
@@ -64,17 +65,30 @@ func (c *Client) Replay(ctx context.Context, session string, request ReplayReque
 	if err := r.plan(request); err != nil {
 		return nil, err
 	}
-	past, err := now.Rewind(ctx, r.observe, r.earlyEnough)
-	if errors.Is(err, snapshot.ErrTrimmed) {
+	f := c.paused.take(session, request.Cursor)
+	if f != nil && !r.page.Reset && now.Follows(ctx, f.past) == nil {
+		f.resume(r)
+	} else {
+		f = &replayFold{page: r}
+		if f.past, err = now.Rewind(ctx, f.observe, r.earlyEnough); err == nil {
+			r.begin(f.past)
+			f.bytes = f.past.Bytes()
+		}
+	}
+	trimmed := errors.Is(err, snapshot.ErrTrimmed)
+	if trimmed {
 		err = c.replaySurvivors(ctx, r)
-	} else if err == nil {
-		r.begin(past)
-		err = past.FoldWhile(ctx, func(m envelope.Message) bool { return !r.full && now.Position().Covers(m) })
+	} else if err == nil && !r.full {
+		err = f.past.FoldWhile(ctx, func(m envelope.Message) bool { return !r.full && now.Position().Covers(m) })
 	}
 	if err = cmp.Or(err, r.err); err != nil {
 		return nil, err
 	}
-	return r.finish()
+	page := r.finish()
+	if page.More && !trimmed {
+		c.paused.pause(f, page.Cursor)
+	}
+	return page, nil
 }
 
 // replay collects one page from the outcomes of a fold.
@@ -89,6 +103,9 @@ type replay struct {
 	after, epoch, lastSeq int64
 	runtime               string
 
+	pending      []projection.Action // now, oldest first
+	stillPending map[[2]string]bool  // those, by their ids and their requests'
+
 	offset int64 // what to add to the outcomes' numbers
 	page   ReplayPage
 	bytes  int
@@ -96,8 +113,15 @@ type replay struct {
 	err    error
 }
 
-func (r *replay) plan(request ReplayRequest) error {
+func (r *replay) plan(request ReplayRequest) (err error) {
 	fold := r.now.Projector()
+	if r.pending, err = fold.PendingActions(math.MaxInt); err != nil {
+		return err
+	}
+	r.stillPending = map[[2]string]bool{}
+	for i := range r.pending {
+		r.stillPending[[2]string{r.pending[i].ActionID, r.pending[i].SourceEventID}] = true
+	}
 	current := fold.Runtime()
 	r.page.Epoch = current.Epoch
 	if n, numbered := current.EpochLabel.Number(); numbered {
@@ -184,9 +208,7 @@ func (r *replay) settled(o *projection.Outcome) bool {
 	if o.Event.Type != envelope.ActionRequired || o.Action == nil {
 		return false
 	}
-	action, err := r.now.Projector().Action(o.Action.ActionID)
-	r.err = cmp.Or(r.err, err)
-	return action == nil || action.Status != projection.Pending || action.SourceEventID != o.Action.SourceEventID
+	return !r.stillPending[[2]string{o.Action.ActionID, o.Action.SourceEventID}]
 }
 
 func (r *replay) encode(o *projection.Outcome) []byte {
@@ -213,7 +235,7 @@ func (r *replay) encode(o *projection.Outcome) []byte {
 	}).AppendJSON(nil)
 }
 
-func (r *replay) finish() (*ReplayPage, error) {
+func (r *replay) finish() *ReplayPage {
 	cursor := r.now.Cursor()
 	if r.full {
 		cursor.Count = r.after
@@ -222,7 +244,7 @@ func (r *replay) finish() (*ReplayPage, error) {
 	if r.page.Events == nil {
 		r.page.Events = []json.RawMessage{}
 	}
-	pending, err := r.now.Projector().PendingActions(MaxReplayEvents)
+	pending := r.pending
 	r.page.Pending = pending[:0]
 	for room := replayPendingBytes; len(pending) > 0; pending = pending[1:] {
 		action := pending[0]
@@ -234,7 +256,7 @@ func (r *replay) finish() (*ReplayPage, error) {
 		}
 		r.page.Pending = append(r.page.Pending, action)
 	}
-	return &r.page, err
+	return &r.page
 }
 
 // replaySurvivors serves a replay whose start lies in or near the trimmed part of the log. No state is left to fold on

@@ -18,9 +18,6 @@ const (
 	// A viewer's queue is dropped when it passes either bound.
 	queuedChanges = 2048
 	queuedBytes   = 8 << 20
-	// A tail only ever adds to its memory, so once that has grown by this much, and doubled, a new one takes over from
-	// the latest snapshot.
-	tailGrowth = 2 << 20
 	// headCheck is the longest between two looks of a tail for a rebuild, which leaves no trace in the log.
 	headCheck = 4 * time.Second
 )
@@ -65,7 +62,7 @@ type tail struct {
 	session *snapshot.Session
 	feed    *projection.Feed // nil until it has caught up
 	history string
-	limit   int
+	bytes   int // of the session, when it had caught up
 	viewers map[*viewer]struct{}
 	err     error // why it has ended
 }
@@ -124,7 +121,7 @@ func (t *tail) caughtUp() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.feed, t.history = t.session.Projector().Feed(), t.session.Cursor().History
-	t.limit = 2*t.session.Bytes() + tailGrowth
+	t.bytes = t.session.Bytes()
 	t.moved.notify()
 	go t.checkHead()
 }
@@ -157,10 +154,17 @@ func (t *tail) apply(m envelope.Message) error {
 			v.push(c, len(m.Data))
 		}
 	}
-	if t.session.Bytes() > t.limit+2*t.session.Projector().IndexBytes() {
+	if outgrown(t.session, t.bytes) {
 		return errRenew
 	}
 	return nil
+}
+
+// outgrown reports whether a reader's fold, which only ever adds to its memory, should give way to a new one from a
+// snapshot. By then it has folded enough to pay for reading the index again.
+func outgrown(s *snapshot.Session, bytesAtStart int) bool {
+	const growth = 2 << 20
+	return s.Bytes() > 2*bytesAtStart+growth+2*s.Projector().IndexBytes()
 }
 
 func (v *viewer) push(c *change, bytes int) {

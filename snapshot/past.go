@@ -22,21 +22,30 @@ func (s *Session) Rewind(ctx context.Context, observe func(*projection.Outcome),
 	}
 	past.head.Generation, past.head.Projector, past.head.Log.Origin = s.head.Generation, s.head.Projector, s.head.Log.Origin
 	past.history = ""
+	err = s.Follows(ctx, past)
+	if err != nil && !errors.Is(err, ErrTrimmed) {
+		return nil, err
+	}
+	if err == nil && past.head.Log.Messages == 0 && s.deletedAt != 0 {
+		past.head.Log.Seq, past.refolding = s.deletedAt-1, true // what a purge has yet to remove is no part of it
+	}
+	return past, err
+}
+
+// Follows returns ErrTrimmed if the log may have lost messages between an earlier state of the session and this one.
+func (s *Session) Follows(ctx context.Context, past *Session) error {
 	at := past.head.Log
 	if at.Messages == s.head.Log.Messages {
-		return past, nil
+		return nil
 	}
 	first, err := eventlog.First(ctx, s.st, s.id)
 	if err != nil && !errors.Is(err, store.ErrNotFound) {
-		return nil, err
+		return err
 	}
 	if err != nil || at.Messages == 0 && s.head.Log.Partial || first.Time.After(at.Time) && first.Time.After(at.Origin) {
-		return past, ErrTrimmed
+		return ErrTrimmed
 	}
-	if at.Messages == 0 && s.deletedAt != 0 {
-		past.head.Log.Seq, past.refolding = s.deletedAt-1, true // what a purge has yet to remove is no part of it
-	}
-	return past, nil
+	return nil
 }
 
 func (s *Session) latest(ctx context.Context, observe func(*projection.Outcome), earlyEnough func(*Session) bool) (*Session, error) {
