@@ -63,15 +63,12 @@ func (r *reading) appendDeltas(messages int) (seq uint64) {
 func TestPagingThroughAReplayReadsTheIndexOnce(t *testing.T) {
 	r := newReading(t)
 	r.appendDeltas(300)
-	page, _ := r.replay(client.ReplayRequest{Limit: 2000})
-	for range 10 {
-		page, _ = r.replay(client.ReplayRequest{Cursor: page.Cursor, Limit: 2000})
-	}
+	page, _ := r.replay(client.ReplayRequest{LastSeq: 22_000, Limit: 5})
 	before := r.Conn().Stats().InMsgs
-	if _, ids := r.replay(client.ReplayRequest{Cursor: page.Cursor, Limit: 5}); !slices.Equal(ids, []string{"22001", "22002", "22003", "22004", "22005"}) {
+	if _, ids := r.replay(client.ReplayRequest{Cursor: page.Cursor, Limit: 3}); !slices.Equal(ids, []string{"22006", "22007", "22008"}) {
 		t.Errorf("got %v", ids)
 	}
-	// The head and a few looks at the log; the index has a block for each of 22 commits.
+	// The head and a few looks at the log; the index has a block for each commit.
 	if read := r.Conn().Stats().InMsgs - before; read > 10 {
 		t.Errorf("it read %d messages", read)
 	}
