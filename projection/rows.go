@@ -91,6 +91,9 @@ func (l listOf[T, P]) since(rev int64) {
 
 func (l listOf[T, P]) merge(from list) {
 	rows := *from.(listOf[T, P]).rows
+	if len(*l.rows)+len(rows) > cap(*l.rows) {
+		*l.rows = slices.Grow(*l.rows, len(*l.rows)+len(rows))
+	}
 	for i := range rows {
 		if at, found := search[T, P](*l.rows, P(&rows[i]).row().Order); found {
 			(*l.rows)[at] = rows[i]
@@ -127,7 +130,13 @@ func (r Rows) Since(rev int64) Rows {
 }
 
 func filter[T any](rows []T, keep func(*T) bool) []T {
-	kept := []T{}
+	count := 0
+	for i := range rows {
+		if keep(&rows[i]) {
+			count++
+		}
+	}
+	kept := make([]T, 0, count) // rows are large, and a list that grows is copied several times
 	for i := range rows {
 		if keep(&rows[i]) {
 			kept = append(kept, rows[i])

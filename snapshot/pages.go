@@ -216,7 +216,9 @@ func (s shelf) whole(ctx context.Context, refs []PageRef, newest *projection.Pat
 		err = s.join(ctx, &view, leaves, 0)
 	}
 	view.Apply(newest)
-	return view.State(), err
+	joined := *newest
+	joined.Rows = *view.Rows() // the view is done with them
+	return joined.State(), err
 }
 
 // Read returns a session's head with its pages joined into its state, or store.ErrNotFound.

@@ -1,8 +1,6 @@
 package main
 
 import (
-	"bytes"
-	"encoding/json"
 	"fmt"
 	"io"
 	"text/tabwriter"
@@ -15,16 +13,7 @@ import (
 
 // printJSON writes what --json promises: one indented value.
 func printJSON(w io.Writer, v any) error {
-	data, err := jsonx.Marshal(v) // as the gateway and the buckets have it: an empty list is never null
-	if err != nil {
-		return err
-	}
-	var indented bytes.Buffer
-	if err := json.Indent(&indented, transcript.CleanJSON(data), "", "  "); err != nil {
-		return err
-	}
-	_, err = w.Write(append(indented.Bytes(), '\n'))
-	return err
+	return jsonx.WriteIndented(transcript.JSONWriter(w), v) // as the gateway and the buckets have it: an empty list is never null
 }
 
 // printLine writes one value of a stream of JSON Lines.

@@ -32,6 +32,7 @@ spec:
           envFrom:
             - configMapRef: { name: agentfold }
           env:
+            - { name: GOMEMLIMIT, value: 800MiB } # keep it under the memory limit below
             - { name: AGENTFOLD_NATS_USER, value: gateway }
             - { name: AGENTFOLD_NATS_INBOX_PREFIX, value: _INBOX_gateway }
             - name: AGENTFOLD_NATS_PASSWORD

@@ -38,6 +38,11 @@ func Append(dst []byte, v any) []byte {
 	return out.Bytes()
 }
 
+// WriteIndented writes v for people to read, piece by piece, and ends the last line.
+func WriteIndented(w io.Writer, v any) error {
+	return json.MarshalEncode(jsontext.NewEncoder(w, options, jsontext.WithIndent("  ")), v)
+}
+
 // Unmarshal decodes data into v. Names match case-sensitively.
 func Unmarshal(data []byte, v any) error { return json.Unmarshal(data, v, options) }
 

@@ -38,7 +38,15 @@ func Line(text string, width int) string {
 	if cut {
 		text = strings.ToValidUTF8(text[:width*mostBytesPerRune], "")
 	}
-	runes := []rune(strings.Join(strings.Fields(Clean(text)), " "))
+	var runes []rune
+	for word := range strings.FieldsSeq(Clean(text)) {
+		if len(runes) > width {
+			break
+		} else if len(runes) > 0 {
+			runes = append(runes, ' ')
+		}
+		runes = append(runes, []rune(word)...)
+	}
 	if cut || len(runes) > width {
 		return string(runes[:min(len(runes), width-1)]) + "…"
 	}
