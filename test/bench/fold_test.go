@@ -72,7 +72,7 @@ func BenchmarkFold(b *testing.B) {
 		w := newWorkload(2, c.events)
 		lines := w.lines()
 		all := slices.Concat(lines[:]...)
-		decode := median(5, func() float64 {
+		decode := func() float64 {
 			return rate(c.rounds*len(all), func() {
 				for range c.rounds {
 					for _, line := range all {
@@ -82,9 +82,12 @@ func BenchmarkFold(b *testing.B) {
 					}
 				}
 			})
-		})
-		ours := median(5, func() float64 { return foldRate(b, w, c.rounds) })
-		report("Decode and fold, one core, "+c.name, ours, "/s", "encoding/json, decoding only", decode, c.target)
+		}
+		var ours, theirs []float64
+		for range 9 { // in turns, so that a slow second of the machine falls on both
+			ours, theirs = append(ours, foldRate(b, w, c.rounds)), append(theirs, decode())
+		}
+		report("Decode and fold, one core, "+c.name, percentile(ours, 50), "/s", "encoding/json, decoding only", percentile(theirs, 50), c.target)
 	}
 }
 

@@ -176,31 +176,48 @@ func BenchmarkBacklog(b *testing.B) {
 	report("Full rebuild", rebuild, "/s", "a consumer that discards", discard, ">= 0.5x")
 }
 
-// BenchmarkWorkers offers the same steady load to 1, 2 and 4 workers, and adds up the CPU time that they use.
+// BenchmarkWorkers offers the same load to 1, 2 and 4 workers, and adds up the CPU time that they use and their writes.
 func BenchmarkWorkers(b *testing.B) {
-	var one float64
-	for _, count := range []int{1, 2, 4} {
-		d := deploy(b, "")
-		var workers []*testbed.Process
-		for range count {
-			worker, _ := d.start("worker")
-			workers = append(workers, worker)
-		}
-		load := d.steadily(200, scaled(500), nil)
-		d.await(load.workload)
-		var cpu time.Duration
-		for _, worker := range workers {
-			worker.Signal(syscall.SIGTERM)
-		}
-		for _, worker := range workers {
-			worker.Wait()
-			cpu += worker.Cmd.ProcessState.UserTime() + worker.Cmd.ProcessState.SystemTime()
-		}
-		d.stop()
-		perEvent := float64(cpu.Microseconds()) / float64(len(load.sent)*len(load.sent[0]))
-		report(fmt.Sprintf("Worker CPU per event at 10,000/s, %d of them", count), perEvent, "µs", map[bool]string{true: "one worker"}[count > 1], one, "")
-		if count == 1 {
-			one = perEvent
+	flood := newWorkload(500, tokenStream(scaled(4000)))
+	for _, load := range []struct {
+		name  string
+		offer func(*deployment) *workload
+	}{
+		{"at 10,000/s", func(d *deployment) *workload { return d.steadily(200, scaled(500), nil).workload }},
+		{"in a flood", func(d *deployment) *workload { d.publish(flood, d.open(flood)); return flood }},
+	} {
+		var oneCPU, oneWrites float64
+		for _, count := range []int{1, 2, 4} {
+			cpu, writes := deploy(b, "").share(count, load.offer)
+			against := map[bool]string{true: "one worker"}[count > 1]
+			report(fmt.Sprintf("CPU per event %s, workers: %d", load.name, count), cpu, "µs", against, oneCPU, "")
+			report("  snapshot writes per 1,000 events", writes, "", against, oneWrites, "")
+			if count == 1 {
+				oneCPU, oneWrites = cpu, writes
+			}
 		}
 	}
+}
+
+// share has some workers fold a load. It returns their µs for each event, and their writes for 1,000.
+func (d *deployment) share(count int, offer func(*deployment) *workload) (cpu, writes float64) {
+	defer d.stop()
+	var workers []*testbed.Process
+	for range count {
+		worker, _ := d.start("worker")
+		workers = append(workers, worker)
+	}
+	w := offer(d)
+	d.await(w)
+	for _, worker := range workers {
+		worker.Signal(syscall.SIGTERM)
+	}
+	for _, worker := range workers {
+		worker.Wait()
+		cpu += float64((worker.Cmd.ProcessState.UserTime() + worker.Cmd.ProcessState.SystemTime()).Microseconds())
+	}
+	d.verify(w)
+	info, err := d.st.Info(d.Context(), d.st.Snapshots.Stream)
+	d.check(err)
+	return cpu / float64(w.total()), 1000 * float64(info.State.LastSeq) / float64(w.total())
 }
