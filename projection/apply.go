@@ -197,19 +197,6 @@ func (p *Projector) need(id, name string) bool {
 	return id != ""
 }
 
-// groupsOfRuntimes lists the groups that an epoch settles, always in the same order.
-func (p *Projector) groupsOfRuntimes() (groups []group) {
-	for g := range p.runtimeSets {
-		groups = append(groups, g)
-	}
-	slices.SortFunc(groups, func(a, b group) int { return cmp.Or(cmp.Compare(b.kind, a.kind), cmp.Compare(a.name, b.name)) })
-	return groups
-}
-
-func sortByOrder(jobs []job) {
-	slices.SortFunc(jobs, func(a, b job) int { return cmp.Compare(a.work().Order, b.work().Order) })
-}
-
 func isOutput(eventType string) bool {
 	return eventType == envelope.ModelDelta || eventType == envelope.ReasoningDelta || eventType == envelope.ToolStarted
 }

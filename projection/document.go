@@ -1,5 +1,10 @@
 package projection
 
+import (
+	"maps"
+	"slices"
+)
+
 // document is records as they are stored: the rows that readers see, and beside them what only the fold needs.
 type document struct {
 	Rows Rows    `json:"rows"`
@@ -70,7 +75,7 @@ func (d *document) records() (records []record) {
 	records = wrap(records, d.Fold.Counters, func(c counter) record { return &counterRow{counter: c} })
 	records = wrap(records, d.Fold.Aliases, func(a alias) record { return &aliasRow{alias: a} })
 	records = wrap(records, d.Fold.Sources, func(s source) record { return &sourceRow{source: s} })
-	for _, name := range sortedNames(rows.Session) {
+	for _, name := range slices.Sorted(maps.Keys(rows.Session)) {
 		records = append(records, &factRow{name: name, value: rows.Session[name], at: d.Fold.Facts[name]})
 	}
 	return records
@@ -96,4 +101,44 @@ func add[T any](list *[]T, row *T, rev, since int64) {
 	if rev > since {
 		*list = append(*list, *row)
 	}
+}
+
+// exportAll gathers the rows of records that changed after the event numbered since.
+func exportAll(records []record, since int64) *document {
+	d := new(document)
+	if len(records) > 4 { // rows are large, so growing their lists step by step would cost as much as encoding them
+		var parts, tools, nodes, entries int
+		for _, r := range records {
+			switch r.(type) {
+			case *partRow:
+				parts++
+			case *toolRow:
+				tools++
+			case *nodeRow:
+				nodes++
+			case *entryRow:
+				entries++
+			}
+		}
+		d.Rows = Rows{
+			Messages: make([]Part, 0, parts+tools), Timeline: make([]Entry, 0, entries+parts),
+			Graph: make([]Node, 0, nodes+tools), Tools: make([]Tool, 0, tools),
+		}
+	}
+	for _, r := range records {
+		if !r.book().dropped {
+			r.export(d, since)
+		}
+	}
+	d.Rows.sort()
+	return d
+}
+
+// public reports whether a record has rows that readers see.
+func public(r record) bool {
+	switch r.(type) {
+	case *streamRow, *heldRow, *counterRow, *aliasRow, *sourceRow:
+		return false
+	}
+	return true
 }

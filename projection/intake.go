@@ -8,24 +8,6 @@ import (
 	"github.com/agentfold/agentfold/internal/jsonx"
 )
 
-// The first byte of each kind of record's key.
-const (
-	streamKey byte = iota + 'a'
-	counterKey
-	aliasKey
-	sourceKey
-	factKey
-	threadKey
-	partKey
-	toolKey
-	actionKey
-	nodeKey
-	taskKey
-	artifactKey
-	evidenceKey
-	diagnosticKey
-)
-
 // arrival is an event with what the log knows of it.
 type arrival struct {
 	event    *envelope.Event

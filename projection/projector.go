@@ -48,18 +48,18 @@ const (
 // Outcome reports on one event.
 type Outcome struct {
 	Event    *envelope.Event
+	EventID  string // the event's own, or the one that stands for its epoch, runtime and sequence
 	Position Position
 	LoggedAt time.Time
 	Verdict  Verdict
 	Reason   string // why it was not applied
 
 	// The rest is set for an applied event; Action also for a refused answer.
-	EventID string // the event's own, or the one that stands for its epoch, runtime and sequence
-	Number  int64  // Hydration.EventCount with this event
-	Epoch   int64
-	TurnID  string
-	Action  *Action
-	Inbox   *envelope.InboxItem // what the runtime must be told
+	Number int64 // Hydration.EventCount with this event
+	Epoch  int64
+	TurnID string
+	Action *Action
+	Inbox  *envelope.InboxItem // what the runtime must be told
 	// ArgumentsOf is the Order of the tool whose arguments the event continued, with the text Arguments.
 	ArgumentsOf int64
 	Arguments   []byte

@@ -1,6 +1,8 @@
 package projection
 
 import (
+	"cmp"
+	"slices"
 	"time"
 )
 
@@ -105,7 +107,7 @@ func (p *Projector) jobs(g group) (jobs []job) {
 		for i, r := range s.records {
 			jobs[i] = r.(job)
 		}
-		sortByOrder(jobs)
+		slices.SortFunc(jobs, func(a, b job) int { return cmp.Compare(a.work().Order, b.work().Order) })
 	}
 	return jobs
 }
@@ -173,6 +175,15 @@ func (p *Projector) settleRuntime(runtimeID, cause string) (threads []string) {
 		}
 	}
 	return threads
+}
+
+// groupsOfRuntimes lists the groups that an epoch settles, always in the same order.
+func (p *Projector) groupsOfRuntimes() (groups []group) {
+	for g := range p.runtimeSets {
+		groups = append(groups, g)
+	}
+	slices.SortFunc(groups, func(a, b group) int { return cmp.Or(cmp.Compare(b.kind, a.kind), cmp.Compare(a.name, b.name)) })
+	return groups
 }
 
 // settleEpoch ends what the current epoch leaves open, and makes the settlements of its lost runtimes final.

@@ -83,7 +83,7 @@ type table struct {
 	hot         []record
 	fetched     []record
 	changes     []record
-	watched     bool // someone takes Changes
+	watched     bool // a Feed takes the changes
 	rest        encodedRest
 	headBytes   int
 	scratch     []byte
@@ -97,6 +97,24 @@ func newTable(archive Archive) table {
 		index: index{archive: archive, trackedLoaded: true},
 	}
 }
+
+// The first byte of each kind of record's key.
+const (
+	streamKey byte = iota + 'a'
+	counterKey
+	aliasKey
+	sourceKey
+	factKey
+	threadKey
+	partKey
+	toolKey
+	actionKey
+	nodeKey
+	taskKey
+	artifactKey
+	evidenceKey
+	diagnosticKey
+)
 
 func appendKey(dst []byte, kind byte, parts ...string) []byte {
 	dst = append(dst, kind)

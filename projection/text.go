@@ -70,3 +70,15 @@ func textOf(v jsonx.Value) string {
 }
 
 func rowID(kind string, order int64) string { return kind + "-" + strconv.FormatInt(order, 10) }
+
+// clip returns at most n bytes of text. One that is cut ends between characters, with an ellipsis.
+func clip(text string, n int) string {
+	const ellipsis = "…"
+	if len(text) <= n {
+		return text
+	}
+	for n -= len(ellipsis); !utf8.RuneStart(text[n]); {
+		n--
+	}
+	return text[:n] + ellipsis
+}

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"slices"
 	"strings"
-	"unicode/utf8"
 
 	"github.com/agentfold/agentfold/envelope"
 )
@@ -100,16 +99,4 @@ func (p *Projector) countDelta(entry *Entry, order int64) {
 		entry.EventCount++
 	}
 	p.touch(&entry.Row)
-}
-
-// clip returns a copy of at most n bytes of text, cut between characters.
-func clip(text string, n int) string {
-	const ellipsis = "…"
-	if len(text) <= n {
-		return text
-	}
-	for n -= len(ellipsis); !utf8.RuneStart(text[n]); {
-		n--
-	}
-	return text[:n] + ellipsis
 }

@@ -191,7 +191,7 @@ func (s shelf) contents(ctx context.Context, refs []PageRef) ([][]byte, error) {
 	return each(ctx, leaves, s.read)
 }
 
-// join applies the rows under refs that changed after the event numbered since to a view.
+// join applies the rows of leaves that changed after the event numbered since to a view.
 func (s shelf) join(ctx context.Context, view *projection.View, leaves []PageRef, since int64) error {
 	for batch := range slices.Chunk(leaves, 4*inParallel) {
 		pages, err := each(ctx, batch, s.page)

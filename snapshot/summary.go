@@ -11,10 +11,8 @@ import (
 	"github.com/agentfold/agentfold/subjects"
 )
 
-const (
-	// summaryDelay is how long a summary may lag while only its counts and times change.
-	summaryDelay = 2 * time.Second
-)
+// summaryDelay is how long a summary may lag while only its counts and times change.
+const summaryDelay = 2 * time.Second
 
 // Summary is a session's entry in the list of sessions.
 type Summary struct {

@@ -26,9 +26,8 @@ func Blank(st *store.Store, id string, observe func(*projection.Outcome)) *Sessi
 
 // Verify is the function Verify for a Blank session, which may have been given the start of its log already.
 func (s *Session) Verify(ctx context.Context) (differences []string, err error) {
-	clean, st, id := s, s.st, s.id
-	stored, err := read(ctx, st, id, func(h *storedHead) error {
-		_, err := restore(st, h, nil)
+	stored, err := read(ctx, s.st, s.id, func(h *storedHead) error {
+		_, err := restore(s.st, h, nil)
 		if err == nil {
 			_, err = s.contents(ctx, h.Index)
 		}
@@ -39,17 +38,17 @@ func (s *Session) Verify(ctx context.Context) (differences []string, err error) 
 	} else if err != nil {
 		return nil, err
 	}
-	if err := clean.FoldWhile(ctx, stored.Log.Covers); err != nil {
+	if err := s.FoldWhile(ctx, stored.Log.Covers); err != nil {
 		return nil, err
 	}
-	if clean.lacks(stored.Log) {
+	if s.lacks(stored.Log) {
 		return nil, ErrTrimmed
 	}
-	want := clean.Head()
+	want := s.Head()
 	if want.Epoch != stored.Epoch || want.Deleted != stored.Deleted || want.Log.Seq != stored.Log.Seq || want.Log.Messages != stored.Log.Messages {
 		differences = append(differences, "the head's epoch or position is not what the log gives")
 	}
-	return compare(differences, "state", jsonx.Must(stored.State), jsonx.Must(clean.projector.State())), nil
+	return compare(differences, "state", jsonx.Must(stored.State), jsonx.Must(s.projector.State())), nil
 }
 
 // compare names the paths at which two JSON values differ. It quotes no value, since the result may go to a log.
