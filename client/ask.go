@@ -8,9 +8,9 @@ import (
 
 // The decisions of an Answer.
 const (
-	Allow    = "allow"
-	Deny     = "deny"
-	Answered = "answer" // a question's, whose answer is the Value
+	Allow    = envelope.DecisionAllow
+	Deny     = envelope.DecisionDeny
+	Answered = envelope.DecisionAnswer // a question's, whose answer is the Value
 )
 
 // Allowed reports whether the decision is Allow.

@@ -12,6 +12,13 @@ const (
 	InboxPrompt = "prompt"
 )
 
+// The decisions of an answer. A runtime and its UI may agree on others.
+const (
+	DecisionAllow  = "allow"
+	DecisionDeny   = "deny"
+	DecisionAnswer = "answer" // to a question, with a value
+)
+
 // MaxInputBytes bounds the payload of an answer, a cancel or a prompt, and the request that an InboxItem repeats.
 const MaxInputBytes = 256 << 10
 

@@ -156,8 +156,8 @@ func (p *Projector) retract() {
 		if tool, ok := j.(*toolRow); !ok {
 			p.move(j, Retracted, "")
 		} else if open(tool.Status) {
-			p.move(j, Interrupted, causeRetracted)
-			p.endGuards(tool.ToolCallID, Cancelled, causeRetracted)
+			p.move(j, Interrupted, CauseRetracted)
+			p.endGuards(tool.ToolCallID, Cancelled, CauseRetracted)
 		}
 	}
 }

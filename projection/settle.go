@@ -6,16 +6,6 @@ import (
 	"time"
 )
 
-// The values of Work.Cause.
-const (
-	causeTurn      = "turn"
-	causeEpoch     = "epoch"
-	causeLease     = "lease"
-	causeSubagent  = "subagent"
-	causeRetracted = "retracted"
-	causeUnlisted  = "unlisted"
-)
-
 // A job is a record that starts and ends: a part, a tool, an action or a node.
 type job interface {
 	record
@@ -140,7 +130,7 @@ func (p *Projector) outlive(j job, cause string) {
 	case *partRow:
 		p.move(j, Final, "")
 	case *toolRow:
-		if cause == causeSubagent { // nobody will come back to answer it
+		if cause == CauseSubagent { // nobody will come back to answer it
 			p.move(j, Interrupted, cause)
 			return
 		}
@@ -166,7 +156,7 @@ func (p *Projector) settleRuntime(runtimeID, cause string) (threads []string) {
 	for _, j := range jobs {
 		was := j.status()
 		p.abandon(j, cause, Expired)
-		if cause == causeLease {
+		if cause == CauseLease {
 			j.work().Was = was
 			p.file(j)
 		}
@@ -204,7 +194,7 @@ func (p *Projector) settleEpoch() {
 			}
 			continue
 		}
-		for _, thread := range p.settleRuntime(g.name, causeEpoch) {
+		for _, thread := range p.settleRuntime(g.name, CauseEpoch) {
 			p.steer(thread, func(m *machine) { m.Stale, m.StaleBy, m.Sticks = true, "", true })
 		}
 	}
@@ -215,7 +205,7 @@ func (p *Projector) settleEpoch() {
 func (p *Projector) lose(s *streamRow, at time.Time) {
 	p.cur.reset()
 	p.cur.at = at
-	threads := p.settleRuntime(s.RuntimeID, causeLease)
+	threads := p.settleRuntime(s.RuntimeID, CauseLease)
 	others := p.core.LastRuntime != s.RuntimeID
 	for _, thread := range threads {
 		p.steer(thread, func(m *machine) { m.lose(s.RuntimeID, others) })

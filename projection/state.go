@@ -148,12 +148,21 @@ type Scope struct {
 // MainThread is the thread of events that name none.
 const MainThread = "main"
 
+// The values of Work.Cause.
+const (
+	CauseTurn      = "turn"      // its turn ended
+	CauseEpoch     = "epoch"     // a new epoch began
+	CauseLease     = "lease"     // its runtime was lost
+	CauseSubagent  = "subagent"  // its subagent ended
+	CauseRetracted = "retracted" // its attempt was withdrawn
+	CauseUnlisted  = "unlisted"  // the task left its runtime's list
+)
+
 // Work is what the rows that start and end have in common.
 type Work struct {
 	Row
 	Scope
-	// Cause is set if the row's end was inferred and not reported: "turn", "epoch", "lease", "subagent",
-	// "retracted" or "unlisted".
+	// Cause is set if the row's end was inferred and not reported.
 	Cause string `json:"cause,omitempty"`
 	// Was is the status that the row gets back if its lost runtime returns.
 	Was Status `json:"was,omitempty"`

@@ -139,7 +139,7 @@ func (p *Projector) listTasks() {
 	p.cur = outer
 	for _, j := range p.jobs(group{kind: liveTasks, name: outer.scope.RuntimeID}) {
 		if !listed[j.(*nodeRow).NodeID] && j.status() == Running {
-			p.move(j, Interrupted, causeUnlisted)
+			p.move(j, Interrupted, CauseUnlisted)
 		}
 	}
 }

@@ -70,7 +70,7 @@ func subagentEvent(ph phase) handler {
 				if usage := readUsage(p.cur.payload.Get("usage")); usage != (Usage{}) {
 					node.Usage = usage // the turn's usage includes it
 				}
-				p.settleContainer(group{kind: bySubagent, name: id}, node.Status, causeSubagent)
+				p.settleContainer(group{kind: bySubagent, name: id}, node.Status, CauseSubagent)
 			}
 		}
 	}

@@ -68,7 +68,7 @@ func (r *toolRow) export(d *document, since int64) {
 	}
 	part.ThreadID = r.ThreadID
 	switch {
-	case r.Cause == causeRetracted:
+	case r.Cause == CauseRetracted:
 		part.State = Retracted
 	case r.Status == Completed:
 		part.State = Available
@@ -168,7 +168,7 @@ func (r *toolRow) isOtherCall(name string, scope *Scope) bool {
 	case open(r.Status):
 		return r.Epoch != scope.Epoch
 	}
-	return r.Cause == causeRetracted || r.Epoch != scope.Epoch || r.RuntimeID != scope.RuntimeID || scope.TurnID != "" && r.TurnID != scope.TurnID
+	return r.Cause == CauseRetracted || r.Epoch != scope.Epoch || r.RuntimeID != scope.RuntimeID || scope.TurnID != "" && r.TurnID != scope.TurnID
 }
 
 func (p *Projector) toolArguments() {
@@ -293,7 +293,7 @@ func (p *Projector) endTool(status Status) {
 	if c.agentEvent() { // in this shape a subagent ends with the call that started it
 		if node := p.findNode(NodeSubagent, r.ToolCallID); node != nil && mayEnd(node) {
 			p.move(node, status, "")
-			p.settleContainer(group{kind: bySubagent, name: node.NodeID}, status, causeSubagent)
+			p.settleContainer(group{kind: bySubagent, name: node.NodeID}, status, CauseSubagent)
 		}
 	}
 }

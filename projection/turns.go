@@ -219,8 +219,8 @@ func (p *Projector) closeTurn(turn *nodeRow, outcome Status) {
 		p.keep(t)
 	}
 	outside := Scope{RuntimeID: p.cur.scope.RuntimeID, ThreadID: turn.ThreadID}
-	p.settleContainer(group{kind: byTurn, name: turn.NodeID}, outcome, causeTurn)
-	p.settleContainer(outside.container(), outcome, causeTurn)
+	p.settleContainer(group{kind: byTurn, name: turn.NodeID}, outcome, CauseTurn)
+	p.settleContainer(outside.container(), outcome, CauseTurn)
 }
 
 // account adds the usage and cost that the current event reports to a node, if there is one, and to the session.

@@ -88,16 +88,16 @@ func (r *Reader) input(input jsonx.Object) {
 }
 
 func (r *Reader) resume(entry jsonx.Object) {
-	outcome, decision := envelope.ActionResolved, "answer"
+	outcome, decision := envelope.ActionResolved, envelope.DecisionAnswer
 	switch approved := entry.Get("payload").Object().Get("approved"); {
 	case entry.Text("interruptId") == "":
 		return
 	case entry.Text("status") == "cancelled":
 		outcome, decision = envelope.ActionCancelled, ""
 	case approved.True():
-		decision = "allow"
+		decision = envelope.DecisionAllow
 	case approved != nil:
-		decision = "deny"
+		decision = envelope.DecisionDeny
 	}
 	r.out.Emit(outcome, "", adapt.Fields{}.Text("decision", decision).Raw("value", entry.Get("payload"))).ActionID = entry.Text("interruptId")
 }

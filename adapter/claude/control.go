@@ -92,7 +92,7 @@ func (r *Reader) requestsOf(call string) (ids []string) {
 func (r *Reader) allowed(call string) {
 	if call != "" {
 		for _, id := range r.requestsOf(call) {
-			r.resolve(id, envelope.ActionResolved, "allow")
+			r.resolve(id, envelope.ActionResolved, envelope.DecisionAllow)
 		}
 	}
 }

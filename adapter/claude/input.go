@@ -47,7 +47,7 @@ func Frame(item *envelope.InboxItem) []byte {
 func verdict(item *envelope.InboxItem) adapt.Fields {
 	request, value := jsonx.Value(item.Request).Object(), jsonx.Value(item.Value)
 	input := request.Get("input")
-	allowed, answered := item.Decision == "allow", item.Decision == "answer" || item.Decision == ""
+	allowed, answered := item.Decision == envelope.DecisionAllow, item.Decision == envelope.DecisionAnswer || item.Decision == ""
 	switch {
 	case request.Text("subtype") == elicitation:
 		if !allowed && !answered {

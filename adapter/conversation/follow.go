@@ -237,9 +237,9 @@ func (f *Follower) turnOutcome() (Outcome, string) {
 	switch turn := g.turn; {
 	case turn.Order == f.before:
 		return Completed, ""
-	case turn.Status == projection.Interrupted && turn.Cause == causeLease:
+	case turn.Status == projection.Interrupted && turn.Cause == projection.CauseLease:
 		return Lost, whyLost
-	case turn.Status == projection.Interrupted && turn.Cause == causeEpoch:
+	case turn.Status == projection.Interrupted && turn.Cause == projection.CauseEpoch:
 		return Lost, whyReplaced
 	case turn.Status == projection.Failed:
 		return Failed, cmp.Or(turn.failure, turn.Summary, whyFailed)

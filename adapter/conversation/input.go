@@ -7,15 +7,9 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/agentfold/agentfold/envelope"
 	"github.com/agentfold/agentfold/internal/jsonx"
 	"github.com/agentfold/agentfold/projection"
-)
-
-// The decisions of an answer.
-const (
-	allow    = "allow"
-	deny     = "deny"
-	answered = "answer" // to a question
 )
 
 // maxPrompts bounds the new messages of one request.
@@ -90,15 +84,15 @@ func (c *Conversation) Plan(in Input) (*Plan, error) {
 		answer := Answer{Action: item.Action, Text: r.Reason}
 		switch {
 		case !item.IsApproval() && len(r.Value) > 0:
-			answer.Decision, answer.Value = answered, r.Value
+			answer.Decision, answer.Value = envelope.DecisionAnswer, r.Value
 		case r.Approved != nil && !*r.Approved:
-			answer.Decision = deny
+			answer.Decision = envelope.DecisionDeny
 		case !item.IsApproval():
 			return nil, fmt.Errorf("%w: %.80q is a question, and the response has no value", ErrInvalid, r.ID)
 		case r.Approved == nil:
 			return nil, fmt.Errorf(`%w: %.80q is an approval; answer it with {"approved": true} or {"approved": false}`, ErrInvalid, r.ID)
 		default:
-			answer.Decision, answer.Value = allow, r.Edits
+			answer.Decision, answer.Value = envelope.DecisionAllow, r.Edits
 		}
 		plan.Answers, plan.Goal.Answered = append(plan.Answers, answer), append(plan.Goal.Answered, item.ID)
 	}

@@ -3,6 +3,7 @@ package conversation
 import (
 	"strings"
 
+	"github.com/agentfold/agentfold/envelope"
 	"github.com/agentfold/agentfold/internal/jsonx"
 	"github.com/agentfold/agentfold/projection"
 )
@@ -91,9 +92,9 @@ func (it *Item) Verdict() (approved, decided bool) {
 		decision = it.Action.Answer.Decision
 	}
 	switch strings.ToLower(decision) {
-	case allow, "allowed", "approve", "approved":
+	case envelope.DecisionAllow, "allowed", "approve", "approved":
 		return true, true
-	case deny, "denied", "reject", "rejected":
+	case envelope.DecisionDeny, "denied", "reject", "rejected":
 		return false, true
 	}
 	return false, false

@@ -60,7 +60,7 @@ func (c *Conversation) readTurn(node *projection.Node) {
 		turn = &Turn{Node: new(projection.Node)}
 		turn.group = &group{turn: turn}
 		c.turns[node.Order], c.groups, c.loose = turn, append(c.groups, turn.group), nil
-	} else if node.Cause == causeLease && turn.Cause != causeLease {
+	} else if node.Cause == projection.CauseLease && turn.Cause != projection.CauseLease {
 		c.losses++
 	}
 	if turn.NodeID != node.NodeID || turn.Epoch != node.Epoch {
@@ -75,12 +75,6 @@ func (c *Conversation) readTurn(node *projection.Node) {
 		c.open[node.Order] = turn
 	}
 }
-
-// The causes of an interruption that mean the end of a runtime.
-const (
-	causeLease = "lease"
-	causeEpoch = "epoch"
-)
 
 // abandoned reports whether the runtime went on to another turn without ending this one.
 func (c *Conversation) abandoned(t *Turn) bool {

@@ -122,7 +122,7 @@ func (g *generator) ordinary() (e envelope.Event) {
 		e = event(envelope.ActionRequired, object{"durable": g.IntN(3) == 0, "input": g.text()})
 		e.ToolCallID, e.ActionID = g.id("t"), g.id("q")
 	case n < 75:
-		e = event(envelope.ActionResolved, object{"decision": "allow"})
+		e = event(envelope.ActionResolved, object{"decision": envelope.DecisionAllow})
 		e.ActionID = g.id("q")
 	case n < 78:
 		g.turn++
@@ -171,7 +171,7 @@ func (g *generator) control() (e envelope.Event) {
 	case 2, 3, 4:
 		e = event(envelope.ClockTick, object{})
 	case 5:
-		e = event(envelope.ActionAnswered, object{"decision": "deny", "by": "ui"})
+		e = event(envelope.ActionAnswered, object{"decision": envelope.DecisionDeny, "by": "ui"})
 		e.ActionID = g.id("q")
 	case 6:
 		e = event(g.pick(envelope.PromptSent, envelope.CancelRequested), object{"text": g.text()})

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/agentfold/agentfold/envelope"
+	"github.com/agentfold/agentfold/projection"
 )
 
 // Sink takes events, one call at a time. They are valid only during the call. A *client.Publisher is a Sink; flushing
@@ -32,7 +33,7 @@ func (f SinkFunc) Publish(_ context.Context, events ...*envelope.Event) error {
 }
 
 // DefaultLease is how long a session waits for a publisher that has gone silent.
-const DefaultLease = 15 * time.Second
+const DefaultLease = projection.DefaultLease
 
 // Options say how to read an input.
 type Options struct {
