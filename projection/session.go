@@ -169,6 +169,7 @@ func patchState(state jsonx.Value, delta jsonx.Object) (patched []byte, err erro
 	return patched, nil
 }
 
+// readUsage also reads AG-UI's names for the cache's counts. Under those, the input count includes them.
 func readUsage(v jsonx.Value) Usage {
 	o := v.Object()
 	count := func(names ...string) int64 {
@@ -177,8 +178,12 @@ func readUsage(v jsonx.Value) Usage {
 		}
 		return 0
 	}
+	input := count("inputTokens", "input_tokens")
+	if included := count("cachedInputTokens") + count("cacheWriteInputTokens"); included <= input {
+		input -= included
+	}
 	return Usage{
-		count("inputTokens", "input_tokens"), count("outputTokens", "output_tokens"),
+		input, count("outputTokens", "output_tokens"),
 		count("cacheReadTokens", "cachedInputTokens"), count("cacheWriteTokens", "cacheWriteInputTokens"), count("reasoningTokens"),
 	}
 }

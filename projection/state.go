@@ -115,7 +115,7 @@ func (s Session) CostUSD() float64 {
 	return cost
 }
 
-// Usage counts tokens.
+// Usage counts tokens. InputTokens excludes the two cache counts, so all the input is the sum of the three.
 type Usage struct {
 	InputTokens      int64 `json:"inputTokens,omitzero"`
 	OutputTokens     int64 `json:"outputTokens,omitzero"`
