@@ -2,9 +2,12 @@ package projection_test
 
 import (
 	"encoding/json"
+	"slices"
+	"strings"
 	"testing"
 	"unicode/utf8"
 
+	"github.com/agentfold/agentfold/envelope"
 	"github.com/agentfold/agentfold/internal/jsonx"
 	"github.com/agentfold/agentfold/projection"
 )
@@ -89,4 +92,23 @@ func sameState(t testing.TB, what string, got, want projection.State) {
 	}
 	from := max(at-500, 0)
 	t.Fatalf("%s: the states differ at byte %d\n got …%s\nwant …%s", what, at, a[from:min(at+300, len(a))], b[from:min(at+300, len(b))])
+}
+
+func TestACardInAPageFollowsItsTitle(t *testing.T) {
+	stored := new(archive)
+	p := projection.NewArchived(stored, projection.Options{})
+	for i, line := range []string{
+		"artifact.changed artifactId=a title=Draft", "model.completed text=" + strings.Repeat("x", 20<<10),
+		"model.completed text=" + strings.Repeat("y", 2000), "artifact.changed artifactId=a title=Final",
+	} {
+		if err := p.ApplyMessage(envelope.Message{Data: eventOf(t, line, uint64(i))}); err != nil {
+			t.Fatal(err)
+		}
+		if p = stored.restart(t, p); i == 2 && slices.ContainsFunc(p.State().Messages, func(part projection.Part) bool { return part.ArtifactID != "" }) {
+			t.Fatal("the card is still in the head")
+		}
+	}
+	if parts := stored.state(t, p).Messages; len(parts) != 3 || parts[0].Text != "Final" {
+		t.Errorf("there are %d parts, and the first says %.20q", len(parts), parts[0].Text)
+	}
 }

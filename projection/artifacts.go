@@ -100,6 +100,7 @@ func (p *Projector) change(ref envelope.Ref) {
 	if isNew {
 		r = &artifactRow{Artifact: Artifact{ID: ref.ID, Row: p.newRow()}, evidence: evidence}
 	}
+	label := r.label()
 	r.Version++
 	if version, given := c.payload.Get("version").Int(); given {
 		r.Version = version
@@ -122,15 +123,22 @@ func (p *Projector) change(ref envelope.Ref) {
 	r.SourceEventID = c.id
 	p.touch(&r.Row)
 	p.file(r)
-	if !isNew {
-		return
+	if isNew {
+		card := p.addPart(partType, roleAssistant, "", Available)
+		if card.Text, card.Refs = r.label(), []envelope.Ref{ref}; evidence {
+			card.EvidenceID = r.ID
+		} else {
+			card.ArtifactID = r.ID
+		}
+		p.file(card)
+	} else if r.label() != label {
+		if card := find[*partRow](&p.table, cardKey, partType, r.ID); card != nil {
+			p.editPart(card)
+			card.replace(r.label())
+			card.reshaped = true
+		}
 	}
-	card := p.addPart(partType, roleAssistant, "", Available)
-	if card.Text = cmp.Or(r.Title, r.Path, r.ID); evidence {
-		card.EvidenceID = r.ID
-	} else {
-		card.ArtifactID = r.ID
-	}
-	card.Refs = []envelope.Ref{ref}
-	p.file(card)
 }
+
+// label is the text of the artifact's card.
+func (a *Artifact) label() string { return cmp.Or(a.Title, a.Path, a.ID) }

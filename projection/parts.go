@@ -30,9 +30,15 @@ type partRow struct {
 	reshaped bool
 }
 
-// key finds a part by its message. One without a message id is found only while it streams, through its group.
+// key finds a part by its message, and a card by what it shows. Any other is found only while it streams, through its
+// group.
 func (r *partRow) key() string {
-	if r.MessageID == "" || r.Superseded || strings.HasPrefix(r.PartID, promptPrefix) {
+	switch {
+	case r.Superseded:
+		return ""
+	case r.ArtifactID != "" || r.EvidenceID != "":
+		return keyOf(cardKey, r.Type, cmp.Or(r.ArtifactID, r.EvidenceID))
+	case r.MessageID == "" || strings.HasPrefix(r.PartID, promptPrefix):
 		return ""
 	}
 	return keyOf(partKey, partClass(r.Type, r.Role), r.MessageID, r.name())

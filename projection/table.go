@@ -114,6 +114,7 @@ const (
 	artifactKey
 	evidenceKey
 	diagnosticKey
+	cardKey
 )
 
 func appendKey(dst []byte, kind byte, parts ...string) []byte {

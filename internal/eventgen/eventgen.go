@@ -148,7 +148,7 @@ func (g *generator) ordinary() (e envelope.Event) {
 // anything returns an event of any type, with any of the ids.
 func (g *generator) anything() envelope.Event {
 	e := event(g.types[g.IntN(len(g.types))], object{
-		"text": g.text(), "message": g.pick("boom", "bang"), "path": "a/b", "background": g.IntN(3) == 0,
+		"text": g.text(), "message": g.pick("boom", "bang"), "path": fmt.Sprint("a/", g.turn), "background": g.IntN(3) == 0,
 		"status": g.pick("", "", "running", "failed"), "parentTaskId": g.pick("", g.id("k")), "state": object{"n": g.IntN(9)},
 		"patch": []object{{"op": g.pick("add", "replace", "test"), "path": "/n", "value": g.text()}},
 		"tasks": []object{{"taskId": g.id("k")}}, "messages": []object{{"id": g.id("h"), "role": "user", "content": g.text()}},
