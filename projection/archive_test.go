@@ -69,14 +69,19 @@ func (a *archive) state(t testing.TB, p *projection.Projector) projection.State 
 	}
 	var view projection.View
 	for _, data := range a.pages {
-		var page struct{ Rows projection.Rows }
-		if err := json.Unmarshal(data, &page); err != nil || !utf8.Valid(data) {
-			t.Fatalf("a page is not valid: %v", err)
-		}
-		view.Apply(&projection.Patch{Rows: page.Rows})
+		view.Apply(rowsOf(t, data))
 	}
 	view.Apply(a.headState(t).Patch())
 	return view.State()
+}
+
+func rowsOf(t testing.TB, data []byte) *projection.Patch {
+	t.Helper()
+	var page struct{ Rows projection.Rows }
+	if err := json.Unmarshal(data, &page); err != nil || !utf8.Valid(data) {
+		t.Fatalf("a page is not valid: %v", err)
+	}
+	return &projection.Patch{Rows: page.Rows}
 }
 
 // sameState fails with the first place at which two states differ.

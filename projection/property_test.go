@@ -132,6 +132,38 @@ func TestSavingAndRestoringChangesNothing(t *testing.T) {
 	})
 }
 
+// A head reuses the JSON of the last one, which must never show. Joining pages derives the repeated lists anew, so the
+// head is also held against its own rows.
+func TestEveryHeadIsUpToDate(t *testing.T) {
+	forSeeds(t, func(t *testing.T, seed uint64, r *rand.Rand) {
+		direct := projection.New(projection.Options{})
+		stored := new(archive)
+		saved := projection.NewArchived(stored, projection.Options{})
+		var paged projection.View
+		for _, m := range eventgen.Messages(seed, eventgen.Session(seed, 300, eventgen.Options{Control: true}), seed%3 == 0) {
+			if direct.ApplyMessage(m) != nil || saved.ApplyMessage(m) != nil {
+				t.Fatal(saved.Err())
+			}
+			if r.IntN(4) == 0 {
+				continue
+			}
+			stored.save(t, saved)
+			head, want := stored.headState(t), saved.Unpaged(0).PartialState()
+			if stored.head.Complete {
+				want = direct.State()
+			}
+			sameState(t, fmt.Sprint("the head after message ", m.Seq), head, want)
+			for _, page := range stored.head.Pages {
+				paged.Apply(rowsOf(t, page.Data))
+			}
+			var whole projection.View
+			whole.Apply(paged.Patch())
+			whole.Apply(head.Patch())
+			sameState(t, fmt.Sprint("the state after message ", m.Seq), whole.State(), direct.State())
+		}
+	})
+}
+
 func TestTwoRunsGiveTheSameBytes(t *testing.T) {
 	forSeeds(t, func(t *testing.T, seed uint64, _ *rand.Rand) {
 		run := func() []byte {
