@@ -82,7 +82,17 @@ func (it *Item) IsApproval() bool {
 			return true
 		}
 	}
-	return kind == ""
+	return kind == "" && !asksForValue(jsonx.Value(it.Action.Request).Object())
+}
+
+// asksForValue reports whether a request has options, questions or a schema. The inspector draws a form for the same.
+func asksForValue(request jsonx.Object) bool {
+	questions := request.Get("questions")
+	if questions == nil {
+		questions = request.Get("input").Object().Get("questions")
+	}
+	return len(request.Get("options").Items()) > 0 || len(questions.Items()) > 0 ||
+		request.Get("responseSchema", "requested_schema").Object().Get("type") != nil
 }
 
 // Verdict returns how an approval was decided: by the runtime's own report, or else by the answer that was accepted.

@@ -22,7 +22,7 @@ export function questionFields({ actionType, request: payload, title }) {
   const asked = wording(request) || title;
   const schema = members(request.responseSchema ?? request.requested_schema);
   if (schema.type) return schemaFields(schema, asked, true);
-  return actionType === "ask_user" || request.options ? choice(request, asked) : undefined;
+  return actionType === "ask_user" || items(request.options).length > 0 ? choice(request, asked) : undefined;
 }
 
 /** @param {Record<string, Json>} question */

@@ -1,0 +1,28 @@
+package conversation
+
+import (
+	"testing"
+
+	"github.com/agentfold/agentfold/projection"
+)
+
+func TestAnActionWithNoTypeIsAQuestionIfItAsksForAValue(t *testing.T) {
+	for request, approval := range map[string]bool{
+		``:                                       true,
+		`{"prompt":"Go on?"}`:                    true,
+		`{"options":{"force":true}}`:             true,
+		`{"options":["red","blue"]}`:             false,
+		`{"responseSchema":{"type":"string"}}`:   false,
+		`{"requested_schema":{"type":"object"}}`: false,
+		`{"questions":[{"question":"Why?"}]}`:    false,
+		`{"input":{"questions":[{}]}}`:           false,
+	} {
+		item := Item{Action: &projection.Action{Request: []byte(request)}}
+		if item.IsApproval() != approval {
+			t.Errorf("%s: an approval is %t, want %t", request, !approval, approval)
+		}
+		if item.Action.ActionType = "tool_confirmation"; !item.IsApproval() {
+			t.Errorf("%s: a tool_confirmation is no approval", request)
+		}
+	}
+}
