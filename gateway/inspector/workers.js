@@ -3,11 +3,13 @@
 import { fill, h } from "./dom.js";
 import * as format from "./format.js";
 import { icon } from "./icons.js";
+import { sessionHref } from "./routes.js";
 import { backLink, badge, empty, section, stat, table } from "./widgets.js";
 
 const refreshMs = 3000;
 /** Lag of this age is worth a colour. */
 const behindSeconds = 5;
+const shownSetAside = 20;
 
 /**
  * @param {Client} client
@@ -31,13 +33,14 @@ export function workers(client, refused) {
   }
 
   /** @param {DeploymentStatus} status */
-  function draw({ namespace, partitions, workers, unowned, lag, streams, sessions, events, invalid, fenced, duplicates }) {
+  function draw({ namespace, partitions, workers, unowned, setAside, lag, streams, sessions, events, invalid, fenced, duplicates }) {
     const behind = lag.seconds >= behindSeconds && "warn";
     fill(about, format.dotted(`Namespace ${namespace}`, format.count(partitions, "partition"), `as of ${format.clock(new Date().toISOString())}`));
     fill(body,
       unowned.length > 0 && h("div", "callout bad", icon("alert"), h("div", "",
         h("strong", "", `${format.count(unowned.length, "partition")} without a worker`),
         h("p", "", "Their events are kept, but their snapshots stand still. Start one with ", h("code", "", "agentfold worker"), "."))),
+      setAside.length > 0 && setAsideNotice(setAside),
       h("dl", "stats",
         stat("Workers", format.number(workers.length), workers.length === 0 && "bad"),
         stat("Events behind", `${lag.estimated ? "≈" : ""}${format.number(lag.events)}`, behind),
@@ -59,6 +62,15 @@ export function workers(client, refused) {
       h("div", { class: "page", tabindex: 0, role: "region", "aria-label": "Workers and lag" }, body)),
     close: () => void (open = false),
   };
+}
+
+/** @param {readonly string[]} ids */
+function setAsideNotice(ids) {
+  const links = ids.slice(0, shownSetAside).flatMap((id, i) => [i > 0 && ", ", h("a", { href: sessionHref(id) }, id)]);
+  return h("div", "callout warn", icon("alert"), h("div", "",
+    h("strong", "", `${format.count(ids.length, "session")} set aside`),
+    h("p", "", "The workers have gone on without these, and their snapshots lag until they catch up from the log."),
+    h("p", "", ...links, ids.length > shownSetAside && ` and ${format.number(ids.length - shownSetAside)} more`)));
 }
 
 /** @param {WorkerStatus} worker */

@@ -261,6 +261,8 @@ test("the other tabs and the workers' page show the state, also on a phone", asy
   await goTo(page, "All sessions");
   await goTo(page, "Workers");
   await sees(page.locator(".stat", { hasText: "Workers" }).getByText("1", { exact: true }));
+  await page.route("**/v1/status", async (route) => route.fulfill({ json: { ...await (await route.fetch()).json(), setAside: ["tabs"] } }));
+  await sees(page.locator(".callout", { hasText: "1 session set aside" }).getByRole("link", { name: "tabs" }));
 });
 
 test("a gateway with authentication asks for a token, and the page obeys its scope", async (t) => {
