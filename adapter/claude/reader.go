@@ -1,4 +1,7 @@
 // Package claude reads Claude Code's stream-json output and its on-disk transcripts, and writes its stream-json input.
+//
+// Frame is for any program. Reader and Recognize take internal types and serve only agentfold's own commands and
+// gateway: to publish Claude Code's output, use "agentfold publish --format claude" or post it to a gateway.
 package claude
 
 import (

@@ -1,4 +1,7 @@
 // Package pi reads the events of the pi coding agent: its JSON and RPC modes, and its session files.
+//
+// All of it takes internal types and serves only agentfold's own commands and gateway: to publish pi's events, use
+// "agentfold publish --format pi" or post them to a gateway.
 package pi
 
 import (
