@@ -63,7 +63,7 @@ func Compact(raw []byte) []byte {
 	if len(raw) == 0 {
 		return nil
 	}
-	if bytes.IndexByte(raw, '\\') < 0 && bytes.IndexAny(raw, " \t\r\n") < 0 || // nothing that could be written otherwise
+	if bytes.IndexByte(raw, '\\') < 0 && !bytes.ContainsAny(raw, " \t\r\n") || // nothing that could be written otherwise
 		raw[0] == '"' && raw[len(raw)-1] == '"' && !bytes.Contains(raw, []byte(`\u`)) && !bytes.Contains(raw, []byte(`\/`)) {
 		if utf8.Valid(raw) {
 			return bytes.Clone(raw)
