@@ -79,19 +79,6 @@ func (t *Turn) Context(parent context.Context) context.Context {
 	return ctx
 }
 
-// both returns a context that ends with either of two, and for the same cause.
-func both(ctx, other context.Context) (context.Context, func()) {
-	ctx, cancel := context.WithCancelCause(ctx)
-	if other.Err() != nil {
-		cancel(context.Cause(other))
-	}
-	stop := context.AfterFunc(other, func() { cancel(context.Cause(other)) })
-	return ctx, func() {
-		stop()
-		cancel(nil)
-	}
-}
-
 // Complete ends the turn, and makes its message final.
 func (t *Turn) Complete(ctx context.Context, ending ...Ending) error {
 	return t.conclude(ctx, envelope.TurnCompleted, lastOf(ending))

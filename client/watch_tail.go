@@ -160,13 +160,6 @@ func (t *tail) apply(m envelope.Message) error {
 	return nil
 }
 
-// outgrown reports whether a reader's fold, which only ever adds to its memory, should give way to a new one from a
-// snapshot. By then it has folded enough to pay for reading the index again.
-func outgrown(s *snapshot.Session, bytesAtStart int) bool {
-	const growth = 2 << 20
-	return s.Bytes() > 2*bytesAtStart+growth+2*s.Projector().IndexBytes()
-}
-
 func (v *viewer) push(c *change, bytes int) {
 	if v.bytes += bytes; len(v.changes) >= queuedChanges || len(v.changes) > 0 && v.bytes > queuedBytes {
 		v.changes, v.behind = nil, true
