@@ -45,11 +45,12 @@ func (b *backlog) waits(ctx context.Context, item InboxItem) (waits bool, err er
 	case item.Kind == envelope.InboxPrompt:
 		return turn.PromptID == item.ID && turn.Status == projection.Queued, nil
 	}
-	return (goesOn(turn) || turn.Was != "") && (turn.PromptID != "" || item.Epoch == runtime.EpochLabel), nil
+	return (goesOn(turn.Status) || turn.Was != "") && (turn.PromptID != "" || item.Epoch == runtime.EpochLabel), nil
 }
 
-func goesOn(turn *projection.Node) bool {
-	switch turn.Status {
+// goesOn reports whether a turn or a session with this status has yet to end.
+func goesOn(status projection.Status) bool {
+	switch status {
 	case projection.Queued, projection.Running, projection.Waiting, projection.Blocked:
 		return true
 	}

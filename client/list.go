@@ -12,7 +12,6 @@ import (
 
 	"github.com/agentfold/agentfold/internal/auth"
 	"github.com/agentfold/agentfold/internal/jsonx"
-	"github.com/agentfold/agentfold/projection"
 	"github.com/agentfold/agentfold/snapshot"
 	"github.com/agentfold/agentfold/subjects"
 )
@@ -136,8 +135,7 @@ func (q *SessionQuery) admits(s *snapshot.Summary) bool {
 			return false
 		}
 	case FilterActive:
-		busy := s.Status == projection.Running || s.Status == projection.Waiting || s.Status == projection.Queued || s.Status == projection.Blocked
-		if !busy && s.BackgroundWork == 0 {
+		if !goesOn(s.Status) && s.BackgroundWork == 0 {
 			return false
 		}
 	}

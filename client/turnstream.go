@@ -166,7 +166,7 @@ func (f *turnFollower) observe(o *projection.Outcome) {
 	}
 	f.turn, f.id, f.order = turn, turn.NodeID, turn.Order
 	switch {
-	case goesOn(turn):
+	case goesOn(turn.Status):
 		f.ending = nil // its lost runtime is back
 		if o.Verdict == projection.Applied && o.TurnID == f.id {
 			f.picked = append(f.picked, o.Event.Clone())

@@ -74,10 +74,7 @@ func (ts *tails) acquire(c *Client, st *store.Store, id string) *tail {
 	if t == nil || t.ctx.Err() != nil {
 		t = &tail{st: st, id: id, viewers: map[*viewer]struct{}{}}
 		t.ctx, t.end = context.WithCancelCause(c.life)
-		if ts.running == nil {
-			ts.running = map[string]*tail{}
-		}
-		ts.running[id] = t
+		set(&ts.running, id, t)
 		go t.run()
 	}
 	t.users++

@@ -59,10 +59,15 @@ func (t *term) startRunners() {
 	start(1, t.runErasures)
 }
 
+// runnerConds lists all that runners wait on.
+func (t *term) runnerConds() []*sync.Cond {
+	return []*sync.Cond{&t.toFold.ready, &t.toLoad.ready, &t.toMend.ready, &t.toErase.ready, &t.committable}
+}
+
 func (t *term) wakeRunners() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	for _, ready := range []*sync.Cond{&t.toFold.ready, &t.toLoad.ready, &t.toMend.ready, &t.toErase.ready, &t.committable} {
+	for _, ready := range t.runnerConds() {
 		ready.Broadcast()
 	}
 }

@@ -78,7 +78,7 @@ func newTerm(w *Worker, st *store.Store, first bool) *term {
 		room: make(chan struct{}, 1), stirred: make(chan struct{}, 1), surveys: make(chan struct{}, 1),
 		audits: make(chan string, 4096), repairs: make(chan string, 64), pace: pace{interval: commitEvery},
 	}
-	for _, ready := range []*sync.Cond{&t.toFold.ready, &t.toLoad.ready, &t.toMend.ready, &t.toErase.ready, &t.committable} {
+	for _, ready := range t.runnerConds() {
 		ready.L = &t.mu
 	}
 	if !first {

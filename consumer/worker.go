@@ -112,7 +112,7 @@ func (w *Worker) serveTerms(ctx context.Context) error {
 	st := w.opened
 	for first := true; ; first = false {
 		err := st.Check(ctx)
-		if errors.Is(err, store.ErrNotSetUp) || errors.Is(err, store.ErrRewound) {
+		if shaken(err) {
 			w.log.Warn("a stream was deleted or recreated; creating what is missing and folding the log again", "cause", err)
 			var fresh *store.Store
 			fresh, err = store.Ensure(ctx, w.conn, store.Config{Namespace: st.NS, Partitions: st.Log.Partitions, Replicas: w.config.Replicas})

@@ -97,12 +97,7 @@ func (s *Store) Object(ctx context.Context, session, id string) ([]byte, error) 
 	return data, nil
 }
 
-// RemoveObjects removes all of a session's stored payloads, and leaves no marker.
-func (s *Store) RemoveObjects(ctx context.Context, session string) error {
-	return s.RemoveObjectsBefore(ctx, session, time.Time{})
-}
-
-// RemoveObjectsBefore is RemoveObjects for the payloads stored no later than a time, unless that is zero.
+// RemoveObjectsBefore removes the payloads that a session stored no later than a time, and leaves no marker.
 func (s *Store) RemoveObjectsBefore(ctx context.Context, session string, before time.Time) error {
 	stream, prefix := objectsStream(s.NS), subjects.ObjectName(session, "")
 	if info, err := s.Info(ctx, stream); err != nil || info.State.Msgs == 0 {
@@ -110,7 +105,7 @@ func (s *Store) RemoveObjectsBefore(ctx context.Context, session string, before 
 	}
 	return s.Scan(ctx, Reader{Stream: stream, Filters: []string{s.objectSubject("M", ">")}, Handle: func(r *Record) error {
 		var info jetstream.ObjectInfo
-		if json.Unmarshal(r.Data, &info) != nil || !before.IsZero() && r.Time.After(before) {
+		if json.Unmarshal(r.Data, &info) != nil || r.Time.After(before) {
 			return nil
 		}
 		// An id has no dot, so what has one belongs to a session whose id only starts like this one's.

@@ -17,8 +17,8 @@ import (
 )
 
 const (
-	// DefaultPartitions is the partition count of a new log.
-	DefaultPartitions = 32
+	// defaultPartitions is the partition count of a new log.
+	defaultPartitions = 32
 	// MaxPartitions bounds the partition count.
 	MaxPartitions = 1024
 
@@ -39,7 +39,7 @@ const (
 // Config says how Ensure sets a namespace up.
 type Config struct {
 	Namespace  subjects.Namespace
-	Partitions int // 0: as found, or DefaultPartitions
+	Partitions int // 0: as found, or defaultPartitions
 	Replicas   int // 0: as found, or 3 on a cluster and 1 elsewhere
 }
 
@@ -70,7 +70,7 @@ func Ensure(ctx context.Context, nc *nats.Conn, cfg Config) (*Store, error) {
 	// Look at all of them first, so that a refusal leaves nothing behind.
 	var missing []jetstream.StreamConfig
 	replicas := cfg.Replicas
-	for _, want := range s.layout(cmp.Or(cfg.Partitions, DefaultPartitions)) {
+	for _, want := range s.layout(cmp.Or(cfg.Partitions, defaultPartitions)) {
 		info, err := s.Info(ctx, want.Name)
 		if errors.Is(err, ErrNotSetUp) {
 			missing = append(missing, want)
