@@ -1,7 +1,6 @@
 package consumer
 
 import (
-	"bytes"
 	"context"
 	"fmt"
 	"log/slog"
@@ -45,24 +44,7 @@ type running struct {
 	link     *testbed.Proxy
 	registry *prometheus.Registry
 	stop     func() // in order, and waits
-	logs     lockedBuffer
-}
-
-type lockedBuffer struct {
-	sync.Mutex
-	buffer bytes.Buffer
-}
-
-func (b *lockedBuffer) Write(p []byte) (int, error) {
-	b.Lock()
-	defer b.Unlock()
-	return b.buffer.Write(p)
-}
-
-func (b *lockedBuffer) String() string {
-	b.Lock()
-	defer b.Unlock()
-	return b.buffer.String()
+	logs     testbed.Buffer
 }
 
 // start runs a worker, whose connection goes through a proxy of its own.

@@ -152,9 +152,7 @@ func testRoles(t *testing.T, d *deployment, token string) {
 
 func testBrowser(t *testing.T, d *deployment) {
 	node, dir := testbed.Need(t, "node"), filepath.Join(testbed.Root(), "test", "stock")
-	if _, err := os.Stat(filepath.Join(dir, "..", "node_modules", "@nats-io")); err != nil {
-		testbed.Missing(t, `test/node_modules ("npm ci" in test/)`)
-	}
+	testbed.NodeModules(t, "@nats-io")
 	publish := func(id, text string) {
 		testbed.Output(t, d.env("acme-runtime"), `{"eventId":"`+id+`","type":"model.delta","payload":{"delta":"`+text+`"}}`, "publish", "acme.watched")
 	}

@@ -60,10 +60,7 @@ func TestTheGoRuntime(t *testing.T) {
 // nodeExample copies the example to a directory where it finds the tests' packages.
 func nodeExample(t *testing.T) (node, dir string) {
 	node, dir = testbed.Need(t, "node"), t.TempDir()
-	modules := filepath.Join(testbed.Root(), "test", "node_modules")
-	if _, err := os.Stat(filepath.Join(modules, "@nats-io", "transport-node")); err != nil {
-		testbed.Missing(t, `test/node_modules: run "npm ci" in test`)
-	}
+	modules := testbed.NodeModules(t, "@nats-io/transport-node")
 	for _, name := range []string{"runtime.js", "package.json"} {
 		data, err := os.ReadFile(filepath.Join("node", name))
 		testbed.Check(t, err)

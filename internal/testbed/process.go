@@ -3,13 +3,11 @@
 package testbed
 
 import (
-	"bytes"
 	"os"
 	"os/exec"
 	"regexp"
 	"slices"
 	"strings"
-	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -22,24 +20,6 @@ type Process struct {
 	t              testing.TB
 	stdout, stderr Buffer
 	done           chan struct{}
-}
-
-// Buffer collects text that one goroutine writes while another reads it.
-type Buffer struct {
-	mu sync.Mutex
-	b  bytes.Buffer
-}
-
-func (b *Buffer) Write(p []byte) (int, error) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.b.Write(p)
-}
-
-func (b *Buffer) String() string {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.b.String()
 }
 
 // Environ is the test's environment with env in place of any AGENTFOLD_ and NATS_ variables. Unless env says otherwise, a

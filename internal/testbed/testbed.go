@@ -59,6 +59,16 @@ func Need(t testing.TB, program string) string {
 	return path
 }
 
+// NodeModules returns the directory of the tests' npm packages, or calls Missing if that lacks the one named.
+func NodeModules(t testing.TB, pkg string) string {
+	t.Helper()
+	dir := filepath.Join(Root(), "test", "node_modules")
+	if _, err := os.Stat(filepath.Join(dir, pkg)); err != nil {
+		Missing(t, "the npm package "+pkg+` (run "npm ci" in test/)`)
+	}
+	return dir
+}
+
 // Root returns the repository's directory.
 func Root() string {
 	_, file, _, _ := runtime.Caller(0)

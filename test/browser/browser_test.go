@@ -23,9 +23,7 @@ func TestLong(t *testing.T)      { run(t, "long.test.js") }
 // run runs the tests of one script. With "go test -v" it shows their names.
 func run(t *testing.T, script string) {
 	node, chromium := testbed.Need(t, "node"), testbed.Need(t, "chromium")
-	if _, err := os.Stat("../node_modules/playwright-core"); err != nil {
-		testbed.Missing(t, `test/node_modules; run "npm ci" in test/`)
-	}
+	testbed.NodeModules(t, "playwright-core")
 	noteInputs(t)
 
 	cmd := exec.CommandContext(t.Context(), node, "--test-reporter=tap", script)

@@ -6,9 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
-	"os"
 	"os/exec"
-	"path/filepath"
 	"strings"
 	"sync"
 	"testing"
@@ -34,9 +32,7 @@ type rig struct {
 
 func newRig(t *testing.T, env ...string) *rig {
 	node := testbed.Need(t, "node")
-	if _, err := os.Stat(filepath.Join(testbed.Root(), "test", "node_modules", "ai")); err != nil {
-		testbed.Missing(t, `test/node_modules ("npm ci" in test/)`)
-	}
+	testbed.NodeModules(t, "ai")
 	r := &rig{served: testbed.Serve(t, append(env, "AGENTFOLD_SYNC=1m")), calls: map[int]*response{}}
 	var err error
 	r.client, err = client.Connect(t.Context(), client.Config{URL: r.served.NATS})
