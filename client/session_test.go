@@ -181,7 +181,7 @@ func TestTheLeaseIsRenewedOnlyWhileWorkIsOpen(t *testing.T) {
 	d.ok(loose.Publish(d.ctx, deltaEvent("", "outside any turn")))
 
 	for _, session := range []string{"turn", "background", "loose"} {
-		testbed.Eventually(t, func() bool { time.Sleep(100 * time.Millisecond); return d.renewals(session) > 9 }, "three lease periods of ", session)
+		testbed.Eventually(t, func() bool { return d.renewals(session) > 9 }, "three lease periods of ", session)
 		d.until(session, func(s projection.State) bool { return s.Hydration.Status == projection.Live })
 	}
 	d.untilStatus("turn", projection.Running)

@@ -182,8 +182,7 @@ func TestStuckNoisySessionStarvesNobody(t *testing.T) {
 
 	r.limitBucket(func(c *jetstream.StreamConfig) { c.MaxMsgSize = -1 })
 	for len(r.checkpoint(quiet).Behind) > 0 && len(text) < 10<<20 { // it must get back in while it goes on
-		text += r.fill("noisy", 1, 1000)
-		time.Sleep(time.Millisecond)
+		text += r.fill("noisy", 1, 100)
 	}
 	equal(t, "duplicates", r.expect("noisy", text).State.Hydration.Duplicates, 0)
 }
