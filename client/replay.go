@@ -58,6 +58,11 @@ func (c *Client) Replay(ctx context.Context, session string, request ReplayReque
 	if err != nil {
 		return nil, err
 	}
+	return c.replayThrough(ctx, session, now, request)
+}
+
+// replayThrough returns a page that ends no later than now.
+func (c *Client) replayThrough(ctx context.Context, session string, now *snapshot.Session, request ReplayRequest) (page *ReplayPage, err error) {
 	r := &replay{now: now, session: session, instance: request.InstanceID, limit: MaxReplayEvents}
 	if request.Limit > 0 {
 		r.limit = min(request.Limit, r.limit)
@@ -66,7 +71,7 @@ func (c *Client) Replay(ctx context.Context, session string, request ReplayReque
 		return nil, err
 	}
 	f := c.paused.take(session, request.Cursor)
-	if f != nil && !r.page.Reset && now.Follows(ctx, f.past) == nil {
+	if f != nil && !r.page.Reset && f.leadsTo(ctx, now) {
 		f.resume(r)
 	} else {
 		f = &replayFold{page: r}
@@ -84,7 +89,7 @@ func (c *Client) Replay(ctx context.Context, session string, request ReplayReque
 	if err = cmp.Or(err, r.err); err != nil {
 		return nil, err
 	}
-	page := r.finish()
+	page = r.finish()
 	if page.More && !trimmed {
 		c.paused.pause(f, page.Cursor)
 	}

@@ -1,6 +1,7 @@
 package client
 
 import (
+	"context"
 	"slices"
 	"sync"
 	"time"
@@ -42,6 +43,11 @@ func (f *replayFold) observe(o *projection.Outcome) {
 	}
 	const envelopeBytes = 768
 	f.ahead, f.aheadBytes = append(f.ahead, kept), f.aheadBytes+envelopeBytes+len(o.Event.Payload)+len(o.Event.Title)+len(o.Event.Detail)
+}
+
+// leadsTo reports whether folding on comes to now. Another caller may have paused the fold later than now was read.
+func (f *replayFold) leadsTo(ctx context.Context, now *snapshot.Session) bool {
+	return f.past.Position().Messages <= now.Position().Messages && now.Follows(ctx, f.past) == nil
 }
 
 // resume starts a page with the events that the last one had no room for.
