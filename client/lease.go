@@ -34,7 +34,7 @@ func (s *Session) renew() {
 	case p.closed != nil || !s.work.any():
 	case time.Since(s.lastEvent) < s.lease/3:
 		s.keepLease()
-	case p.acked.events < p.accepted.events: // an outage; what is waiting will renew the lease when it arrives
+	case p.acked.events < p.accepted.events: // an outage or the throttle; what is waiting will renew the lease when it arrives
 		s.lastEvent = time.Now()
 		s.keepLease()
 	default:

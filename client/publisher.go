@@ -31,6 +31,8 @@ type Publisher struct {
 	// A Session sets these before the first event: one adds stamps as long as its own can get, one is told of a refusal.
 	stamps    func(*envelope.Event)
 	onFailure func(error)
+	// longestLinger bounds the throttle's delay, if set. A Session's deltas renew its lease, so they must not wait it out.
+	longestLinger time.Duration
 
 	mu       sync.Mutex
 	queue    packQueue

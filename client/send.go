@@ -52,6 +52,9 @@ func (p *Publisher) send(ctx context.Context) {
 
 // linger waits until something is pressing, or for a time.
 func (p *Publisher) linger(ctx context.Context, wait time.Duration) {
+	if p.longestLinger > 0 {
+		wait = min(wait, p.longestLinger)
+	}
 	ctx, cancel := context.WithTimeout(ctx, wait)
 	defer cancel()
 	p.mu.Lock()

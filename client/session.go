@@ -92,7 +92,7 @@ func (c *Client) start(ctx context.Context, session string, o SessionOptions, ep
 		s.runtimeID = o.Name + "-" + s.nonce
 	}
 	s.life, s.end = context.WithCancelCause(c.life)
-	pub.onFailure = s.end
+	pub.onFailure, pub.longestLinger = s.end, s.lease/3
 	pub.stamps = func(e *envelope.Event) { s.stamp(e, math.MaxInt32, math.MaxInt32, time.UnixMilli(1)) }
 
 	// The subscription comes first, so that no notice can fall between the two.

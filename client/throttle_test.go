@@ -70,3 +70,18 @@ func TestThrottledTextLeavesWithAChangeOfStatusOrAFlush(t *testing.T) {
 		testbed.Check(t, s.Flush(ctx))
 	}
 }
+
+func TestThrottledTextLeavesInTimeToRenewTheLease(t *testing.T) {
+	ctx, st := t.Context(), testbed.Store(t)
+	c, err := New(st.Conn, Config{})
+	testbed.Check(t, err)
+	defer c.Close()
+	s, err := c.Open(ctx, "s", SessionOptions{Lease: minLease})
+	testbed.Check(t, err)
+	c.throttle.gap.Store(int64(time.Hour))
+	testbed.Check(t, s.Publish(ctx, &envelope.Event{Type: envelope.ModelDelta, Payload: []byte(`{"delta":"a"}`)}))
+	testbed.Eventually(t, func() bool {
+		info, err := st.Info(ctx, st.NS.LogStream())
+		return err == nil && info.State.Msgs > 1
+	}, "the delta to be stored")
+}
