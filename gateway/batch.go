@@ -70,6 +70,7 @@ func (s *Server) publishBatch(c *call) error {
 	if err := b.flush(); err != nil {
 		return err
 	}
+	b.count(s.metrics)
 	return b.reply(c)
 }
 

@@ -49,6 +49,7 @@ func (s *Server) publishStream(c *call) error {
 	c.endAtStop()
 	read, err := ingest.Run(c.ctx, c.body(0), publisher, options)
 	result.Accepted = read.Events
+	result.count(s.metrics) // however the request ends
 
 	// What was read is stored also if the request has ended, and with it the word that its runtime is lost.
 	flush, cancel := ingest.Linger(c.ctx)
@@ -101,9 +102,12 @@ func (r *receipt) reject(line int, cause error) {
 	r.forbidden = r.forbidden || errors.As(cause, new(forbiddenError))
 }
 
+func (r *receipt) count(m *metrics) {
+	m.accepted.Add(float64(r.Accepted))
+	m.rejected.Add(float64(r.Rejected))
+}
+
 func (r *receipt) reply(c *call) error {
-	c.server.metrics.accepted.Add(float64(r.Accepted))
-	c.server.metrics.rejected.Add(float64(r.Rejected))
 	if r.Rejected == 0 {
 		return c.json(http.StatusOK, r)
 	}

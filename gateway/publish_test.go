@@ -104,6 +104,19 @@ func TestLargeBatchKeepsItsOrderAndIsStoredOnce(t *testing.T) {
 	g.post(pathOf("s", "/events"), fmt.Sprintf(`{"eventId":"t","type":"x","title":"%s"}`, strings.Repeat("y", 2<<20))).is(400, "does not fit")
 }
 
+func TestStreamedPublishThatIsCutOffIsCounted(t *testing.T) {
+	r := newRig(t)
+	g := r.gateway(Config{})
+	body := deltaLine(1, "a") + "\n" + `{"type":7}` + "\n" + deltaLine(2, "b") + "\n"
+	conn := g.dial(fmt.Sprintf("POST /v1/sessions/s/events?format=events HTTP/1.1\r\nHost: localhost\r\nTransfer-Encoding: chunked\r\n\r\n%x\r\n%s\r\n", len(body), body))
+	testbed.Eventually(t, func() bool { return strings.Count(r.loggedTypes("s"), envelope.ModelDelta) == 2 }, "the deltas to be stored")
+	_ = conn.Close()
+	testbed.Eventually(t, func() bool {
+		return strings.Contains(string(g.get("/metrics").body), `route="POST /v1/sessions/{id}/events"} 1`)
+	}, "the request to end")
+	g.get("/metrics").is(200, `events_total{result="accepted"} 2`, `events_total{result="invalid"} 1`)
+}
+
 const aguiStart = `{"type":"RUN_STARTED","threadId":"t","runId":"r"}
 {"type":"TEXT_MESSAGE_START","messageId":"m","role":"assistant"}
 {"type":"TEXT_MESSAGE_CONTENT","messageId":"m","delta":"Hello"}
