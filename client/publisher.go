@@ -20,6 +20,9 @@ var ErrInvalidEvent = errors.New("invalid event")
 // blocks. A refusal that no retry can mend (a missing permission, a full store, no stream) ends it: the log then has
 // the events up to some point with none left out, and every call returns the reason.
 //
+// While its client is busy and the server is slow to acknowledge, a message of nothing but deltas and tool events waits
+// up to 250 ms for more. Any other event, Flush, Close, and a buffer that is filling send it at once.
+//
 // It is safe for concurrent use. An idle Publisher has no goroutine and no buffer.
 type Publisher struct {
 	client  *Client
@@ -40,7 +43,7 @@ type Publisher struct {
 	acked    tally
 	lastSeq  uint64 // the place in the log of the last acknowledged message
 	progress signal
-	pressing bool // the queue has more than a little text, or someone waits for it
+	pressing bool // the queue must not wait for the throttle; see press
 	pressed  signal
 	sender   context.CancelCauseFunc // set while the goroutine of send runs
 	closed   error                   // why nothing more is accepted
@@ -100,7 +103,7 @@ func (p *Publisher) awaitRoom(ctx context.Context) error {
 
 // enqueue encodes n events straight into the queue, all or none. It needs p.mu.
 func (p *Publisher) enqueue(n int, check bool, event func(i int) *envelope.Event) error {
-	mark, size, onlyText := p.queue.mark(), 0, true
+	mark, size, mayLinger := p.queue.mark(), 0, true
 	for i := range n {
 		e := event(i)
 		if e == nil {
@@ -108,7 +111,7 @@ func (p *Publisher) enqueue(n int, check bool, event func(i int) *envelope.Event
 			return invalid(i, n, errors.New("it is nil"))
 		}
 		line := p.queue.push(e, p.limit)
-		size, onlyText = size+len(line), onlyText && (envelope.IsDelta(e.Type) || e.Family() == "tool")
+		size, mayLinger = size+len(line), mayLinger && (envelope.IsDelta(e.Type) || e.Family() == "tool")
 		var err error
 		if len(line) > p.limit {
 			err = fmt.Errorf("it does not fit a message of %d bytes; put what is long into its payload", p.limit)
@@ -132,7 +135,7 @@ func (p *Publisher) enqueue(n int, check bool, event func(i int) *envelope.Event
 	}
 	p.accepted.events += n
 	p.accepted.bytes += size
-	if !onlyText || p.accepted.bytes-p.acked.bytes >= min(packBytes, p.client.bufferBytes)/2 {
+	if !mayLinger || p.accepted.bytes-p.acked.bytes >= min(packBytes, p.client.bufferBytes)/2 {
 		p.press()
 	}
 	return nil

@@ -64,7 +64,8 @@ func (p *Publisher) linger(ctx context.Context, wait time.Duration) {
 	}
 }
 
-// press says that what is queued must not linger. It needs p.mu.
+// press says that what is queued must not linger: it is more than a few deltas and tool events, or someone waits for it.
+// It needs p.mu.
 func (p *Publisher) press() {
 	if p.pressing = len(p.queue) > 0; p.pressing {
 		p.pressed.notify()

@@ -25,7 +25,7 @@ const (
 // pace is how long a session's events may wait for a commit.
 type pace struct {
 	interval time.Duration
-	share    float64 // of the partitions. Counting the others' sessions too keeps more workers from making more commits
+	share    float64 // of the partitions; 0 counts as all
 	events   int     // folded since measured
 	rate     float64
 	measured time.Time
@@ -39,6 +39,7 @@ func (p *pace) adjust(now time.Time, sessions int) {
 		p.events, p.measured = 0, now
 	}
 	load := p.rate / easyRate
+	// Counting the others' sessions too keeps more workers from making more commits.
 	inFleet := time.Duration(float64(sessions) / cmp.Or(p.share, 1))
 	bySessions := max(min(commitEvery*inFleet/easySessions, busyCommit), time.Second*time.Duration(sessions)/mostCommits)
 	p.interval = min(max(time.Duration(float64(commitEvery)*max(1, load*load)), bySessions), slowestCommit)

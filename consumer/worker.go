@@ -36,8 +36,8 @@ type Config struct {
 	Partitions, Replicas int
 	// Retention deletes the sessions that have been idle for this long. Zero keeps them all.
 	Retention time.Duration
-	// MemoryBytes bounds the sessions kept in memory; messages on their way to a snapshot take what they leave, and a quarter as much
-	// again. With less, more sessions have to be restored when their next event comes.
+	// MemoryBytes bounds the sessions kept in memory; messages on their way to a snapshot take what they leave, and a
+	// quarter as much again. With less, more sessions have to be restored when their next event comes.
 	MemoryBytes int64
 	// Logger defaults to slog.Default.
 	Logger *slog.Logger

@@ -18,7 +18,7 @@ const (
 )
 
 // stream writes Server-Sent Events. The handler appends frames and a goroutine of the stream writes them, so a lone frame
-// leaves at once and all that gathered during one write leaves in the next.
+// leaves at once and all that gathered during one write leaves in the next. With sendLast the handler writes them itself.
 type stream struct {
 	call *call
 	wake chan struct{}

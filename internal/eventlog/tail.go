@@ -26,6 +26,8 @@ const (
 // calls caughtUp, unless that is nil, once it has delivered what was there at the start. It rides out any outage, and
 // returns ErrRewound if the log no longer continues from what it has delivered.
 //
+// The callbacks run one at a time and never after Tail has returned, but fn may run on another goroutine than the caller's.
+//
 // It needs no consumer. The server repeats each stored message, at most once, with the sequence of the one before it;
 // whenever that chain breaks, or may have, the log fills the hole.
 func Tail(ctx context.Context, st *store.Store, session string, after uint64, fn func(envelope.Message) error, caughtUp func()) error {
