@@ -56,6 +56,14 @@ func (s *Scope) name() string {
 	return keyOf(0, strconv.FormatInt(s.Epoch, 36), s.RuntimeID, s.ThreadID, s.RunID, s.TurnID, s.TaskID, s.SubagentID)
 }
 
+// scopeName is the name of the current scope, which is most often the last event's.
+func (p *Projector) scopeName() string {
+	if r := &p.recent; r.scopeName == "" || r.scope != p.cur.scope {
+		r.scope, r.scopeName = p.cur.scope, p.cur.scope.name()
+	}
+	return p.recent.scopeName
+}
+
 func (r *partRow) groups() memberships {
 	m := r.settlers(r.State)
 	if r.State == Streaming {
@@ -140,7 +148,7 @@ func (p *Projector) addPart(partType, role, messageID string, state Status) *par
 
 // streamingParts returns the current scope's streaming parts of one group.
 func (p *Projector) streamingParts(kind groupKind) (parts []*partRow) {
-	for _, j := range p.jobs(group{kind: kind, scope: p.cur.scope.name()}) {
+	for _, j := range p.jobs(group{kind: kind, scope: p.scopeName()}) {
 		parts = append(parts, j.(*partRow))
 	}
 	return parts
@@ -156,7 +164,7 @@ func (p *Projector) findPart(class, messageID string) *partRow {
 		}
 		return nil
 	}
-	r := find[*partRow](&p.table, partKey, class, messageID, p.cur.scope.name())
+	r := find[*partRow](&p.table, partKey, class, messageID, p.scopeName())
 	if r != nil && r.State == Retracted {
 		return nil
 	}
@@ -167,7 +175,7 @@ func (p *Projector) findPart(class, messageID string) *partRow {
 func (p *Projector) openPart(partType, role, messageID string) *partRow {
 	c := &p.cur
 	if messageID != "" {
-		if old := find[*partRow](&p.table, partKey, partClass(partType, role), messageID, c.scope.name()); old != nil {
+		if old := find[*partRow](&p.table, partKey, partClass(partType, role), messageID, p.scopeName()); old != nil {
 			p.editPart(old)
 			p.supersede(old)
 		}

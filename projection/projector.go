@@ -85,6 +85,9 @@ type recent struct {
 	counter *counterRow
 	thread  *threadRow
 	part    *partRow
+
+	scope     Scope
+	scopeName string
 }
 
 // core is the part of the fold's state that has a fixed size.

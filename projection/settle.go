@@ -68,8 +68,12 @@ func (p *Projector) move(j job, status Status, cause string) {
 		w.CompletedAt = p.cur.at
 	}
 	p.touch(&w.Row)
-	j.enter(p, status)
-	p.file(j)
+	if j.enter(p, status); j.book().filedAs == "" {
+		p.file(j)
+	} else { // no status is part of a key
+		p.keep(j)
+		p.setGroups(j, j.groups())
+	}
 }
 
 // mayEnd reports whether a reported end applies: what has ended stays so, unless that was only inferred.

@@ -80,6 +80,7 @@ type table struct {
 	sets  map[group]*set
 	// runtimeSets names the sets that an epoch settles, so that it need not look through all the others.
 	runtimeSets map[group]struct{}
+	spare       [len(memberships{})]*set // emptied ones, since most sets live for one message or one call
 	hot         []record
 	fetched     []record
 	changes     []record
@@ -210,6 +211,7 @@ func (t *table) setGroups(r record, groups memberships) {
 			s.records[last] = nil
 			if s.records = s.records[:last]; last == 0 {
 				delete(t.sets, s.group)
+				t.spare[place] = s
 				if place == 0 {
 					delete(t.runtimeSets, s.group)
 				}
@@ -220,7 +222,10 @@ func (t *table) setGroups(r record, groups memberships) {
 			continue
 		}
 		if m.set = t.sets[g]; m.set == nil {
-			m.set = &set{group: g}
+			if m.set, t.spare[place] = t.spare[place], nil; m.set == nil {
+				m.set = new(set)
+			}
+			m.set.group = g
 			t.sets[g] = m.set
 			if g.kind == byRuntime || g.kind == suspended {
 				t.runtimeSets[g] = struct{}{}

@@ -115,10 +115,7 @@ func TestEachPromptIsRecordedOnce(t *testing.T) {
 }
 
 func TestFramesFitTheSDKsTypes(t *testing.T) {
-	modules := filepath.Join(testbed.Root(), "test", "node_modules")
-	if _, err := os.Stat(filepath.Join(modules, "@anthropic-ai", "claude-agent-sdk")); err != nil {
-		testbed.Missing(t, `test/node_modules: run "npm ci" in test`)
-	}
+	modules := testbed.NodeModules(t, "@anthropic-ai/claude-agent-sdk")
 	s := newSession()
 	source := `import type { ElicitationResult, PermissionResult, SDKControlRequest, SDKControlResponse, SDKUserMessage } from "@anthropic-ai/claude-agent-sdk";
 import type { AskUserQuestionInput } from "@anthropic-ai/claude-agent-sdk/sdk-tools";

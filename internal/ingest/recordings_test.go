@@ -285,10 +285,7 @@ func TestPiRecordings(t *testing.T) {
 
 func TestAGUIRecordingsFoldAsInTheStockClient(t *testing.T) {
 	paths := testbed.Recordings(t, "ag-ui/*")
-	dir := filepath.Join(testbed.Root(), "test")
-	if _, err := os.Stat(filepath.Join(dir, "node_modules", "@ag-ui", "client")); err != nil {
-		testbed.Missing(t, `test/node_modules: run "npm ci" in test`)
-	}
+	dir := filepath.Dir(testbed.NodeModules(t, "@ag-ui/client"))
 	var stderr bytes.Buffer
 	node := exec.CommandContext(t.Context(), testbed.Need(t, "node"), append([]string{filepath.Join(dir, "adapters", "agui-fold.js")}, paths...)...)
 	node.Stderr = &stderr
