@@ -209,11 +209,13 @@ func TestBacklogIsCommittedInBulk(t *testing.T) {
 
 func TestPaceFollowsTheLoad(t *testing.T) {
 	var p pace
+	read, arriving := uint64(0), uint64(1)
 	now := time.Now()
 	run := func(d time.Duration, rate, sessions int) time.Duration {
 		for end := now.Add(d); now.Before(end); now = now.Add(5 * time.Millisecond) {
 			p.events += rate / 200
-			p.adjust(now, sessions)
+			read += arriving
+			p.adjust(now, sessions, read)
 		}
 		return p.interval
 	}
@@ -221,7 +223,9 @@ func TestPaceFollowsTheLoad(t *testing.T) {
 	equal(t, "the interval with more sessions", run(time.Second, 10_000, 200), busyCommit)
 	equal(t, "the interval with many sessions", run(time.Second, 10_000, 1200), 4*commitEvery)
 	equal(t, "the interval in a flood", run(time.Second, 500_000, 500), slowestCommit)
-	equal(t, "the interval soon after it", run(300*time.Millisecond, 0, 100), commitEvery)
+	arriving = 0
+	equal(t, "the interval soon after it, while its last events are folded", run(300*time.Millisecond, 500_000, 100), commitEvery)
+	arriving = 1
 	p.share = 0.25
 	equal(t, "the interval with a quarter of 200 sessions", run(time.Second, 2500, 50), busyCommit)
 }

@@ -29,14 +29,19 @@ type pace struct {
 	events   int     // folded since measured
 	rate     float64
 	measured time.Time
+	read     uint64 // where the reader was then
 }
 
-// adjust follows the load within some tens of milliseconds, so that the last events of a flood do not wait long.
-func (p *pace) adjust(now time.Time, sessions int) {
+// adjust follows the load within some tens of milliseconds, so that the last events of a flood do not wait long. Commits
+// go on folding what has waited, which is no load if the reader has stayed where it was.
+func (p *pace) adjust(now time.Time, sessions int, read uint64) {
 	if elapsed := now.Sub(p.measured); elapsed >= 20*time.Millisecond {
+		if read == p.read {
+			p.events = 0
+		}
 		weight := min(elapsed.Seconds()/0.1, 1)
 		p.rate += weight * (float64(p.events)/elapsed.Seconds() - p.rate)
-		p.events, p.measured = 0, now
+		p.events, p.measured, p.read = 0, now, read
 	}
 	load := p.rate / easyRate
 	// Counting the others' sessions too keeps more workers from making more commits.
@@ -85,13 +90,13 @@ func (t *term) keepPace() {
 		}
 		now, pause := time.Now(), 100*time.Millisecond
 		t.mu.Lock()
-		t.pace.adjust(now, t.waiting.Len())
+		t.pace.adjust(now, t.waiting.Len(), t.reader.at.seq)
 		for len(t.alarms) > 0 && !t.alarms[0].alarm.After(now) {
 			t.ring(t.alarms[0], now)
 		}
 		t.evict(now.Add(-evictAfter))
 		if t.waiting.Len() > 0 { // on a grid that all workers share, since the server takes commits in batches for less
-			step := t.pace.interval / 8
+			step := min(t.pace.interval, 4*commitEvery) / 8
 			pause = time.Until(now.Truncate(step).Add(step))
 		}
 		if t.nextCommit() != nil {

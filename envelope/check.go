@@ -40,7 +40,7 @@ func (d *Decoder) plainlyValid(e *Event) bool {
 	if len(e.Payload) == 0 {
 		return true
 	}
-	if d.parser.Parse(e.Payload, "") != nil || !utf8.Valid(e.Payload) || !d.parser.Flat && jsonx.Deeper(e.Payload, MaxDepth-1) {
+	if d.parser.Parse(e.Payload, "") != nil || !jsonx.ValidUTF8(e.Payload) || !d.parser.Flat && jsonx.Deeper(e.Payload, MaxDepth-1) {
 		return false
 	}
 	if e.Type == ModelDelta {

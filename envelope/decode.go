@@ -99,7 +99,7 @@ func (d *Decoder) parse(data []byte) (err error) {
 	}
 	if err = d.parser.Parse(data, "payload"); err != nil {
 		err = fmt.Errorf("not valid JSON: %w", jsonx.Explain(data))
-	} else if !utf8.Valid(data) {
+	} else if !jsonx.ValidUTF8(data) {
 		err = errors.New("not valid UTF-8")
 	}
 	if d.inner, d.innerText = d.parser.Inner, d.parser.InnerText; d.parser.Flat {

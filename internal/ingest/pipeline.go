@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"unicode/utf8"
 
 	"github.com/agentfold/agentfold/envelope"
 	"github.com/agentfold/agentfold/internal/adapt"
@@ -114,7 +113,7 @@ func (p *pipeline) parse(r envelope.Record) (err error) {
 	if p.record, err = p.record.Parse(r.Data); err != nil {
 		return fmt.Errorf("not valid JSON: %w", jsonx.Explain(r.Data))
 	}
-	if !utf8.Valid(r.Data) {
+	if !jsonx.ValidUTF8(r.Data) {
 		return errors.New("not valid UTF-8")
 	}
 	return nil

@@ -7,11 +7,11 @@ import (
 	"errors"
 	"io"
 	"strconv"
-	"unicode/utf8"
 
 	"github.com/go-faster/jx"
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
+	"github.com/segmentio/asm/utf8"
 )
 
 // Payloads pass through as published, and JavaScript runtimes do publish half a surrogate pair or a repeated key.
@@ -172,6 +172,9 @@ func (v Value) Object() Object {
 
 // String returns s as a JSON value.
 func String(s string) Value { return AppendString(nil, s) }
+
+// ValidUTF8 is utf8.Valid, but does not slow down on long text that is not all ASCII.
+func ValidUTF8(data []byte) bool { return utf8.Valid(data) }
 
 // Valid reports whether data is exactly one JSON value.
 func Valid(data []byte) bool { return jx.Valid(data) }

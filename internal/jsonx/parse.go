@@ -6,7 +6,6 @@ import (
 	"io"
 	"math/bits"
 	"strings"
-	"unicode/utf8"
 
 	"github.com/go-faster/jx"
 )
@@ -115,7 +114,7 @@ func Scalar(data []byte) Value {
 	if length < 0 {
 		length = otherValue(data)
 	}
-	if length < 0 || !utf8.Valid(data[:length]) {
+	if length < 0 || !ValidUTF8(data[:length]) {
 		return nil
 	}
 	return data[:length]

@@ -88,10 +88,7 @@ func BenchmarkPublishHTTP(b *testing.B) {
 	send := post(b, w, func(session int, lines [][]byte) (string, []byte) {
 		return gateway + "/v1/sessions/" + sessionName(session) + "/events", bytes.Join(lines, []byte("\n"))
 	})
-	ours := rate(w.total(), func() {
-		send()
-		d.await(w)
-	})
+	ours := d.toCommit(w, send)
 	d.verify(w)
 	report("Publish to snapshot, HTTP batches of 100", ours, "/s", against, baseline, ">= 1.5x")
 }

@@ -141,21 +141,27 @@ func (d *deployment) view(base string, sessions, viewers, events int) (*load, in
 
 func BenchmarkViewers(b *testing.B) {
 	events := scaled(600)
-	d := deploy(b, "")
-	bare, _ := d.view(d.startRelay("sse"), 200, 1, events)
-	d = withWorker(deploy(b, ""))
-	_, gateway := d.start("gateway")
-	ours, received := d.view(gateway, 200, 1, events)
-	report("Publish to SSE viewer, p50", percentile(ours.text, 50), "ms", "JetStream-to-SSE relay", percentile(bare.text, 50), "<= 1.5x")
-	report("Publish to SSE viewer, p99", percentile(ours.text, 99), "ms", "JetStream-to-SSE relay", percentile(bare.text, 99), "<= 2x")
-	d = deploy(b, "")
-	_, gateway = d.start("gateway")
-	alone, _ := d.view(gateway, 200, 1, events)
-	report("  with no worker on these cores, p50", percentile(alone.text, 50), "ms", "JetStream-to-SSE relay", percentile(bare.text, 50), "")
-	report("  with no worker on these cores, p99", percentile(alone.text, 99), "ms", "JetStream-to-SSE relay", percentile(bare.text, 99), "")
-	lines := ours.lines()
-	raw := len(bytes.Join(append(lines[0], lines[1]...), nil))
-	report("Bytes to a viewer, per event", float64(received)/float64(ours.total()), "B", "the raw events", float64(raw)/float64(2*events), "<= 0.33x")
+	for _, sessions := range []int{100, 200} {
+		d := deploy(b, "")
+		bare, _ := d.view(d.startRelay("sse"), sessions, 1, events)
+		compare := func(what string, d *deployment, p50, p99 string) (*load, int64) {
+			_, gateway := d.start("gateway")
+			ours, received := d.view(gateway, sessions, 1, events)
+			report(what+", p50", percentile(ours.text, 50), "ms", "JetStream-to-SSE relay", percentile(bare.text, 50), p50)
+			report(what+", p99", percentile(ours.text, 99), "ms", "JetStream-to-SSE relay", percentile(bare.text, 99), p99)
+			return ours, received
+		}
+		what := fmt.Sprint("Publish to SSE viewer, ", sessions, " sessions")
+		if sessions < 200 {
+			compare(what, withWorker(deploy(b, "")), "", "")
+			continue
+		}
+		ours, received := compare(what, withWorker(deploy(b, "")), "<= 1.5x", "<= 2x")
+		compare("  with no worker on these cores", deploy(b, ""), "", "")
+		lines := ours.lines()
+		raw := len(bytes.Join(append(lines[0], lines[1]...), nil))
+		report("Bytes to a viewer, per event", float64(received)/float64(ours.total()), "B", "the raw events", float64(raw)/float64(2*events), "<= 0.33x")
+	}
 }
 
 func BenchmarkCrowd(b *testing.B) {

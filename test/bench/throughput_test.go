@@ -59,10 +59,7 @@ func (d *deployment) bare(w *workload, pack int) float64 {
 func (d *deployment) endToEnd(w *workload) (perSecond float64, perMessage int) {
 	defer d.stop()
 	sessions := d.open(w)
-	perSecond = rate(w.total(), func() {
-		d.publish(w, sessions)
-		d.await(w)
-	})
+	perSecond = d.toCommit(w, func() { d.publish(w, sessions) })
 	d.verify(w)
 	info, err := d.st.Info(d.Context(), d.st.NS.LogStream())
 	d.check(err)
@@ -164,10 +161,7 @@ func BenchmarkBacklog(b *testing.B) {
 	})
 	var worker *testbed.Process
 	testbed.Binary(b)
-	backlog := rate(w.total(), func() {
-		worker = testbed.Start(b, d.env(), "worker")
-		d.await(w)
-	})
+	backlog := d.toCommit(w, func() { worker = testbed.Start(b, d.env(), "worker") })
 	worker.Stop()
 	d.verify(w)
 	rebuild := rate(w.total(), func() { testbed.Output(b, d.env(), "", "rebuild") })

@@ -13,9 +13,11 @@ import (
 	"github.com/agentfold/agentfold/envelope"
 	"github.com/agentfold/agentfold/internal/ingest"
 	"github.com/agentfold/agentfold/internal/jsonx"
+	"github.com/agentfold/agentfold/internal/store"
 	"github.com/agentfold/agentfold/internal/testbed"
 	"github.com/agentfold/agentfold/projection"
 	"github.com/agentfold/agentfold/snapshot"
+	"github.com/agentfold/agentfold/subjects"
 )
 
 // A workload is the same events in each of its sessions. Every other session gives them random UUIDs, and the rest
@@ -174,6 +176,22 @@ func (d *deployment) await(w *workload) {
 			}
 		}
 	}
+}
+
+// toCommit is the rate from the start of some work to the commit of the last head, by the server's record of that: to
+// learn of it takes a read of every head.
+func (d *deployment) toCommit(w *workload, work func()) float64 {
+	start := time.Now()
+	work()
+	d.await(w)
+	last := start
+	for i := range w.sessions {
+		head, err := d.st.Get(d.Context(), d.st.Snapshots.Stream, store.Query{Last: "$KV." + d.st.Snapshots.Name + "." + subjects.SessionKey(sessionName(i))})
+		if d.check(err); head.Time.After(last) {
+			last = head.Time
+		}
+	}
+	return float64(w.total()) / last.Sub(start).Seconds()
 }
 
 // verify holds every head's count against the workload, and some whole snapshots against its text and against the log.
