@@ -87,7 +87,7 @@ class Service {
   async run(args, input = "") {
     const env = environment({ ...this.settings, NATS_URL: this.nats, NATS_WS_LISTEN: "", NATS_WS_ORIGINS: "" });
     const running = promisify(execFile)(process.env.TEST_AGENTFOLD, args, { env, maxBuffer: 1 << 30 });
-    running.child.stdin.end(input);
+    running.child.stdin.on("error", () => {}).end(input); // a command that reads nothing may be gone already; its exit code tells
     return (await running).stdout;
   }
 
