@@ -260,6 +260,19 @@ func TestTheJoinRuleInTheDocsGivesTheState(t *testing.T) {
 	node := testbed.Need(t, "node")
 	b := newBench(t)
 	b.generate(5, 900)
+	// A long text goes to pages in runs, and its last run goes there again each time that it has grown.
+	for i, event := range []string{
+		`"type":"model.delta","payload":{"messageId":"long","delta":"` + strings.Repeat("é", 5000) + `"}`,
+		`"type":"model.delta","payload":{"messageId":"long","delta":"more"}`,
+		`"type":"model.delta","payload":{"messageId":"long","delta":"and more"}`,
+	} {
+		b.publish(fmt.Sprintf(`{"eventId":"long%d",%s}`, i, event))
+		b.commit(b.load())
+		for j := range 20 { // open calls, which push the part out of the head
+			b.publish(fmt.Sprintf(`{"eventId":"push%d.%d","type":"tool.started","toolCallId":"push%[1]d.%[2]d"}`, i, j))
+		}
+		b.commit(b.load())
+	}
 	b.publish(`{"eventId":"big","type":"action.required","actionId":"big","payload":"` + strings.Repeat("字", 300_000) + `"}`)
 	b.commit(b.load())
 	dir := t.TempDir()

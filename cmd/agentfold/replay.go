@@ -27,8 +27,8 @@ func newReplayCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "replay [flags] SESSION",
 		Short: "Print a session's events",
-		Long: `Print a session's events in the order in which they applied, without duplicates, fenced events or requests that have
-ended. With --raw, print its whole log as JSON Lines, which give the same views when published elsewhere.`,
+		Long: `Print a session's events in the order in which they applied, without duplicates, fenced events, lease events or
+requests that have ended. With --raw, print its whole log as JSON Lines, which give the same views when published elsewhere.`,
 		Example: `  agentfold replay s1
   agentfold replay --json --last-seq 40 s1
   agentfold replay --raw s1 | agentfold publish s1-copy`,

@@ -120,7 +120,7 @@ func printSessionStatus(w io.Writer, s *ops.SessionStatus) {
 	if s.Snapshot != nil && s.Snapshot.Deleted && s.Lag.Messages == 0 {
 		fmt.Fprintf(w, "Status\tdeleted at %s\n", stamp(s.Snapshot.Log.Origin))
 	} else {
-		fmt.Fprintf(w, "Status\t%s, %s\n", s.Runtime.Status, s.Hydration.Status)
+		fmt.Fprintf(w, "Status\t%s (hydration: %s)\n", s.Runtime.Status, s.Hydration.Status)
 	}
 	fmt.Fprintf(w, "Worker\t%s (partition %d)\n", cmp.Or(oneLine(s.Worker), "no worker is running for it"), s.Partition)
 	fmt.Fprintf(w, "Lag\t%s\n", describeLag(s.Lag))

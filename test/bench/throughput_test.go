@@ -77,7 +77,7 @@ func BenchmarkPublishTokens(b *testing.B) {
 	ours, packed := withWorker(deploy(b, "")).endToEnd(w)
 	report("Publish to snapshot, token streams", ours, "/s", "bare JetStream", bare, ">= 2x")
 	report("  the same", ours, "/s", fmt.Sprint("bare, also ", packed, " events a message"), deploy(b, "").bare(w, min(packed, 1024)), "")
-	report("  the same", ours, "/s", "textbook worker", textbook(deploy(b, "")), "")
+	report("  the same", ours, "/s", "a put and an ack for each event", textbook(deploy(b, "")), "")
 }
 
 func BenchmarkPublishClaude(b *testing.B) {
