@@ -58,6 +58,11 @@ func report(what string, ours float64, unit, against string, baseline float64, t
 		fmt.Fprintf(table, "%s\t%s\t%s\t\t\t%s\n", what, figure(ours), against, target)
 		return
 	}
+	var sense string
+	var bound float64
+	if _, err := fmt.Sscanf(target, "%s %fx", &sense, &bound); err == nil && (sense == ">=" && ours < bound*baseline || sense == "<=" && ours > bound*baseline) {
+		target += " MISSED"
+	}
 	fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%.2fx\t%s\n", what, figure(ours), against, figure(baseline), ours/baseline, target)
 }
 

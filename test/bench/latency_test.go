@@ -23,8 +23,9 @@ const eventGap = 20 * time.Millisecond // 50 events a second in each session
 // load is sessions that stream at a steady pace, and the times at which their events were published.
 type load struct {
 	*workload
-	start time.Time
-	sent  [][]atomic.Int64
+	start    time.Time
+	sent     [][]atomic.Int64
+	received atomic.Int64 // bytes, by all viewers
 
 	mu           sync.Mutex
 	text, status []float64 // delays in milliseconds
@@ -104,20 +105,17 @@ func countIn(frame []byte) (int, bool) {
 	return n - 1, ok && bytes.HasSuffix(frame, []byte("]\n"))
 }
 
-// view runs a load with SSE viewers on each session, and returns it with the bytes that they received.
-func (d *deployment) view(base string, sessions, viewers, events int) (*load, int64) {
+// view runs a load with SSE viewers on each session.
+func (d *deployment) view(base string, sessions, viewers, events int) *load {
 	defer d.stop()
 	ctx, cancel := context.WithTimeout(d.Context(), 5*time.Minute)
 	defer cancel()
-	var (
-		done     sync.WaitGroup
-		received atomic.Int64
-	)
+	var done sync.WaitGroup
 	l := d.steadily(sessions, events, func(l *load) {
 		for i := range sessions * viewers {
 			request, err := http.NewRequestWithContext(ctx, http.MethodGet, base+"/v1/sessions/"+sessionName(i%sessions)+"/stream", nil)
 			d.check(err)
-			body := openStream(d.B, request, &received)
+			body := openStream(d.B, request, &l.received)
 			done.Go(func() {
 				defer body.Close()
 				frames := bufio.NewReaderSize(body, 64<<10)
@@ -136,45 +134,80 @@ func (d *deployment) view(base string, sessions, viewers, events int) (*load, in
 		}
 	})
 	done.Wait()
-	return l, received.Load()
+	return l
 }
+
+// trials are several runs of one load. A single run's delays say more of the machine's moment than of the program.
+type trials []*load
+
+// alternate runs each of some loads three times, in turns.
+func alternate(loads ...func() *load) []trials {
+	all := make([]trials, len(loads))
+	for range 3 {
+		for i, run := range loads {
+			all[i] = append(all[i], run())
+		}
+	}
+	return all
+}
+
+// delay returns the median over the runs of a percentile.
+func (t trials) delay(of func(*load) []float64, p int) float64 {
+	var each []float64
+	for _, l := range t {
+		each = append(each, percentile(of(l), p))
+	}
+	return percentile(each, 50)
+}
+
+func ofText(l *load) []float64   { return l.text }
+func ofStatus(l *load) []float64 { return l.status }
 
 func BenchmarkViewers(b *testing.B) {
 	events := scaled(600)
-	for _, sessions := range []int{100, 200} {
-		d := deploy(b, "")
-		bare, _ := d.view(d.startRelay("sse"), sessions, 1, events)
-		compare := func(what string, d *deployment, p50, p99 string) (*load, int64) {
-			_, gateway := d.start("gateway")
-			ours, received := d.view(gateway, sessions, 1, events)
-			report(what+", p50", percentile(ours.text, 50), "ms", "JetStream-to-SSE relay", percentile(bare.text, 50), p50)
-			report(what+", p99", percentile(ours.text, 99), "ms", "JetStream-to-SSE relay", percentile(bare.text, 99), p99)
-			return ours, received
+	viaRelay := func(sessions int) func() *load {
+		return func() *load {
+			d := deploy(b, "")
+			return d.view(d.startRelay("sse"), sessions, 1, events)
 		}
-		what := fmt.Sprint("Publish to SSE viewer, ", sessions, " sessions")
-		if sessions < 200 {
-			compare(what, withWorker(deploy(b, "")), "", "")
-			continue
-		}
-		ours, received := compare(what, withWorker(deploy(b, "")), "<= 1.5x", "<= 2x")
-		compare("  with no worker on these cores", deploy(b, ""), "", "")
-		lines := ours.lines()
-		raw := len(bytes.Join(append(lines[0], lines[1]...), nil))
-		report("Bytes to a viewer, per event", float64(received)/float64(ours.total()), "B", "the raw events", float64(raw)/float64(2*events), "<= 0.33x")
 	}
+	viaGateway := func(sessions int, worker bool) func() *load {
+		return func() *load {
+			d := deploy(b, "")
+			if worker {
+				d.start("worker")
+			}
+			_, gateway := d.start("gateway")
+			return d.view(gateway, sessions, 1, events)
+		}
+	}
+	compare := func(what string, ours, bare trials, p50, p99 string) {
+		report(what+", p50", ours.delay(ofText, 50), "ms", "JetStream-to-SSE relay", bare.delay(ofText, 50), p50)
+		report(what+", p99", ours.delay(ofText, 99), "ms", "JetStream-to-SSE relay", bare.delay(ofText, 99), p99)
+	}
+	full := alternate(viaRelay(200), viaGateway(200, true), viaGateway(200, false))
+	compare("Publish to SSE viewer, 200 sessions", full[1], full[0], "<= 1.5x", "<= 2x")
+	compare("  with no worker on these cores", full[2], full[0], "", "")
+	half := alternate(viaRelay(100), viaGateway(100, true))
+	compare("Publish to SSE viewer, 100 sessions", half[1], half[0], "", "")
+
+	l := full[2][0] // with a worker, more deltas would share a frame
+	lines := l.lines()
+	raw := len(bytes.Join(append(lines[0], lines[1]...), nil))
+	report("Bytes to a viewer, per event", float64(l.received.Load())/float64(l.total()), "B", "the raw events", float64(raw)/float64(2*events), "<= 0.33x")
 }
 
 func BenchmarkCrowd(b *testing.B) {
 	d := withWorker(deploy(b, ""))
 	_, gateway := d.start("gateway")
-	crowd, _ := d.view(gateway, 1, 1000, scaled(400))
+	crowd := d.view(gateway, 1, 1000, scaled(400))
 	report("One session with 1,000 viewers, p50", percentile(crowd.text, 50), "ms", "", 0, "")
 	report("One session with 1,000 viewers, p99", percentile(crowd.text, 99), "ms", "", 0, "")
 }
 
 func BenchmarkEmbeddedLatency(b *testing.B) {
 	d, gateway := embedded(b)
-	l, _ := d.view(gateway, 200, 1, scaled(400))
+	l := d.view(gateway, 200, 1, scaled(400))
 	report("Embedded server, publish to SSE viewer, p50", percentile(l.text, 50), "ms", "", 0, "")
 	report("Embedded server, publish to SSE viewer, p99", percentile(l.text, 99), "ms", "", 0, "")
 	d, _ = embedded(b)
@@ -213,11 +246,13 @@ func (d *deployment) watchHeads(sessions, events int) *load {
 
 func BenchmarkHeads(b *testing.B) {
 	for _, sessions := range []int{200, 1000, 2000} {
-		d := deploy(b, "")
-		d.startRelay("kv")
-		bare := d.watchHeads(sessions, scaled(600))
-		ours := withWorker(deploy(b, "")).watchHeads(sessions, scaled(600))
-		report(fmt.Sprint("Text to head, p99, ", sessions, " sessions"), percentile(ours.text, 99), "ms", "relay with no fold", percentile(bare.text, 99), "<= 2x")
-		report(fmt.Sprint("Status to head, p99, ", sessions, " sessions"), percentile(ours.status, 99), "ms", "relay with no fold", percentile(bare.status, 99), "<= 2x")
+		runs := alternate(func() *load {
+			d := deploy(b, "")
+			d.startRelay("kv")
+			return d.watchHeads(sessions, scaled(600))
+		}, func() *load { return withWorker(deploy(b, "")).watchHeads(sessions, scaled(600)) })
+		bare, ours := runs[0], runs[1]
+		report(fmt.Sprint("Text to head, p99, ", sessions, " sessions"), ours.delay(ofText, 99), "ms", "relay with no fold", bare.delay(ofText, 99), "<= 2x")
+		report(fmt.Sprint("Status to head, p99, ", sessions, " sessions"), ours.delay(ofStatus, 99), "ms", "relay with no fold", bare.delay(ofStatus, 99), "<= 2x")
 	}
 }
