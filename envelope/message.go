@@ -83,7 +83,10 @@ func (d *Decoder) Export(dst []byte, m Message) []byte {
 	if d.rejected || secret || d.redacted {
 		return e.AppendJSON(dst)
 	}
-	members := jsonx.Value(d.text).Object().Set("loggedAt", jsonx.Must(e.LoggedAt.UTC()))
+	if len(d.parser.Outer) == 0 { // it matched the pattern
+		d.parser.Outer, _ = d.parser.Outer.Parse(d.text)
+	}
+	members := d.parser.Outer.Set("loggedAt", jsonx.Must(e.LoggedAt.UTC()))
 	if e.EventID != "" && !members.Get("eventId", "id").Present() {
 		members = members.Set("eventId", jsonx.String(e.EventID))
 	}

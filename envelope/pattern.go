@@ -112,6 +112,6 @@ func (d *Decoder) match(data []byte) int {
 		return 0
 	}
 	d.text, d.event.Payload, p.pause = data[:length], data[payload.from:payload.to], 0
-	d.inner, d.innerText = p.members, jsonx.Value(d.event.Payload)
+	d.inner, d.innerText, d.parser.Outer = p.members, jsonx.Value(d.event.Payload), d.parser.Outer[:0]
 	return length
 }
