@@ -35,8 +35,8 @@ func Tail(ctx context.Context, st *store.Store, session string, after uint64, fn
 	defer end(nil)
 	t := &tail{st: st, session: session, fn: fn, at: store.Position{Seq: after}}
 	t.signs.reconnects = st.Conn.Stats().Reconnects
-	// step runs one thing at a time, until the tail ends. Messages are handled on the subscription's own goroutine, since
-	// handing each to this one would take as long again.
+	// step runs one thing at a time, until the tail ends. Messages are handled on the subscription's own goroutine, which
+	// spares each a wake-up of this one.
 	var mu sync.Mutex
 	step := func(do func() error) {
 		mu.Lock()
@@ -50,16 +50,11 @@ func Tail(ctx context.Context, st *store.Store, session string, after uint64, fn
 			t.signs = signs{doubt: true}
 		}
 	}
-	step(func() (err error) {
-		t.sub, err = st.Conn.Subscribe(st.NS.Tail(session), func(msg *nats.Msg) { step(func() error { return t.receive(ctx, msg) }) })
-		if err == nil {
-			err = t.begin(ctx, caughtUp)
-		}
-		if err != nil {
-			end(err)
-		}
-		return nil
-	})
+	mu.Lock()
+	if err := t.begin(ctx, caughtUp, func(msg *nats.Msg) { step(func() error { return t.receive(ctx, msg) }) }); err != nil {
+		end(err)
+	}
+	mu.Unlock()
 	for store.Sleep(ctx, tailTick) == nil {
 		step(func() error { return t.check(ctx) })
 	}
@@ -71,7 +66,11 @@ func Tail(ctx context.Context, st *store.Store, session string, after uint64, fn
 	return context.Cause(ctx)
 }
 
-func (t *tail) begin(ctx context.Context, caughtUp func()) error {
+// begin subscribes before it reads the log, so that no message falls between the two.
+func (t *tail) begin(ctx context.Context, caughtUp func(), handle nats.MsgHandler) (err error) {
+	if t.sub, err = t.st.Conn.Subscribe(t.st.NS.Tail(t.session), handle); err != nil {
+		return err
+	}
 	if err := t.sub.SetPendingLimits(tailQueueMessages, tailQueueBytes); err != nil {
 		return err
 	}
