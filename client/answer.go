@@ -9,7 +9,7 @@ import (
 	"strconv"
 
 	"github.com/agentfold/agentfold/envelope"
-	"github.com/agentfold/agentfold/internal/jsonx"
+	"github.com/agentfold/agentfold/internal/base/jsonx"
 	"github.com/agentfold/agentfold/projection"
 	"github.com/agentfold/agentfold/subjects"
 )

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/agentfold/agentfold/client"
-	"github.com/agentfold/agentfold/internal/testbed"
+	"github.com/agentfold/agentfold/internal/testkit/testbed"
 )
 
 // numbers is a stream that a negative number ends, with its opposite as the result.

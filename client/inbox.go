@@ -8,8 +8,9 @@ import (
 	"time"
 
 	"github.com/agentfold/agentfold/envelope"
-	"github.com/agentfold/agentfold/internal/jsonx"
-	"github.com/agentfold/agentfold/internal/store"
+	"github.com/agentfold/agentfold/internal/base/jsonx"
+	"github.com/agentfold/agentfold/internal/base/retry"
+	"github.com/agentfold/agentfold/internal/storage/store"
 	"github.com/agentfold/agentfold/subjects"
 )
 
@@ -125,7 +126,7 @@ func (c *Client) readInbox(ctx context.Context, session string, at inboxPosition
 		// A stream that was there for a while and is gone will be recreated by a worker.
 		existed = existed || time.Since(start) > time.Second
 		if failed == nil && (errors.Is(err, store.ErrRewound) || existed && errors.Is(err, ErrNotSetUp)) {
-			err = store.Sleep(ctx, retryPause)
+			err = retry.Sleep(ctx, retryPause)
 		}
 		if failed == nil && ctx.Err() != nil {
 			return context.Cause(ctx)

@@ -12,7 +12,8 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/agentfold/agentfold/envelope"
-	"github.com/agentfold/agentfold/internal/store"
+	"github.com/agentfold/agentfold/internal/base/retry"
+	"github.com/agentfold/agentfold/internal/storage/store"
 )
 
 // MaxPayloadBytes is the largest payload of one event.
@@ -89,7 +90,7 @@ func (p *Publisher) putObject(ctx context.Context, id string, payload []byte) er
 		if err == nil || slices.ContainsFunc(final, func(f error) bool { return errors.Is(err, f) }) {
 			return done(err)
 		}
-		if err := store.Sleep(ctx, retryPause); err != nil {
+		if err := retry.Sleep(ctx, retryPause); err != nil {
 			return done(err)
 		}
 	}

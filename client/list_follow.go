@@ -8,7 +8,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/agentfold/agentfold/internal/store"
+	"github.com/agentfold/agentfold/internal/base/retry"
+	"github.com/agentfold/agentfold/internal/storage/store"
 	"github.com/agentfold/agentfold/subjects"
 )
 
@@ -55,7 +56,7 @@ func (x *SessionIndex) mirror(ctx context.Context, bucket *store.Bucket, filter 
 			return
 		}
 		stored, err := bucket.Keys(ctx, filter)
-		for err != nil && store.Sleep(ctx, time.Second) == nil {
+		for err != nil && retry.Sleep(ctx, time.Second) == nil {
 			stored, err = bucket.Keys(ctx, filter)
 		}
 		for _, key := range held() {

@@ -9,7 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/agentfold/agentfold/internal/jsonx"
+	"github.com/agentfold/agentfold/internal/base/jsonx"
 	"github.com/agentfold/agentfold/snapshot"
 	"github.com/agentfold/agentfold/subjects"
 )

@@ -7,8 +7,9 @@ import (
 	"time"
 
 	"github.com/agentfold/agentfold/envelope"
-	"github.com/agentfold/agentfold/internal/eventlog"
-	"github.com/agentfold/agentfold/internal/store"
+	"github.com/agentfold/agentfold/internal/base/retry"
+	"github.com/agentfold/agentfold/internal/storage/eventlog"
+	"github.com/agentfold/agentfold/internal/storage/store"
 	"github.com/agentfold/agentfold/projection"
 	"github.com/agentfold/agentfold/snapshot"
 	"github.com/agentfold/agentfold/subjects"
@@ -51,7 +52,7 @@ func mended[T any](ctx context.Context, c *Client, session string, read func() (
 			return result, err
 		}
 		c.askForRepair(session)
-		if time.Since(start)+pause > repairWait || store.Sleep(ctx, pause) != nil {
+		if time.Since(start)+pause > repairWait || retry.Sleep(ctx, pause) != nil {
 			return result, fmt.Errorf(`%w; a running worker mends it, and so does "agentfold rebuild"`, err)
 		}
 	}
@@ -115,7 +116,7 @@ func poll(ctx context.Context, done func() (bool, error)) error {
 		if ok, err := done(); ok || err != nil {
 			return err
 		}
-		if err := store.Sleep(ctx, pause); err != nil {
+		if err := retry.Sleep(ctx, pause); err != nil {
 			return err
 		}
 	}

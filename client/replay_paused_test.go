@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"testing"
 
-	"github.com/agentfold/agentfold/internal/testbed"
+	"github.com/agentfold/agentfold/internal/testkit/testbed"
 )
 
 // Two callers share a cursor. While one is being served, the log grows and the other pauses a fold there.

@@ -7,8 +7,8 @@ import (
 	"testing"
 
 	"github.com/agentfold/agentfold/client"
-	"github.com/agentfold/agentfold/internal/eventgen"
-	"github.com/agentfold/agentfold/internal/jsonx"
+	"github.com/agentfold/agentfold/internal/base/jsonx"
+	"github.com/agentfold/agentfold/internal/testkit/eventgen"
 )
 
 func TestTheNextPageOfAReplayIsWhatAnotherClientWouldGive(t *testing.T) {

@@ -9,7 +9,8 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/agentfold/agentfold/internal/store"
+	"github.com/agentfold/agentfold/internal/base/retry"
+	"github.com/agentfold/agentfold/internal/storage/store"
 )
 
 const (
@@ -105,7 +106,7 @@ func (p *Publisher) sendNext(ctx context.Context) (sent *pack, seq uint64, err e
 		case ctx.Err() == nil && !errors.Is(err, store.ErrUnavailable):
 			return nil, 0, err
 		}
-		if store.Sleep(ctx, retryPause) != nil {
+		if retry.Sleep(ctx, retryPause) != nil {
 			return nil, 0, context.Cause(ctx)
 		}
 	}

@@ -11,8 +11,8 @@ import (
 
 	"github.com/agentfold/agentfold/client"
 	"github.com/agentfold/agentfold/envelope"
-	"github.com/agentfold/agentfold/internal/eventlog"
-	"github.com/agentfold/agentfold/internal/testbed"
+	"github.com/agentfold/agentfold/internal/storage/eventlog"
+	"github.com/agentfold/agentfold/internal/testkit/testbed"
 	"github.com/agentfold/agentfold/projection"
 	"github.com/agentfold/agentfold/snapshot"
 )

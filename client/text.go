@@ -7,7 +7,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/agentfold/agentfold/envelope"
-	"github.com/agentfold/agentfold/internal/jsonx"
+	"github.com/agentfold/agentfold/internal/base/jsonx"
 )
 
 // maxDeltaBytes is the most text in one event, so that a long text never needs the object store.

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/agentfold/agentfold/envelope"
-	"github.com/agentfold/agentfold/internal/testbed"
+	"github.com/agentfold/agentfold/internal/testkit/testbed"
 )
 
 func TestOnlyABusyClientWhoseMessagesQueueIsThrottled(t *testing.T) {

@@ -8,8 +8,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/agentfold/agentfold/internal/jsonx"
-	"github.com/agentfold/agentfold/internal/store"
+	"github.com/agentfold/agentfold/internal/base/jsonx"
+	"github.com/agentfold/agentfold/internal/base/retry"
+	"github.com/agentfold/agentfold/internal/storage/store"
 	"github.com/agentfold/agentfold/projection"
 	"github.com/agentfold/agentfold/snapshot"
 )
@@ -88,7 +89,7 @@ func (c *Client) Watch(ctx context.Context, session string, o WatchOptions) iter
 				}
 				return
 			default:
-				_ = store.Sleep(ctx, pause) // the next round returns the context's error
+				_ = retry.Sleep(ctx, pause) // the next round returns the context's error
 			}
 		}
 	}

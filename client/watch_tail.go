@@ -8,8 +8,9 @@ import (
 	"time"
 
 	"github.com/agentfold/agentfold/envelope"
-	"github.com/agentfold/agentfold/internal/eventlog"
-	"github.com/agentfold/agentfold/internal/store"
+	"github.com/agentfold/agentfold/internal/base/retry"
+	"github.com/agentfold/agentfold/internal/storage/eventlog"
+	"github.com/agentfold/agentfold/internal/storage/store"
 	"github.com/agentfold/agentfold/projection"
 	"github.com/agentfold/agentfold/snapshot"
 )
@@ -176,7 +177,7 @@ func (v *viewer) rouse() {
 
 // checkHead ends the tail once the stored head, at the tail's own place or later, is of another history.
 func (t *tail) checkHead() {
-	for store.Sleep(t.ctx, headCheck/2+rand.N(headCheck/2)) == nil { // or tails that began together would ask together
+	for retry.Sleep(t.ctx, headCheck/2+rand.N(headCheck/2)) == nil { // or tails that began together would ask together
 		head, err := snapshot.ReadGlance(t.ctx, t.st, t.id)
 		if err != nil {
 			continue

@@ -8,8 +8,9 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/agentfold/agentfold/internal/eventlog"
-	"github.com/agentfold/agentfold/internal/store"
+	"github.com/agentfold/agentfold/internal/base/retry"
+	"github.com/agentfold/agentfold/internal/storage/eventlog"
+	"github.com/agentfold/agentfold/internal/storage/store"
 	"github.com/agentfold/agentfold/snapshot"
 	"github.com/agentfold/agentfold/subjects"
 )
@@ -57,7 +58,7 @@ func (t *term) runAudits() error {
 			case <-t.ctx.Done():
 			}
 		}
-		if err := store.Sleep(t.ctx, auditPause); err != nil {
+		if err := retry.Sleep(t.ctx, auditPause); err != nil {
 			return err
 		}
 	}

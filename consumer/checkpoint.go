@@ -9,9 +9,10 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/agentfold/agentfold/internal/fleet"
-	"github.com/agentfold/agentfold/internal/jsonx"
-	"github.com/agentfold/agentfold/internal/store"
+	"github.com/agentfold/agentfold/internal/base/jsonx"
+	"github.com/agentfold/agentfold/internal/base/retry"
+	"github.com/agentfold/agentfold/internal/storage/store"
+	"github.com/agentfold/agentfold/internal/worker/fleet"
 	"github.com/agentfold/agentfold/subjects"
 )
 
@@ -22,7 +23,7 @@ const (
 )
 
 func (t *term) keepCheckpoints() {
-	for store.Sleep(t.ctx, checkpointEvery) == nil {
+	for retry.Sleep(t.ctx, checkpointEvery) == nil {
 		t.writeCheckpoints(t.ctx, false)
 	}
 }

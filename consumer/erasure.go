@@ -3,8 +3,8 @@ package consumer
 import (
 	"time"
 
-	"github.com/agentfold/agentfold/internal/erase"
-	"github.com/agentfold/agentfold/internal/store"
+	"github.com/agentfold/agentfold/internal/base/retry"
+	"github.com/agentfold/agentfold/internal/state/erase"
 )
 
 // requestErasure has a committed deletion purged, unless that is done. Until it is, the session is due in the checkpoint.
@@ -28,7 +28,7 @@ func (t *term) runErasures() {
 			t.metrics.erased.Inc()
 		} else if t.ctx.Err() == nil {
 			t.log.Error("cannot purge a deleted session; trying again", "session", s.id, "cause", err)
-			_ = store.Sleep(t.ctx, time.Second)
+			_ = retry.Sleep(t.ctx, time.Second)
 		}
 		t.mu.Lock()
 		if s.erasing = false; err == nil {

@@ -6,7 +6,7 @@ import (
 	"runtime"
 	"time"
 
-	"github.com/agentfold/agentfold/internal/store"
+	"github.com/agentfold/agentfold/internal/storage/store"
 	"github.com/agentfold/agentfold/snapshot"
 )
 

@@ -7,9 +7,10 @@ import (
 	"time"
 
 	"github.com/agentfold/agentfold/envelope"
-	"github.com/agentfold/agentfold/internal/eventlog"
-	"github.com/agentfold/agentfold/internal/jsonx"
-	"github.com/agentfold/agentfold/internal/store"
+	"github.com/agentfold/agentfold/internal/base/jsonx"
+	"github.com/agentfold/agentfold/internal/base/retry"
+	"github.com/agentfold/agentfold/internal/storage/eventlog"
+	"github.com/agentfold/agentfold/internal/storage/store"
 	"github.com/agentfold/agentfold/snapshot"
 	"github.com/agentfold/agentfold/subjects"
 )
@@ -72,7 +73,7 @@ func (t *term) survey() error {
 			}
 		}
 		t.mu.Unlock()
-		err = store.Sleep(t.ctx, commitEvery)
+		err = retry.Sleep(t.ctx, commitEvery)
 	}
 	if err != nil {
 		return err

@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/agentfold/agentfold/envelope"
-	"github.com/agentfold/agentfold/internal/eventlog"
-	"github.com/agentfold/agentfold/internal/fleet"
+	"github.com/agentfold/agentfold/internal/storage/eventlog"
+	"github.com/agentfold/agentfold/internal/worker/fleet"
 	"github.com/agentfold/agentfold/snapshot"
 )
 

@@ -7,8 +7,9 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/agentfold/agentfold/internal/fleet"
-	"github.com/agentfold/agentfold/internal/store"
+	"github.com/agentfold/agentfold/internal/base/retry"
+	"github.com/agentfold/agentfold/internal/storage/store"
+	"github.com/agentfold/agentfold/internal/worker/fleet"
 )
 
 // monitor watches the streams and reports on the worker, until they have changed under it.
@@ -31,7 +32,7 @@ func (t *term) monitor() error {
 				}
 			})
 		}
-		if err := store.Sleep(t.ctx, monitorEvery); err != nil {
+		if err := retry.Sleep(t.ctx, monitorEvery); err != nil {
 			return err
 		}
 	}

@@ -3,14 +3,14 @@ package consumer
 import (
 	"time"
 
-	"github.com/agentfold/agentfold/internal/fleet"
-	"github.com/agentfold/agentfold/internal/store"
+	"github.com/agentfold/agentfold/internal/base/retry"
+	"github.com/agentfold/agentfold/internal/worker/fleet"
 )
 
 // keepReporting refreshes what the heartbeat, the readiness and the gauges say. It does no I/O, so it tells the truth
 // also while everything else waits for the server.
 func (t *term) keepReporting() {
-	for store.Sleep(t.ctx, 500*time.Millisecond) == nil {
+	for retry.Sleep(t.ctx, 500*time.Millisecond) == nil {
 		t.report()
 	}
 }

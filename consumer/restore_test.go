@@ -8,8 +8,8 @@ import (
 	"unicode/utf8"
 
 	"github.com/agentfold/agentfold/envelope"
-	"github.com/agentfold/agentfold/internal/eventlog"
-	"github.com/agentfold/agentfold/internal/jsonx"
+	"github.com/agentfold/agentfold/internal/base/jsonx"
+	"github.com/agentfold/agentfold/internal/storage/eventlog"
 	"github.com/agentfold/agentfold/projection"
 	"github.com/agentfold/agentfold/snapshot"
 	"github.com/agentfold/agentfold/subjects"

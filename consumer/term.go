@@ -8,8 +8,9 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/agentfold/agentfold/internal/fleet"
-	"github.com/agentfold/agentfold/internal/store"
+	"github.com/agentfold/agentfold/internal/base/retry"
+	"github.com/agentfold/agentfold/internal/storage/store"
+	"github.com/agentfold/agentfold/internal/worker/fleet"
 )
 
 // How many goroutines do each kind of work. A kind that stalls cannot take another's.
@@ -151,7 +152,7 @@ func (t *term) finish() {
 	t.mu.Unlock()
 	clean := false
 	for start := time.Now(); !clean && time.Since(start) < stopPatience && t.conn.IsConnected(); {
-		if store.Sleep(t.ctx, 2*time.Millisecond) != nil {
+		if retry.Sleep(t.ctx, 2*time.Millisecond) != nil {
 			return
 		}
 		t.mu.Lock()

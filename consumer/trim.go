@@ -4,8 +4,8 @@ import (
 	"context"
 	"time"
 
-	"github.com/agentfold/agentfold/internal/erase"
-	"github.com/agentfold/agentfold/internal/fleet"
+	"github.com/agentfold/agentfold/internal/state/erase"
+	"github.com/agentfold/agentfold/internal/worker/fleet"
 )
 
 // trimmed handles the news that the log's messages through a sequence went before the reader had passed them all.

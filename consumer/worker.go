@@ -20,8 +20,9 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/agentfold/agentfold/internal/fleet"
-	"github.com/agentfold/agentfold/internal/store"
+	"github.com/agentfold/agentfold/internal/base/retry"
+	"github.com/agentfold/agentfold/internal/storage/store"
+	"github.com/agentfold/agentfold/internal/worker/fleet"
 	"github.com/agentfold/agentfold/subjects"
 )
 
@@ -131,7 +132,7 @@ func (w *Worker) serveTerms(ctx context.Context) error {
 		}
 		w.metrics.restarts.Inc()
 		w.log.Warn("starting again from the checkpoints", "cause", err)
-		if store.Sleep(ctx, time.Second-time.Since(started)) != nil {
+		if retry.Sleep(ctx, time.Second-time.Since(started)) != nil {
 			return nil
 		}
 	}

@@ -13,8 +13,8 @@ import (
 	"testing"
 
 	"github.com/agentfold/agentfold/client"
-	"github.com/agentfold/agentfold/internal/store"
-	"github.com/agentfold/agentfold/internal/testbed"
+	"github.com/agentfold/agentfold/internal/storage/store"
+	"github.com/agentfold/agentfold/internal/testkit/testbed"
 	"github.com/agentfold/agentfold/subjects"
 )
 
@@ -203,7 +203,7 @@ func TestEveryAlertIsTestedAndExplained(t *testing.T) {
 }
 
 func TestEverySettingExists(t *testing.T) {
-	known := read(t, "../internal/settings/settings.go")
+	known := read(t, "../internal/cli/settings/settings.go")
 	for _, file := range []string{"Dockerfile", "compose.yaml", "kubernetes/kustomization.yaml", "kubernetes/worker.yaml", "kubernetes/gateway.yaml"} {
 		for _, setting := range regexp.MustCompile(`AGENTFOLD_([A-Z_]+)`).FindAllStringSubmatch(read(t, file), -1) {
 			if !strings.Contains(known, `env:"`+setting[1]+`"`) {

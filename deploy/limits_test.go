@@ -6,8 +6,8 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/agentfold/agentfold/internal/store"
-	"github.com/agentfold/agentfold/internal/testbed"
+	"github.com/agentfold/agentfold/internal/storage/store"
+	"github.com/agentfold/agentfold/internal/testkit/testbed"
 )
 
 // testKnownLimits holds what docs/deploy.md admits to. If the server comes to prevent one, the page can drop it.

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/agentfold/agentfold/internal/jsonx"
+	"github.com/agentfold/agentfold/internal/base/jsonx"
 )
 
 // Limits of one event. Input past any of them is invalid, and the reason names the limit.

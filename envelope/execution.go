@@ -5,7 +5,7 @@ import (
 	"errors"
 	"strings"
 
-	"github.com/agentfold/agentfold/internal/jsonx"
+	"github.com/agentfold/agentfold/internal/base/jsonx"
 )
 
 // readExecutionEvent reads the members of the execution shape: id, eventClass, kind, createdAt and the lists of refs.

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/agentfold/agentfold/internal/jsonx"
+	"github.com/agentfold/agentfold/internal/base/jsonx"
 )
 
 const byteOrderMark = "\uFEFF"

@@ -5,7 +5,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/agentfold/agentfold/internal/jsonx"
+	"github.com/agentfold/agentfold/internal/base/jsonx"
 )
 
 // readTime reads RFC 3339, or Unix milliseconds. As databases and strftime write it, the time may follow a space, and

@@ -5,7 +5,7 @@ import (
 
 	"github.com/agentfold/agentfold/adapter/agui"
 	"github.com/agentfold/agentfold/adapter/conversation"
-	"github.com/agentfold/agentfold/internal/auth"
+	"github.com/agentfold/agentfold/internal/web/auth"
 )
 
 func init() {

@@ -7,7 +7,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/agentfold/agentfold/internal/auth"
+	"github.com/agentfold/agentfold/internal/web/auth"
 	"github.com/agentfold/agentfold/subjects"
 )
 

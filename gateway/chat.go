@@ -6,7 +6,7 @@ import (
 
 	"github.com/agentfold/agentfold/adapter/aisdk"
 	"github.com/agentfold/agentfold/adapter/conversation"
-	"github.com/agentfold/agentfold/internal/auth"
+	"github.com/agentfold/agentfold/internal/web/auth"
 )
 
 func init() {

@@ -9,7 +9,7 @@ import (
 
 	"github.com/agentfold/agentfold/adapter/conversation"
 	"github.com/agentfold/agentfold/client"
-	"github.com/agentfold/agentfold/internal/auth"
+	"github.com/agentfold/agentfold/internal/web/auth"
 )
 
 // maxChatBody is large because stock clients post their whole history, tool results included.

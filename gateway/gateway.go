@@ -18,7 +18,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/agentfold/agentfold/client"
-	"github.com/agentfold/agentfold/internal/store"
+	"github.com/agentfold/agentfold/internal/storage/store"
 )
 
 // Config says who may use a gateway, and how much. The zero value serves only programs on its own machine.

@@ -10,8 +10,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/agentfold/agentfold/internal/auth"
-	"github.com/agentfold/agentfold/internal/testbed"
+	"github.com/agentfold/agentfold/internal/testkit/testbed"
+	"github.com/agentfold/agentfold/internal/web/auth"
 )
 
 // exampleRequest names the session "s1" in whichever way the route takes it.

@@ -5,7 +5,7 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/agentfold/agentfold/internal/auth"
+	"github.com/agentfold/agentfold/internal/web/auth"
 )
 
 // ServeHTTP takes a request through the guard, its route and its token to its handler.

@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/agentfold/agentfold/client"
-	"github.com/agentfold/agentfold/internal/auth"
-	"github.com/agentfold/agentfold/internal/jsonx"
+	"github.com/agentfold/agentfold/internal/base/jsonx"
+	"github.com/agentfold/agentfold/internal/web/auth"
 )
 
 func init() {

@@ -7,8 +7,8 @@ import (
 
 	"github.com/agentfold/agentfold/client"
 	"github.com/agentfold/agentfold/envelope"
-	"github.com/agentfold/agentfold/internal/auth"
-	"github.com/agentfold/agentfold/internal/ingest"
+	"github.com/agentfold/agentfold/internal/cli/ingest"
+	"github.com/agentfold/agentfold/internal/web/auth"
 )
 
 func init() {

@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"github.com/agentfold/agentfold/envelope"
-	"github.com/agentfold/agentfold/internal/testbed"
+	"github.com/agentfold/agentfold/internal/testkit/testbed"
 )
 
 func TestBatchKeepsTheValidLinesAndNamesTheOthers(t *testing.T) {

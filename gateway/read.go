@@ -8,7 +8,7 @@ import (
 
 	"github.com/agentfold/agentfold/client"
 	"github.com/agentfold/agentfold/envelope"
-	"github.com/agentfold/agentfold/internal/auth"
+	"github.com/agentfold/agentfold/internal/web/auth"
 	"github.com/agentfold/agentfold/snapshot"
 )
 

@@ -5,7 +5,7 @@ import (
 	"net/url"
 	"strings"
 
-	"github.com/agentfold/agentfold/internal/auth"
+	"github.com/agentfold/agentfold/internal/web/auth"
 )
 
 // route is one method on one path. In a path, {name} matches a segment and a last {name...} all that remain. {id} is a

@@ -9,9 +9,9 @@ import (
 	"testing"
 
 	"github.com/agentfold/agentfold/client"
-	"github.com/agentfold/agentfold/internal/auth"
-	"github.com/agentfold/agentfold/internal/jsonx"
-	"github.com/agentfold/agentfold/internal/testbed"
+	"github.com/agentfold/agentfold/internal/base/jsonx"
+	"github.com/agentfold/agentfold/internal/testkit/testbed"
+	"github.com/agentfold/agentfold/internal/web/auth"
 	"github.com/agentfold/agentfold/snapshot"
 )
 

@@ -6,8 +6,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/agentfold/agentfold/internal/auth"
-	"github.com/agentfold/agentfold/internal/ops"
+	"github.com/agentfold/agentfold/internal/web/auth"
+	"github.com/agentfold/agentfold/internal/worker/ops"
 )
 
 func init() {

@@ -12,8 +12,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/agentfold/agentfold/internal/auth"
-	"github.com/agentfold/agentfold/internal/testbed"
+	"github.com/agentfold/agentfold/internal/testkit/testbed"
+	"github.com/agentfold/agentfold/internal/web/auth"
 )
 
 func TestViewersShareATailAndDeltasAreShort(t *testing.T) {

@@ -3,7 +3,7 @@ package projection
 import (
 	"cmp"
 
-	"github.com/agentfold/agentfold/internal/jsonx"
+	"github.com/agentfold/agentfold/internal/base/jsonx"
 )
 
 // actionRow is a request and its node.

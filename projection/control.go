@@ -5,7 +5,7 @@ import (
 	"fmt"
 
 	"github.com/agentfold/agentfold/envelope"
-	"github.com/agentfold/agentfold/internal/jsonx"
+	"github.com/agentfold/agentfold/internal/base/jsonx"
 )
 
 // receiveControl folds an event of a person, an operator or a worker. It belongs to no runtime and waits for none.

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/agentfold/agentfold/internal/jsonx"
+	"github.com/agentfold/agentfold/internal/base/jsonx"
 )
 
 // From one head to the next most of a state stays the same, and encoding it again would be most of the cost of a commit.

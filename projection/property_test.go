@@ -11,8 +11,8 @@ import (
 	"unicode/utf8"
 
 	"github.com/agentfold/agentfold/envelope"
-	"github.com/agentfold/agentfold/internal/eventgen"
-	"github.com/agentfold/agentfold/internal/jsonx"
+	"github.com/agentfold/agentfold/internal/base/jsonx"
+	"github.com/agentfold/agentfold/internal/testkit/eventgen"
 	"github.com/agentfold/agentfold/projection"
 )
 

@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"github.com/agentfold/agentfold/envelope"
-	"github.com/agentfold/agentfold/internal/eventgen"
+	"github.com/agentfold/agentfold/internal/testkit/eventgen"
 	"github.com/agentfold/agentfold/projection"
 )
 

@@ -15,7 +15,7 @@ import (
 	"time"
 
 	"github.com/agentfold/agentfold/envelope"
-	"github.com/agentfold/agentfold/internal/eventgen"
+	"github.com/agentfold/agentfold/internal/testkit/eventgen"
 	"github.com/agentfold/agentfold/projection"
 )
 

@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/agentfold/agentfold/envelope"
-	"github.com/agentfold/agentfold/internal/jsonx"
+	"github.com/agentfold/agentfold/internal/base/jsonx"
 )
 
 // State is what a UI shows of a session: the ProjectionState of docs/state.md. Its lists are in the order of their

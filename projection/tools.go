@@ -5,7 +5,7 @@ import (
 	"encoding/json"
 
 	"github.com/agentfold/agentfold/envelope"
-	"github.com/agentfold/agentfold/internal/jsonx"
+	"github.com/agentfold/agentfold/internal/base/jsonx"
 )
 
 // keptPreview is how much a row keeps of a value that it cannot hold whole.

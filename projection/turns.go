@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"strconv"
 
-	"github.com/agentfold/agentfold/internal/jsonx"
+	"github.com/agentfold/agentfold/internal/base/jsonx"
 )
 
 // promptsToMatch bounds the search for the queued prompt that a runtime repeats.

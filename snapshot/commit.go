@@ -8,7 +8,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/agentfold/agentfold/internal/jsonx"
+	"github.com/agentfold/agentfold/internal/base/jsonx"
 	"github.com/agentfold/agentfold/subjects"
 )
 

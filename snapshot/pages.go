@@ -10,8 +10,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/agentfold/agentfold/internal/jsonx"
-	"github.com/agentfold/agentfold/internal/store"
+	"github.com/agentfold/agentfold/internal/base/jsonx"
+	"github.com/agentfold/agentfold/internal/storage/store"
 	"github.com/agentfold/agentfold/projection"
 	"github.com/agentfold/agentfold/subjects"
 )

@@ -5,8 +5,8 @@ import (
 	"errors"
 	"time"
 
-	"github.com/agentfold/agentfold/internal/jsonx"
-	"github.com/agentfold/agentfold/internal/store"
+	"github.com/agentfold/agentfold/internal/base/jsonx"
+	"github.com/agentfold/agentfold/internal/storage/store"
 	"github.com/agentfold/agentfold/projection"
 	"github.com/agentfold/agentfold/subjects"
 )

@@ -7,7 +7,7 @@ import (
 
 	"github.com/agentfold/agentfold/envelope"
 	"github.com/agentfold/agentfold/internal/adapt"
-	"github.com/agentfold/agentfold/internal/jsonx"
+	"github.com/agentfold/agentfold/internal/base/jsonx"
 )
 
 func (r *Reader) run(phase string, event jsonx.Object) (err error) {

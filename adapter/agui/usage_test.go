@@ -6,7 +6,7 @@ import (
 
 	"github.com/agentfold/agentfold/adapter/agui"
 	"github.com/agentfold/agentfold/adapter/conversation"
-	"github.com/agentfold/agentfold/internal/ingest/ingesttest"
+	"github.com/agentfold/agentfold/internal/testkit/ingesttest"
 	"github.com/agentfold/agentfold/projection"
 )
 

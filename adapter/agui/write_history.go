@@ -6,7 +6,7 @@ import (
 	"strconv"
 
 	"github.com/agentfold/agentfold/adapter/conversation"
-	"github.com/agentfold/agentfold/internal/jsonx"
+	"github.com/agentfold/agentfold/internal/base/jsonx"
 )
 
 // maxSnapshotBytes keeps a snapshot well inside the stock client's limit of 10 Mi characters for one frame.

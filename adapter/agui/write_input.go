@@ -5,7 +5,7 @@ import (
 	"fmt"
 
 	"github.com/agentfold/agentfold/adapter/conversation"
-	"github.com/agentfold/agentfold/internal/jsonx"
+	"github.com/agentfold/agentfold/internal/base/jsonx"
 )
 
 // Run is what a Writer needs of the request that it answers.

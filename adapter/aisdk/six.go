@@ -4,7 +4,7 @@ import (
 	"strings"
 
 	"github.com/agentfold/agentfold/adapter/conversation"
-	"github.com/agentfold/agentfold/internal/jsonx"
+	"github.com/agentfold/agentfold/internal/base/jsonx"
 )
 
 const errOutdated = "the reply has changed in a way that version 6 of the AI SDK cannot follow; resumeStream() gets it as it now is"

@@ -8,7 +8,7 @@ import (
 
 	"github.com/agentfold/agentfold/envelope"
 	"github.com/agentfold/agentfold/internal/adapt"
-	"github.com/agentfold/agentfold/internal/jsonx"
+	"github.com/agentfold/agentfold/internal/base/jsonx"
 )
 
 // The subtypes of control_request that ask a person.

@@ -9,7 +9,7 @@ import (
 
 	"github.com/agentfold/agentfold/envelope"
 	"github.com/agentfold/agentfold/internal/adapt"
-	"github.com/agentfold/agentfold/internal/jsonx"
+	"github.com/agentfold/agentfold/internal/base/jsonx"
 )
 
 // inboxMark starts the uuid of every prompt from an inbox, so that the reader knows its echo. A random uuid has the

@@ -12,9 +12,9 @@ import (
 
 	"github.com/agentfold/agentfold/adapter/claude"
 	"github.com/agentfold/agentfold/envelope"
-	"github.com/agentfold/agentfold/internal/ingest"
-	"github.com/agentfold/agentfold/internal/ingest/ingesttest"
-	"github.com/agentfold/agentfold/internal/testbed"
+	"github.com/agentfold/agentfold/internal/cli/ingest"
+	"github.com/agentfold/agentfold/internal/testkit/ingesttest"
+	"github.com/agentfold/agentfold/internal/testkit/testbed"
 	"github.com/agentfold/agentfold/projection"
 )
 

@@ -6,7 +6,7 @@ import (
 
 	"github.com/agentfold/agentfold/envelope"
 	"github.com/agentfold/agentfold/internal/adapt"
-	"github.com/agentfold/agentfold/internal/jsonx"
+	"github.com/agentfold/agentfold/internal/base/jsonx"
 )
 
 // stream is the message that one agent is streaming. Its deltas name only a block's index, and the assistant lines that

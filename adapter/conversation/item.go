@@ -4,7 +4,7 @@ import (
 	"strings"
 
 	"github.com/agentfold/agentfold/envelope"
-	"github.com/agentfold/agentfold/internal/jsonx"
+	"github.com/agentfold/agentfold/internal/base/jsonx"
 	"github.com/agentfold/agentfold/projection"
 )
 

@@ -4,7 +4,7 @@ import (
 	"iter"
 	"unicode/utf8"
 
-	"github.com/agentfold/agentfold/internal/jsonx"
+	"github.com/agentfold/agentfold/internal/base/jsonx"
 )
 
 // Output is how a translation reaches the world. It keeps the first error and does nothing after it, so a translation

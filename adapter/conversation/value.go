@@ -3,7 +3,7 @@ package conversation
 import (
 	"encoding/json"
 
-	"github.com/agentfold/agentfold/internal/jsonx"
+	"github.com/agentfold/agentfold/internal/base/jsonx"
 	"github.com/agentfold/agentfold/projection"
 )
 

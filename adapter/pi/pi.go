@@ -14,7 +14,7 @@ import (
 
 	"github.com/agentfold/agentfold/envelope"
 	"github.com/agentfold/agentfold/internal/adapt"
-	"github.com/agentfold/agentfold/internal/jsonx"
+	"github.com/agentfold/agentfold/internal/base/jsonx"
 )
 
 // Recognize reports whether the record can only be pi's.

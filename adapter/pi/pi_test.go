@@ -4,7 +4,7 @@ import (
 	_ "embed"
 	"testing"
 
-	"github.com/agentfold/agentfold/internal/ingest/ingesttest"
+	"github.com/agentfold/agentfold/internal/testkit/ingesttest"
 )
 
 //go:embed testdata/read.txt

@@ -10,8 +10,9 @@ import (
 
 	"github.com/agentfold/agentfold/client"
 	"github.com/agentfold/agentfold/gateway"
-	"github.com/agentfold/agentfold/internal/metrics"
-	"github.com/agentfold/agentfold/internal/store"
+	"github.com/agentfold/agentfold/internal/base/retry"
+	"github.com/agentfold/agentfold/internal/storage/store"
+	"github.com/agentfold/agentfold/internal/web/metrics"
 )
 
 func init() { commands = append(commands, newGatewayCommand) }
@@ -93,7 +94,7 @@ func (a *app) awaitGateway(ctx context.Context, c *client.Client, config gateway
 		if !told {
 			a.log.Warn("waiting for the namespace", "reason", err)
 		}
-		if err := store.Sleep(ctx, 250*time.Millisecond); err != nil {
+		if err := retry.Sleep(ctx, 250*time.Millisecond); err != nil {
 			return nil, err
 		}
 	}

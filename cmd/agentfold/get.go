@@ -9,8 +9,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/agentfold/agentfold/client"
-	"github.com/agentfold/agentfold/internal/fleet"
-	"github.com/agentfold/agentfold/internal/transcript"
+	"github.com/agentfold/agentfold/internal/cli/transcript"
+	"github.com/agentfold/agentfold/internal/worker/fleet"
 	"github.com/agentfold/agentfold/snapshot"
 )
 

@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"github.com/agentfold/agentfold/client"
-	"github.com/agentfold/agentfold/internal/jsonx"
-	"github.com/agentfold/agentfold/internal/testbed"
+	"github.com/agentfold/agentfold/internal/base/jsonx"
+	"github.com/agentfold/agentfold/internal/testkit/testbed"
 	"github.com/agentfold/agentfold/snapshot"
 )
 

@@ -12,8 +12,8 @@ import (
 
 	"github.com/agentfold/agentfold/adapter/claude"
 	"github.com/agentfold/agentfold/client"
-	"github.com/agentfold/agentfold/internal/jsonx"
-	"github.com/agentfold/agentfold/internal/transcript"
+	"github.com/agentfold/agentfold/internal/base/jsonx"
+	"github.com/agentfold/agentfold/internal/cli/transcript"
 )
 
 func init() { commands = append(commands, newInboxCommand) }

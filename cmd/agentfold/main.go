@@ -12,7 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/agentfold/agentfold/internal/transcript"
+	"github.com/agentfold/agentfold/internal/cli/transcript"
 	"github.com/agentfold/agentfold/subjects"
 )
 

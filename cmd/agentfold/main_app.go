@@ -15,9 +15,9 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/agentfold/agentfold/client"
-	"github.com/agentfold/agentfold/internal/logging"
-	"github.com/agentfold/agentfold/internal/settings"
-	"github.com/agentfold/agentfold/internal/store"
+	"github.com/agentfold/agentfold/internal/base/logging"
+	"github.com/agentfold/agentfold/internal/cli/settings"
+	"github.com/agentfold/agentfold/internal/storage/store"
 )
 
 // settingFlag adds a flag that overrides a setting: HTTP_ADDR gives --http-addr.

@@ -4,7 +4,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/agentfold/agentfold/internal/testbed"
+	"github.com/agentfold/agentfold/internal/testkit/testbed"
 )
 
 func TestAWrongCommandLineExitsWithTwoBeforeItConnects(t *testing.T) {

@@ -3,7 +3,7 @@ package main
 import (
 	"github.com/spf13/cobra"
 
-	"github.com/agentfold/agentfold/internal/ingest"
+	"github.com/agentfold/agentfold/internal/cli/ingest"
 	"github.com/agentfold/agentfold/projection"
 )
 

@@ -10,8 +10,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/agentfold/agentfold/client"
-	"github.com/agentfold/agentfold/internal/ingest"
-	"github.com/agentfold/agentfold/internal/transcript"
+	"github.com/agentfold/agentfold/internal/cli/ingest"
+	"github.com/agentfold/agentfold/internal/cli/transcript"
 	"github.com/agentfold/agentfold/subjects"
 )
 

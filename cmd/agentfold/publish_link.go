@@ -7,9 +7,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/agentfold/agentfold/client"
-	"github.com/agentfold/agentfold/internal/ingest"
-	"github.com/agentfold/agentfold/internal/remote"
-	"github.com/agentfold/agentfold/internal/settings"
+	"github.com/agentfold/agentfold/internal/cli/ingest"
+	"github.com/agentfold/agentfold/internal/cli/remote"
+	"github.com/agentfold/agentfold/internal/cli/settings"
 )
 
 // gatewayFlags lets a runtime's command go through a gateway.

@@ -11,9 +11,9 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
-	"github.com/agentfold/agentfold/internal/ops"
-	"github.com/agentfold/agentfold/internal/settings"
-	"github.com/agentfold/agentfold/internal/store"
+	"github.com/agentfold/agentfold/internal/cli/settings"
+	"github.com/agentfold/agentfold/internal/storage/store"
+	"github.com/agentfold/agentfold/internal/worker/ops"
 )
 
 func init() { commands = append(commands, newRebuildCommand) }

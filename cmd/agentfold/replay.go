@@ -13,8 +13,8 @@ import (
 
 	"github.com/agentfold/agentfold/client"
 	"github.com/agentfold/agentfold/envelope"
-	"github.com/agentfold/agentfold/internal/jsonx"
-	"github.com/agentfold/agentfold/internal/transcript"
+	"github.com/agentfold/agentfold/internal/base/jsonx"
+	"github.com/agentfold/agentfold/internal/cli/transcript"
 	"github.com/agentfold/agentfold/snapshot"
 )
 

@@ -14,10 +14,10 @@ import (
 
 	"github.com/agentfold/agentfold/client"
 	"github.com/agentfold/agentfold/gateway"
-	"github.com/agentfold/agentfold/internal/demo"
-	"github.com/agentfold/agentfold/internal/embedded"
-	"github.com/agentfold/agentfold/internal/metrics"
-	"github.com/agentfold/agentfold/internal/store"
+	"github.com/agentfold/agentfold/internal/base/retry"
+	"github.com/agentfold/agentfold/internal/cli/demo"
+	"github.com/agentfold/agentfold/internal/cli/embedded"
+	"github.com/agentfold/agentfold/internal/web/metrics"
 )
 
 func init() { commands = append(commands, newServeCommand) }
@@ -131,7 +131,7 @@ func (a *app) serve(ctx context.Context, listener net.Listener, config gateway.C
 	}
 	// A worker that is in trouble says so in the log and at /readyz, which is no reason to keep the addresses back.
 	for start := time.Now(); w.Ready() != nil && time.Since(start) < 10*time.Second && ctx.Err() == nil; {
-		_ = store.Sleep(ctx, 10*time.Millisecond)
+		_ = retry.Sleep(ctx, 10*time.Millisecond)
 	}
 	if ctx.Err() == nil {
 		ready()

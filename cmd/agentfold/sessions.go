@@ -16,8 +16,8 @@ import (
 	"golang.org/x/term"
 
 	"github.com/agentfold/agentfold/client"
-	"github.com/agentfold/agentfold/internal/auth"
-	"github.com/agentfold/agentfold/internal/transcript"
+	"github.com/agentfold/agentfold/internal/cli/transcript"
+	"github.com/agentfold/agentfold/internal/web/auth"
 )
 
 func init() { commands = append(commands, newSessionsCommand) }

@@ -11,9 +11,9 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
-	"github.com/agentfold/agentfold/internal/ops"
-	"github.com/agentfold/agentfold/internal/store"
-	"github.com/agentfold/agentfold/internal/transcript"
+	"github.com/agentfold/agentfold/internal/cli/transcript"
+	"github.com/agentfold/agentfold/internal/storage/store"
+	"github.com/agentfold/agentfold/internal/worker/ops"
 )
 
 func init() { commands = append(commands, newStatusCommand) }

@@ -6,7 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/agentfold/agentfold/internal/ops"
+	"github.com/agentfold/agentfold/internal/worker/ops"
 )
 
 func init() { commands = append(commands, newVerifyCommand) }

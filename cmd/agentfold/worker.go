@@ -9,7 +9,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/agentfold/agentfold/consumer"
-	"github.com/agentfold/agentfold/internal/metrics"
+	"github.com/agentfold/agentfold/internal/web/metrics"
 )
 
 func init() { commands = append(commands, newWorkerCommand) }

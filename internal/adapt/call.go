@@ -2,7 +2,7 @@ package adapt
 
 import (
 	"github.com/agentfold/agentfold/envelope"
-	"github.com/agentfold/agentfold/internal/jsonx"
+	"github.com/agentfold/agentfold/internal/base/jsonx"
 )
 
 // Call is one tool call.

@@ -3,7 +3,7 @@ package adapt
 import (
 	"strconv"
 
-	"github.com/agentfold/agentfold/internal/jsonx"
+	"github.com/agentfold/agentfold/internal/base/jsonx"
 )
 
 // Fields is a JSON object under construction. Each method adds a member unless its value is empty, and uses up its

@@ -5,7 +5,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/agentfold/agentfold/internal/jsonx"
+	"github.com/agentfold/agentfold/internal/base/jsonx"
 )
 
 // Need returns an error unless each of the members is text that is not empty.

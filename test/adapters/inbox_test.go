@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"github.com/agentfold/agentfold/client"
-	"github.com/agentfold/agentfold/internal/ingest/ingesttest"
-	"github.com/agentfold/agentfold/internal/testbed"
+	"github.com/agentfold/agentfold/internal/testkit/ingesttest"
+	"github.com/agentfold/agentfold/internal/testkit/testbed"
 	"github.com/agentfold/agentfold/projection"
 )
 

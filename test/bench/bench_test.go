@@ -17,8 +17,8 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/agentfold/agentfold/client"
-	"github.com/agentfold/agentfold/internal/store"
-	"github.com/agentfold/agentfold/internal/testbed"
+	"github.com/agentfold/agentfold/internal/storage/store"
+	"github.com/agentfold/agentfold/internal/testkit/testbed"
 )
 
 var scale = flag.Float64("scale", 1, "multiplies the number of events and the length of each run")

@@ -14,8 +14,8 @@ import (
 	"time"
 
 	"github.com/agentfold/agentfold/envelope"
-	"github.com/agentfold/agentfold/internal/jsonx"
-	"github.com/agentfold/agentfold/internal/testbed"
+	"github.com/agentfold/agentfold/internal/base/jsonx"
+	"github.com/agentfold/agentfold/internal/testkit/testbed"
 )
 
 // A survey times each interface on an input, and again on one of ten times the size.

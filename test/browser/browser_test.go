@@ -10,7 +10,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/agentfold/agentfold/internal/testbed"
+	"github.com/agentfold/agentfold/internal/testkit/testbed"
 )
 
 func TestClient(t *testing.T)    { run(t, "client.test.js") }

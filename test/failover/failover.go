@@ -17,9 +17,9 @@ import (
 
 	"github.com/agentfold/agentfold/client"
 	"github.com/agentfold/agentfold/envelope"
-	"github.com/agentfold/agentfold/internal/jsonx"
-	"github.com/agentfold/agentfold/internal/store"
-	"github.com/agentfold/agentfold/internal/testbed"
+	"github.com/agentfold/agentfold/internal/base/jsonx"
+	"github.com/agentfold/agentfold/internal/base/retry"
+	"github.com/agentfold/agentfold/internal/testkit/testbed"
 	"github.com/agentfold/agentfold/snapshot"
 )
 
@@ -74,7 +74,7 @@ func publish(ctx context.Context, c *client.Client, d *delays) (err error) {
 		}
 	}
 	start := time.Now()
-	for n := 0; store.Sleep(ctx, time.Millisecond) == nil; {
+	for n := 0; retry.Sleep(ctx, time.Millisecond) == nil; {
 		for due := int(time.Since(start).Seconds() * *rate * float64(*active)); n < due; n++ {
 			d.sent(n % *active)
 			event := envelope.Event{Type: envelope.ModelDelta, Sequence: int64(n / *active + 1), Payload: []byte(`{"delta":"a token "}`)}

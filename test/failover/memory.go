@@ -13,8 +13,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/agentfold/agentfold/internal/jsonx"
-	"github.com/agentfold/agentfold/internal/testbed"
+	"github.com/agentfold/agentfold/internal/base/jsonx"
+	"github.com/agentfold/agentfold/internal/testkit/testbed"
 	"github.com/agentfold/agentfold/snapshot"
 	"github.com/agentfold/agentfold/subjects"
 )

@@ -20,9 +20,9 @@ import (
 	"time"
 
 	"github.com/agentfold/agentfold/envelope"
-	"github.com/agentfold/agentfold/internal/jsonx"
-	"github.com/agentfold/agentfold/internal/store"
-	"github.com/agentfold/agentfold/internal/testbed"
+	"github.com/agentfold/agentfold/internal/base/jsonx"
+	"github.com/agentfold/agentfold/internal/storage/store"
+	"github.com/agentfold/agentfold/internal/testkit/testbed"
 	"github.com/agentfold/agentfold/projection"
 	"github.com/agentfold/agentfold/snapshot"
 	"github.com/agentfold/agentfold/subjects"

@@ -12,9 +12,9 @@ import (
 
 	"github.com/agentfold/agentfold/client"
 	"github.com/agentfold/agentfold/envelope"
-	"github.com/agentfold/agentfold/internal/jsonx"
-	"github.com/agentfold/agentfold/internal/store"
-	"github.com/agentfold/agentfold/internal/testbed"
+	"github.com/agentfold/agentfold/internal/base/jsonx"
+	"github.com/agentfold/agentfold/internal/base/retry"
+	"github.com/agentfold/agentfold/internal/testkit/testbed"
 )
 
 const publishers = 18
@@ -111,7 +111,7 @@ func (l *load) run(ctx, going context.Context, c *client.Client, acked *session,
 		acked.events, acked.prompts = acked.events+int64(len(events)), append(acked.prompts, prompts...)
 		acked.text.WriteString(text)
 		l.mu.Unlock()
-		_ = store.Sleep(going, time.Duration(random.IntN(200))*time.Millisecond)
+		_ = retry.Sleep(going, time.Duration(random.IntN(200))*time.Millisecond)
 	}
 	if random.IntN(2) == 0 {
 		if err := send(event(envelope.LeaseRenewed, map[string]int{"ttlMs": 3000}), event(envelope.TurnStarted, map[string]int{})); err != nil {

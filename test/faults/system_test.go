@@ -8,8 +8,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/agentfold/agentfold/internal/store"
-	"github.com/agentfold/agentfold/internal/testbed"
+	"github.com/agentfold/agentfold/internal/storage/store"
+	"github.com/agentfold/agentfold/internal/testkit/testbed"
 )
 
 // system is three servers and three workers, all real processes, with a proxy on every connection that a fault may cut.

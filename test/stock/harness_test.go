@@ -14,7 +14,7 @@ import (
 
 	"github.com/agentfold/agentfold/client"
 	"github.com/agentfold/agentfold/envelope"
-	"github.com/agentfold/agentfold/internal/testbed"
+	"github.com/agentfold/agentfold/internal/testkit/testbed"
 )
 
 var protocols = []string{"agui", "aisdk"}

@@ -12,8 +12,8 @@ import (
 	"time"
 
 	"github.com/agentfold/agentfold/client"
-	"github.com/agentfold/agentfold/internal/auth"
-	"github.com/agentfold/agentfold/internal/testbed"
+	"github.com/agentfold/agentfold/internal/testkit/testbed"
+	"github.com/agentfold/agentfold/internal/web/auth"
 )
 
 // remover is a runtime that asks before it removes what the prompt names.

@@ -10,7 +10,7 @@ import (
 	"github.com/agentfold/agentfold/adapter/aisdk"
 	"github.com/agentfold/agentfold/adapter/conversation"
 	"github.com/agentfold/agentfold/envelope"
-	"github.com/agentfold/agentfold/internal/testbed"
+	"github.com/agentfold/agentfold/internal/testkit/testbed"
 	"github.com/agentfold/agentfold/projection"
 )
 

@@ -1,0 +1,124 @@
+package remote
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"errors"
+	"io"
+	"iter"
+	"net/http"
+	"net/url"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/agentfold/agentfold/client"
+	"github.com/agentfold/agentfold/internal/base/jsonx"
+)
+
+// maxItemBytes is well above an item's request and answer together, however they are escaped.
+const maxItemBytes = 8 << 20
+
+// Inbox is client.Client's Inbox for one session. After a broken connection it goes on from the last item that it
+// yielded.
+func (c *Client) Inbox(ctx context.Context, session string, options client.InboxOptions) iter.Seq2[client.InboxItem, error] {
+	return func(yield func(client.InboxItem, error) bool) {
+		path, err := sessionPath(session)
+		r := &inboxReader{client: c, path: path + "/inbox", options: options, yield: yield}
+		read := r.follow
+		if options.NoWait {
+			read = r.page
+		}
+		for err == nil && !r.done {
+			err = c.retry(ctx, func() error { return read(ctx) })
+		}
+		if err != nil {
+			yield(client.InboxItem{}, err)
+		}
+	}
+}
+
+type inboxReader struct {
+	client  *Client
+	path    string
+	options client.InboxOptions
+	yield   func(client.InboxItem, error) bool
+	done    bool
+}
+
+func (r *inboxReader) get(ctx context.Context, media string) (io.ReadCloser, error) {
+	query := url.Values{"after": {r.options.After}, "all": {strconv.FormatBool(r.options.All)}}
+	response, err := r.client.do(ctx, http.MethodGet, r.path+"?"+query.Encode(), http.Header{"Accept": {media}}, nil)
+	if err != nil {
+		return nil, err
+	}
+	if !strings.HasPrefix(response.Header.Get("Content-Type"), media) {
+		return nil, errors.Join(errNoGateway, response.Body.Close())
+	}
+	return response.Body, nil
+}
+
+func (r *inboxReader) deliver(item client.InboxItem) bool {
+	r.options.After, r.done = item.Position, !r.yield(item, nil)
+	return !r.done
+}
+
+func (r *inboxReader) page(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, replyWait)
+	defer cancel()
+	body, err := r.get(ctx, "application/json")
+	if err != nil {
+		return err
+	}
+	defer body.Close()
+	text, err := io.ReadAll(io.LimitReader(body, maxItemBytes))
+	if err != nil {
+		return err
+	}
+	var page struct {
+		Items []client.InboxItem `json:"items"`
+		More  bool               `json:"more"`
+	}
+	if jsonx.Unmarshal(text, &page) != nil || page.Items == nil {
+		return errNoGateway
+	}
+	for _, item := range page.Items {
+		if !r.deliver(item) {
+			return nil
+		}
+	}
+	r.done = !page.More
+	return nil
+}
+
+// follow reads one connection. It gives up one that misses its keep-alives, as happens when a NAT forgets it.
+func (r *inboxReader) follow(ctx context.Context) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	body, err := r.get(ctx, "text/event-stream")
+	if err != nil {
+		return err
+	}
+	defer body.Close()
+	silence := time.AfterFunc(replyWait, cancel)
+	defer silence.Stop()
+	lines := bufio.NewScanner(body)
+	lines.Buffer(nil, maxItemBytes)
+	var data []byte
+	for ; lines.Scan(); silence.Reset(replyWait) {
+		silence.Stop() // the caller may take its time
+		if text, ok := bytes.CutPrefix(lines.Bytes(), []byte("data: ")); ok {
+			data = bytes.Clone(text)
+		} else if len(lines.Bytes()) == 0 && data != nil { // only the empty line shows that the data was not cut short
+			var item client.InboxItem
+			if jsonx.Unmarshal(data, &item) != nil {
+				return errNoGateway
+			}
+			if data = nil; !r.deliver(item) {
+				return nil
+			}
+		}
+	}
+	return errors.New("the gateway ended the inbox's stream")
+}

@@ -1,0 +1,135 @@
+// Package remote is a runtime's side of the gateway's HTTP API, for a sandbox that has a token and no NATS credentials.
+package remote
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/agentfold/agentfold/internal/base/jsonx"
+	"github.com/agentfold/agentfold/internal/cli/transcript"
+	"github.com/agentfold/agentfold/subjects"
+)
+
+const (
+	firstPause = 50 * time.Millisecond
+	lastPause  = 2 * time.Second
+	// startUpWait is how long a client that has never reached the gateway tries before it blames the URL.
+	startUpWait = 2 * time.Second
+	// replyWait is longer than the gateway waits for NATS, and than the silence between its keep-alives.
+	replyWait = 45 * time.Second
+)
+
+// Client talks to one gateway, or to several behind one URL. Once it has been answered, it rides out any outage.
+type Client struct {
+	base    string
+	token   string
+	http    *http.Client
+	reached atomic.Bool
+}
+
+// New checks the URL and connects to nothing yet. The token may be empty for a gateway that has no secret.
+func New(gatewayURL, token string) (*Client, error) {
+	u, err := url.Parse(gatewayURL)
+	if err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Host == "" || u.User != nil || u.RawQuery != "" || u.Fragment != "" {
+		return nil, errors.New("the gateway's URL should look like https://agents.example.com, with the token apart in AGENTFOLD_TOKEN")
+	}
+	token = strings.TrimSpace(token)
+	if strings.ContainsFunc(token, func(r rune) bool { return r <= ' ' || r > '~' }) {
+		return nil, errors.New(`the token is malformed; "agentfold token" makes one`)
+	}
+	transport := http.DefaultTransport.(*http.Transport).Clone()
+	transport.ResponseHeaderTimeout = replyWait
+	// A redirect would turn a POST into a GET that succeeds, with nothing published.
+	stay := func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
+	return &Client{base: strings.TrimRight(u.String(), "/"), token: token, http: &http.Client{Transport: transport, CheckRedirect: stay}}, nil
+}
+
+// Error is a refusal by the gateway, or by a proxy in front of it.
+type Error struct {
+	Status  int    `json:"-"`
+	Code    string `json:"code"`
+	Message string `json:"message"`
+}
+
+func (e *Error) Error() string {
+	if e.Code == "" {
+		return fmt.Sprintf("the gateway's URL answers %d %s; check the URL and any proxy in front of it", e.Status, http.StatusText(e.Status))
+	}
+	return fmt.Sprintf("the gateway answers %d: %s", e.Status, transcript.Line(e.Message, 500))
+}
+
+var errNoGateway = errors.New("the answer is not that of an agentfold gateway; check the URL")
+
+func sessionPath(session string) (string, error) {
+	escaped := url.PathEscape(session)
+	if session == "." || session == ".." {
+		escaped = strings.ReplaceAll(session, ".", "%2E")
+	}
+	return "/v1/sessions/" + escaped, subjects.CheckSession(session)
+}
+
+// do returns a response with the status 200, whose body the caller closes.
+func (c *Client) do(ctx context.Context, method, path string, header http.Header, body []byte) (*http.Response, error) {
+	request, err := http.NewRequestWithContext(ctx, method, c.base+path, bytes.NewReader(body))
+	if err != nil {
+		return nil, err
+	}
+	request.Header = header.Clone()
+	if c.token != "" {
+		request.Header.Set("Authorization", "Bearer "+c.token)
+	}
+	response, err := c.http.Do(request)
+	if err != nil {
+		return nil, fmt.Errorf("no answer from the gateway at %s: %w", c.base, errors.Unwrap(err))
+	}
+	if response.StatusCode == http.StatusOK {
+		c.reached.Store(true)
+		return response, nil
+	}
+	defer response.Body.Close()
+	var reply struct {
+		Error Error `json:"error"`
+	}
+	text, _ := io.ReadAll(io.LimitReader(response.Body, 4<<20))
+	if jsonx.Unmarshal(text, &reply) == nil && reply.Error.Code != "" { // a proxy's page is no JSON
+		c.reached.Store(true)
+	}
+	reply.Error.Status = response.StatusCode
+	return nil, &reply.Error
+}
+
+// retry calls attempt until it succeeds, or fails in a way that waiting does not mend.
+func (c *Client) retry(ctx context.Context, attempt func() error) error {
+	start := time.Now()
+	for pause := firstPause; ; pause = min(2*pause, lastPause) {
+		err := attempt()
+		if err == nil || !passing(err) || !c.reached.Load() && time.Since(start) > startUpWait {
+			return err
+		}
+		select {
+		case <-time.After(pause):
+		case <-ctx.Done():
+			return errors.Join(context.Cause(ctx), err)
+		}
+	}
+}
+
+func passing(err error) bool {
+	refusal, ok := errors.AsType[*Error](err)
+	if !ok {
+		return !errors.Is(err, errNoGateway)
+	}
+	switch refusal.Status {
+	case http.StatusRequestTimeout, http.StatusTooManyRequests, http.StatusBadGateway, http.StatusServiceUnavailable, http.StatusGatewayTimeout:
+		return true
+	}
+	return refusal.Code == "broken_body"
+}

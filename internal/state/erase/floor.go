@@ -1,0 +1,100 @@
+package erase
+
+import (
+	"context"
+	"errors"
+	"sync"
+
+	"github.com/agentfold/agentfold/internal/base/jsonx"
+	"github.com/agentfold/agentfold/internal/storage/store"
+)
+
+// Removing the log's oldest messages raises its first sequence, just as trimming does, and a reader that had not passed
+// them would report a loss. So the range that went on purpose is recorded: in the bucket of read marks, which unlike the
+// snapshots is never thrown away and made again from the log.
+const floorKey = "erased"
+
+// floor says that every message from From through Through was removed on purpose.
+type floor struct {
+	Log     string `json:"log"`
+	From    uint64 `json:"from"`
+	Through uint64 `json:"through"`
+}
+
+// purging keeps one process's purges from narrowing each other's record.
+var purging sync.Mutex
+
+// Messages removes the log's messages on a stored subject that come before a sequence.
+func Messages(ctx context.Context, st *store.Store, subject string, before uint64) error {
+	purging.Lock()
+	defer purging.Unlock()
+	stream := st.NS.LogStream()
+	oldest, err := st.Get(ctx, stream, store.Query{Seq: 1, Next: subject})
+	if err != nil && !errors.Is(err, store.ErrNotFound) {
+		return err
+	}
+	if err != nil || oldest.Seq >= before {
+		return nil
+	}
+	was, err := firstSeq(ctx, st)
+	if err != nil {
+		return err
+	}
+	if was == oldest.Seq {
+		// How far the first sequence will rise is not known yet, and a reader may look, or this process die, before it is.
+		// A full store must not stop the purge that makes room.
+		if err := record(ctx, st, was, before-1); err != nil && !errors.Is(err, store.ErrFull) {
+			return err
+		}
+	}
+	if err := st.Purge(ctx, stream, subject, before); err != nil {
+		return err
+	}
+	now, err := firstSeq(ctx, st)
+	if err != nil || now == was {
+		return err
+	}
+	return record(ctx, st, was, now-1)
+}
+
+// Explains reports whether the log's messages from one sequence through another were all removed on purpose.
+func Explains(ctx context.Context, st *store.Store, from, through uint64) (bool, error) {
+	f, _, err := readFloor(ctx, st)
+	return f.From <= from && through <= f.Through, err
+}
+
+func firstSeq(ctx context.Context, st *store.Store) (uint64, error) {
+	info, err := st.Info(ctx, st.NS.LogStream())
+	if err != nil {
+		return 0, err
+	}
+	return info.State.FirstSeq, nil
+}
+
+func readFloor(ctx context.Context, st *store.Store) (f floor, revision uint64, err error) {
+	value, revision, err := st.Marks.Get(ctx, floorKey)
+	if err != nil && !errors.Is(err, store.ErrNotFound) {
+		return floor{}, 0, err
+	}
+	if jsonx.Unmarshal(value, &f) != nil || f.Log != st.LogID {
+		f = floor{Log: st.LogID}
+	}
+	return f, revision, nil
+}
+
+// record joins a range to the recorded one if they touch. If not, something else was trimmed between them.
+func record(ctx context.Context, st *store.Store, from, through uint64) error {
+	for {
+		f, revision, err := readFloor(ctx, st)
+		if err != nil {
+			return err
+		}
+		if f.From == 0 || from > f.Through+1 {
+			f.From = from
+		}
+		f.From, f.Through = min(f.From, from), through
+		if _, err := st.Marks.Update(ctx, floorKey, jsonx.Must(f), revision); !errors.Is(err, store.ErrConflict) {
+			return err
+		}
+	}
+}

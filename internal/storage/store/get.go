@@ -1,0 +1,183 @@
+package store
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"strconv"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/agentfold/agentfold/internal/base/retry"
+)
+
+// Record is one stored message.
+type Record struct {
+	Subject string // as stored
+	Seq     uint64
+	Time    time.Time
+	Header  nats.Header
+	Data    []byte
+	Pending uint64 // from Follow and Batch: how many more matched when the server sent this one
+	Queued  uint64 // from Follow: about how many have arrived since, and wait in this process, if that is many
+}
+
+// Query selects one message: by Seq, the last on a subject, or the next on a subject from Seq on.
+type Query struct {
+	Seq  uint64 `json:"seq,omitempty"`
+	Last string `json:"last_by_subj,omitempty"`
+	Next string `json:"next_by_subj,omitempty"`
+	// Since stands in for Seq: the first message stored at or after a time.
+	Since time.Time `json:"start_time,omitzero"`
+}
+
+type messageReply struct {
+	apiReply
+	Message struct {
+		Subject string    `json:"subject"`
+		Seq     uint64    `json:"seq"`
+		Header  []byte    `json:"hdrs"`
+		Data    []byte    `json:"data"`
+		Time    time.Time `json:"time"`
+	} `json:"message"`
+}
+
+// Get reads one message from a stream's leader, or returns ErrNotFound.
+func (s *Store) Get(ctx context.Context, stream string, q Query) (Record, error) {
+	var reply messageReply
+	if q == (Query{}) {
+		return Record{}, ErrNotFound
+	}
+	if s.scoped && q.Last != "" {
+		return s.directLast(ctx, stream, q.Last)
+	}
+	if err := s.api(ctx, stream, "STREAM.MSG.GET."+stream, q, &reply); err != nil {
+		return Record{}, err
+	}
+	m := reply.Message
+	r := Record{Subject: m.Subject, Seq: m.Seq, Time: m.Time.UTC(), Data: m.Data}
+	if len(m.Header) > 0 {
+		r.Header, _ = nats.DecodeHeadersMsg(m.Header) // a publisher's malformed header must not hide its message
+	}
+	return r, nil
+}
+
+// directLast reads the last message on a subject from any replica.
+func (s *Store) directLast(ctx context.Context, stream, subject string) (r Record, err error) {
+	err = withRetries(ctx, func(timeout time.Duration) error {
+		msg, err := s.request(ctx, &nats.Msg{Subject: apiPrefix + "DIRECT.GET." + stream + "." + subject}, timeout)
+		if err != nil {
+			return err
+		}
+		var ok bool
+		if r, _, ok = Stamped(msg); !ok {
+			return ErrNotFound
+		}
+		return nil
+	})
+	return r, err
+}
+
+// Stamped reads a message that a direct get or a republish delivered. previous is the sequence that the server says came
+// before it. The server adds its headers after the publisher's, so only the last value of each counts.
+func Stamped(msg *nats.Msg) (r Record, previous uint64, ok bool) {
+	last := func(name string) string {
+		if values := msg.Header[name]; len(values) > 0 {
+			return values[len(values)-1]
+		}
+		return ""
+	}
+	seq, seqErr := strconv.ParseUint(last(jetstream.SequenceHeader), 10, 64)
+	at, timeErr := time.Parse(time.RFC3339Nano, last(jetstream.TimeStampHeaer))
+	previous, _ = strconv.ParseUint(last(jetstream.LastSequenceHeader), 10, 64)
+	r = Record{Subject: last(jetstream.SubjectHeader), Seq: seq, Time: at, Header: msg.Header, Data: msg.Data}
+	r.Pending, _ = strconv.ParseUint(last("Nats-Num-Pending"), 10, 64)
+	return r, previous, seqErr == nil && timeErr == nil
+}
+
+// Batch returns the next few messages on a subject from a sequence on, with none left out between them. It asks any
+// replica, and the leader if that has nothing, so ErrNotFound can be trusted.
+func (s *Store) Batch(ctx context.Context, stream, subject string, from uint64) ([]Record, error) {
+	q := Query{Seq: max(from, 1), Next: subject}
+	if records := s.directBatch(ctx, stream, q); len(records) > 0 {
+		return records, nil
+	}
+	r, err := s.Get(ctx, stream, q)
+	if err != nil {
+		return nil, err
+	}
+	return []Record{r}, nil
+}
+
+// directBatch returns as much of a batch as arrives in order. Batches are small because one blocks the stream's writes.
+func (s *Store) directBatch(ctx context.Context, stream string, q Query) (records []Record) {
+	const batch, maxBytes = 1024, 1 << 20
+	replies := make(chan *nats.Msg, batch+1)
+	sub, err := s.Conn.ChanSubscribe(s.Conn.NewInbox(), replies)
+	if err != nil {
+		return nil
+	}
+	defer func() { _ = sub.Unsubscribe() }()
+	request, err := json.Marshal(struct {
+		Query
+		Batch    int `json:"batch"`
+		MaxBytes int `json:"max_bytes"`
+	}{q, batch, maxBytes})
+	if err != nil || s.Conn.PublishRequest(apiPrefix+"DIRECT.GET."+stream, sub.Subject, request) != nil {
+		return nil
+	}
+	timeout := time.After(2 * time.Second)
+	for last := uint64(0); ; {
+		select {
+		case msg := <-replies:
+			r, previous, ok := Stamped(msg)
+			if !ok || previous != last {
+				return records
+			}
+			records, last = append(records, r), r.Seq
+		case <-timeout:
+			return records
+		case <-ctx.Done():
+			return nil
+		}
+	}
+}
+
+// Position is a place in a stream. Sequences come again after a stream is recreated or loses its tail; ID and Time tell
+// the two apart. Either may be zero if it is not known.
+type Position struct {
+	ID   string    `json:"id,omitempty"` // of the stream's creation
+	Seq  uint64    `json:"seq"`
+	Time time.Time `json:"time,omitzero"` // of the message at Seq
+}
+
+// Locate checks a position against a stream and fills in what it lacks. It returns ErrRewound if the stream does not
+// continue from there.
+func (s *Store) Locate(ctx context.Context, stream string, p Position) (Position, *jetstream.StreamInfo, error) {
+	info, err := s.Info(ctx, stream)
+	if err == nil && info.State.LastSeq < p.Seq && info.Config.Replicas > 1 {
+		// A leader that is being replaced can answer with an old state, so one answer is no proof.
+		if err = retry.Sleep(ctx, time.Second); err == nil {
+			info, err = s.Info(ctx, stream)
+		}
+	}
+	if err != nil {
+		return p, nil, err
+	}
+	if p.ID != "" && p.ID != ID(info) || info.State.LastSeq < p.Seq {
+		return p, info, rewound(stream)
+	}
+	switch r, err := s.Get(ctx, stream, Query{Seq: p.Seq}); {
+	case errors.Is(err, ErrNotFound): // overwritten or purged since
+	case err != nil:
+		return p, info, err
+	case !p.Time.IsZero() && !p.Time.Equal(r.Time):
+		return p, info, rewound(stream)
+	default:
+		p.Time = r.Time
+	}
+	p.ID = ID(info)
+	return p, info, nil
+}

@@ -1,0 +1,153 @@
+//go:build unix
+
+package testbed
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/agentfold/agentfold/internal/storage/store"
+)
+
+// Node is a stock nats-server process. Kill, Stop, Freeze and Thaw come from its Process.
+type Node struct {
+	*Process // replaced by Start
+	Name     string
+	URL      string
+	Dir      string
+
+	t      testing.TB
+	config string
+}
+
+// Standalone starts one nats-server process with JetStream. config is added to its configuration file.
+func Standalone(t testing.TB, config string) *Node {
+	t.Helper()
+	n := newNode(t, "n0", config)
+	n.Start()
+	return n
+}
+
+func newNode(t testing.TB, name, config string) *Node {
+	t.Helper()
+	addr := FreeAddr(t)
+	n := &Node{t: t, Name: name, URL: "nats://" + addr, Dir: t.TempDir()}
+	n.config = filepath.Join(n.Dir, "nats.conf")
+	config = fmt.Sprintf("server_name: %s\nlisten: %q\n%s\n", name, addr, config)
+	Check(t, os.WriteFile(n.config, []byte(config), 0o600))
+	return n
+}
+
+// Start starts a node that is not running, on its old port and data, and waits until it takes connections.
+func (n *Node) Start() {
+	n.t.Helper()
+	n.Process = StartCmd(n.t, exec.Command(NATSBinary(n.t), "--config", n.config, "--jetstream", "--store_dir", n.Dir))
+	n.Await("Server is ready")
+}
+
+// Restart is Stop and Start.
+func (n *Node) Restart() {
+	n.t.Helper()
+	n.Stop()
+	n.Start()
+}
+
+// Env is the environment that points an agentfold process at this node.
+func (n *Node) Env(more ...string) []string { return envFor(n.URL, more) }
+
+// Servers is a cluster of nats-server processes.
+type Servers struct {
+	Nodes []*Node
+	URL   string // of all nodes, separated by commas
+
+	t testing.TB
+}
+
+// Cluster starts a cluster and waits until it has a leader. config is added to each node's configuration file.
+func Cluster(t testing.TB, size int, config ...string) *Servers {
+	t.Helper()
+	c := &Servers{t: t}
+	var listens, routes, urls []string
+	for i := range size {
+		listens = append(listens, FreeAddr(t))
+		routes = append(routes, fmt.Sprintf("%q", "nats://"+listens[i]))
+	}
+	for i := range size {
+		cluster := fmt.Sprintf("cluster { name: test, listen: %q, routes: [%s] }\n", listens[i], strings.Join(routes, ", "))
+		n := newNode(t, fmt.Sprint("n", i), cluster+strings.Join(config, "\n"))
+		n.Start()
+		c.Nodes, urls = append(c.Nodes, n), append(urls, n.URL)
+	}
+	c.URL = strings.Join(urls, ",")
+	Eventually(t, func() bool {
+		for _, n := range c.Nodes {
+			if out := n.Stderr(); !strings.Contains(out, "metadata leader") {
+				return false
+			}
+		}
+		return true
+	}, "the cluster to elect a leader")
+	return c
+}
+
+// Store sets up the default namespace, over a new connection.
+func (c *Servers) Store() *store.Store {
+	c.t.Helper()
+	return StoreAt(c.t, c.URL)
+}
+
+// Env is the environment that points an agentfold process at the cluster.
+func (c *Servers) Env(more ...string) []string { return envFor(c.URL, more) }
+
+// Node returns the node with a name, or nil.
+func (c *Servers) Node(name string) *Node {
+	for _, n := range c.Nodes {
+		if n.Name == name {
+			return n
+		}
+	}
+	return nil
+}
+
+// Leader waits until a stream has a leader, and returns it.
+func (c *Servers) Leader(st *store.Store, stream string) (leader *Node) {
+	c.t.Helper()
+	Eventually(c.t, func() bool {
+		if info := clusterOf(st, stream); info != nil {
+			leader = c.Node(info.Leader)
+		}
+		return leader != nil
+	}, stream, "to have a leader")
+	return leader
+}
+
+// Settle waits until every stream has a leader and all its replicas are current.
+func (c *Servers) Settle(st *store.Store) {
+	c.t.Helper()
+	for _, stream := range st.Streams() {
+		Eventually(c.t, func() bool {
+			info := clusterOf(st, stream)
+			return info != nil && info.Leader != "" &&
+				!slices.ContainsFunc(info.Replicas, func(p *jetstream.PeerInfo) bool { return !p.Current || p.Offline })
+		}, "the replicas of", stream, "to be current")
+	}
+}
+
+func clusterOf(st *store.Store, stream string) *jetstream.ClusterInfo {
+	ctx, cancel := context.WithTimeout(context.Background(), 10*time.Second)
+	defer cancel()
+	info, err := st.Info(ctx, stream)
+	if err != nil {
+		return nil
+	}
+	return info.Cluster
+}

@@ -1,0 +1,168 @@
+package ops
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/agentfold/agentfold/envelope"
+	"github.com/agentfold/agentfold/internal/storage/store"
+	"github.com/agentfold/agentfold/internal/worker/fleet"
+	"github.com/agentfold/agentfold/snapshot"
+)
+
+// Lag is what the log holds and no snapshot does yet.
+type Lag struct {
+	Messages uint64  `json:"messages"`
+	Events   uint64  `json:"events"`  // a message holds any number
+	Seconds  float64 `json:"seconds"` // the age of the oldest
+	// Estimated says that Events was worked out from a sample of the messages.
+	Estimated bool `json:"estimated,omitempty"`
+}
+
+func (l *Lag) add(other Lag) {
+	*l = Lag{l.Messages + other.Messages, l.Events + other.Events, max(l.Seconds, other.Seconds), l.Estimated || other.Estimated}
+}
+
+func (l *Lag) count(decoder *envelope.Decoder, r store.Record) {
+	l.Messages++
+	l.Seconds = max(l.Seconds, time.Since(r.Time).Seconds())
+	for range decoder.Events(envelope.Message{Data: r.Data}) {
+		l.Events++
+	}
+}
+
+// like estimates the lag of a number of messages that are like those of l.
+func (l Lag) like(messages uint64) Lag {
+	return Lag{Messages: messages, Events: max(messages, messages*l.Events/max(l.Messages, 1)), Estimated: messages > 0}
+}
+
+// measureLag takes the workers' word for their partitions, and reads the log past the checkpoints of the others. Neither
+// counts the sessions that are set aside.
+func (s *Status) measureLag(ctx context.Context, st *store.Store) error {
+	log, snapshots := s.Streams[0], s.Streams[1]
+	if log.Missing {
+		return nil
+	}
+	var reported uint64
+	for _, w := range s.Workers {
+		reported += w.Lag
+		s.Lag.Seconds = max(s.Lag.Seconds, w.LagSeconds)
+	}
+	if reported > 0 {
+		const sampled = 64
+		records, err := st.Batch(ctx, log.Name, st.Log.AllStored(), log.last+1-min(log.last, reported, sampled))
+		if err != nil && !errors.Is(err, store.ErrNotFound) {
+			return err
+		}
+		var sample Lag
+		var decoder envelope.Decoder
+		for _, r := range records {
+			sample.count(&decoder, r)
+		}
+		s.Lag.add(sample.like(reported))
+	}
+
+	var mu sync.Mutex
+	g, ctx := errgroup.WithContext(ctx)
+	g.SetLimit(8)
+	for partition := range s.Partitions {
+		g.Go(func() error {
+			checkpoint, _, err := fleet.ReadCheckpoint(ctx, st, partition)
+			if err != nil && !errors.Is(err, store.ErrNotSetUp) {
+				return err
+			}
+			if checkpoint.Log != log.id || checkpoint.Bucket != snapshots.id {
+				checkpoint = fleet.Checkpoint{}
+			}
+			lag, err := lagBehind(ctx, st, checkpoint)
+			if err == nil && slices.Contains(s.Unowned, partition) {
+				var unread Lag
+				unread, err = lagAfter(ctx, st, st.Log.Filter(partition), checkpoint.Seq, foldedByHead(ctx, st))
+				lag.add(unread)
+			}
+			mu.Lock()
+			defer mu.Unlock()
+			s.Lag.add(lag)
+			s.SetAside = append(s.SetAside, checkpoint.Behind...)
+			return err
+		})
+	}
+	err := g.Wait()
+	slices.Sort(s.SetAside)
+	return err
+}
+
+// lagBehind measures what a checkpoint has passed of the sessions that it lists as set aside.
+func lagBehind(ctx context.Context, st *store.Store, checkpoint fleet.Checkpoint) (sum Lag, err error) {
+	for _, id := range checkpoint.Behind {
+		head, err := readHead(ctx, st, id)
+		if err != nil {
+			return sum, err
+		}
+		lag, err := lagAfter(ctx, st, st.Log.Stored(id), head.Log.Seq, func(r store.Record) (bool, error) { return r.Seq > checkpoint.Seq, nil })
+		if err != nil {
+			return sum, err
+		}
+		sum.add(lag)
+	}
+	return sum, nil
+}
+
+// foldedByHead tells which messages past a checkpoint a worker had committed before it died. Those come early, so it stops
+// asking after a long run of others.
+func foldedByHead(ctx context.Context, st *store.Store) func(store.Record) (bool, error) {
+	const longRun = 64
+	positions, run := map[string]snapshot.LogPosition{}, 0
+	return func(r store.Record) (bool, error) {
+		position, known := positions[r.Subject]
+		if _, session, _, invalid := st.Log.ParseStored(r.Subject); !known && invalid == nil && run < longRun {
+			head, err := readHead(ctx, st, session)
+			if err != nil {
+				return false, err
+			}
+			position, positions[r.Subject] = head.Log, head.Log
+			run++
+		}
+		folded := position.Covers(envelope.Message{Seq: r.Seq, Time: r.Time})
+		if folded {
+			run = 0
+		}
+		return folded, nil
+	}
+}
+
+// lagAfter measures the messages on a subject after a sequence that are not folded. It counts the first few thousand
+// one by one, and takes the rest to be like them.
+func lagAfter(ctx context.Context, st *store.Store, subject string, after uint64, folded func(store.Record) (bool, error)) (lag Lag, err error) {
+	const batches = 4
+	var decoder envelope.Decoder
+	for counted := 0; ; {
+		records, err := st.Batch(ctx, st.NS.LogStream(), subject, after+1)
+		if errors.Is(err, store.ErrNotFound) {
+			return lag, nil
+		}
+		if err != nil {
+			return lag, err
+		}
+		for _, r := range records {
+			if done, err := folded(r); err != nil {
+				return lag, err
+			} else if !done {
+				lag.count(&decoder, r)
+			}
+		}
+		last := records[len(records)-1]
+		if after = last.Seq; lag.Messages > 0 {
+			counted++
+		}
+		if counted == batches {
+			lag.add(lag.like(last.Pending))
+			return lag, nil
+		}
+	}
+}

@@ -1,0 +1,118 @@
+package ops
+
+import (
+	"context"
+	"slices"
+
+	"github.com/agentfold/agentfold/envelope"
+	"github.com/agentfold/agentfold/internal/storage/store"
+)
+
+// lane folds a share of a sweep's sessions, which it knows by their stored subjects. One goroutine owns it during a pass.
+type lane struct {
+	*sweep
+	budget, bytes int
+
+	jobs    map[string]*job
+	order   []string          // of jobs, oldest first; it may also name some that have ended
+	waiting map[string]uint64 // for the next pass, with the sequence of their first message
+	done    map[string]bool
+}
+
+func (l *lane) run(ctx context.Context, batches <-chan []store.Record) error {
+	l.waiting, l.order = map[string]uint64{}, nil
+	for {
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case batch, more := <-batches:
+			for i := range batch {
+				if err := l.take(ctx, &batch[i]); err != nil {
+					return err
+				}
+			}
+			if more {
+				continue
+			}
+			for subject := range l.jobs {
+				if err := l.end(ctx, subject, nil); err != nil {
+					return err
+				}
+			}
+			return nil
+		}
+	}
+}
+
+func (l *lane) take(ctx context.Context, r *store.Record) (err error) {
+	j := l.jobs[r.Subject]
+	if j == nil {
+		if j, err = l.admit(ctx, r); j == nil {
+			return err
+		}
+	}
+	m := envelope.Message{Seq: r.Seq, Time: r.Time, Data: r.Data}
+	if !j.through.Covers(m) {
+		return l.end(ctx, r.Subject, nil)
+	}
+	spillAt := spillBytes
+	if l.bytes > l.budget/2 {
+		spillAt = tightSpillBytes
+	}
+	if err := j.apply(ctx, m, spillAt); err != nil || m.Seq == j.through.Seq {
+		return l.end(ctx, r.Subject, err)
+	}
+	now := j.Bytes()
+	l.bytes, j.bytes = l.bytes+now-j.bytes, now
+	l.evict()
+	return nil
+}
+
+// admit starts a job at a session's first message, if there is room.
+func (l *lane) admit(ctx context.Context, r *store.Record) (*job, error) {
+	if l.done[r.Subject] || l.waiting[r.Subject] != 0 {
+		return nil, nil
+	}
+	// A message under another spelling of its session is no part of it; a worker publishes that again under the right one.
+	_, id, canonical, invalid := l.st.Log.ParseStored(r.Subject)
+	if invalid != nil || !canonical {
+		return nil, nil
+	}
+	if l.bytes > l.budget*3/4 { // the rest is for the jobs to grow into
+		l.waiting[r.Subject] = r.Seq
+		return nil, nil
+	}
+	j, err := l.open(ctx, id)
+	if err != nil {
+		l.done[r.Subject] = true
+		return nil, l.conclude(ctx, id, nil, err, 0)
+	}
+	j.id, j.first = id, r.Seq
+	l.jobs[r.Subject] = j
+	if len(l.order) > 2*len(l.jobs) {
+		l.order = slices.DeleteFunc(l.order, func(subject string) bool { return l.jobs[subject] == nil })
+	}
+	l.order = append(l.order, r.Subject)
+	return j, nil
+}
+
+// evict puts off the newest jobs until the rest fit. The oldest always stays, so every pass finishes something.
+func (l *lane) evict() {
+	for l.bytes > l.budget && len(l.jobs) > 1 {
+		subject := l.order[len(l.order)-1]
+		l.order = l.order[:len(l.order)-1]
+		if j := l.jobs[subject]; j != nil {
+			delete(l.jobs, subject)
+			l.bytes -= j.bytes
+			l.waiting[subject] = j.first
+		}
+	}
+}
+
+func (l *lane) end(ctx context.Context, subject string, err error) error {
+	j := l.jobs[subject]
+	delete(l.jobs, subject)
+	l.bytes -= j.bytes
+	l.done[subject] = true
+	return l.conclude(ctx, j.id, j, err, 0)
+}

@@ -1,0 +1,148 @@
+package ops
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/agentfold/agentfold/envelope"
+	"github.com/agentfold/agentfold/internal/storage/eventlog"
+	"github.com/agentfold/agentfold/internal/storage/store"
+	"github.com/agentfold/agentfold/internal/worker/fleet"
+	"github.com/agentfold/agentfold/projection"
+	"github.com/agentfold/agentfold/snapshot"
+)
+
+// The newest this many epochs are listed, and this many rejections of each verdict.
+const listed = 20
+
+// SessionStatus explains one session. All but Snapshot and Lag come from a fresh fold of its whole log.
+type SessionStatus struct {
+	SessionID string `json:"sessionId"`
+	Partition int    `json:"partition"`
+	Worker    string `json:"worker"` // empty if none has the partition
+	Lag       Lag    `json:"lag"`
+	// Snapshot is the head without its state and pages, or nil with the reason in SnapshotError.
+	Snapshot      *snapshot.Head `json:"snapshot"`
+	SnapshotError string         `json:"snapshotError,omitempty"`
+	// Trimmed says that the log has lost some of the session, so the fold saw less than the snapshot holds.
+	Trimmed bool `json:"trimmed,omitempty"`
+
+	Runtime    projection.Runtime   `json:"runtime"`
+	Hydration  projection.Hydration `json:"hydration"`
+	Epochs     []Epoch              `json:"epochs"`
+	Leases     []projection.Lease   `json:"leases"`
+	Rejections []Rejection          `json:"rejections"` // in log order
+}
+
+// Epoch is one of a session's epochs.
+type Epoch struct {
+	Number int64          `json:"number"`
+	Label  envelope.Epoch `json:"label"`
+	Opened time.Time      `json:"opened"`
+	Events int64          `json:"events"`
+}
+
+// Rejection is an event that was not applied.
+type Rejection struct {
+	Verdict  projection.Verdict `json:"verdict"`
+	Reason   string             `json:"reason"`
+	Seq      uint64             `json:"seq"`   // of its message in the log
+	Index    int                `json:"index"` // within that message
+	LoggedAt time.Time          `json:"loggedAt"`
+	Type     string             `json:"type,omitempty"`
+	EventID  string             `json:"eventId,omitempty"`
+}
+
+// ReadSession explains a session, or returns ErrNoSession.
+func ReadSession(ctx context.Context, st *store.Store, id string) (*SessionStatus, error) {
+	if err := exists(ctx, st, id); err != nil {
+		return nil, err
+	}
+	s := &SessionStatus{SessionID: id, Partition: st.Log.Partition(id), Epochs: []Epoch{}, Rejections: []Rejection{}}
+	g, ctx := errgroup.WithContext(ctx)
+	g.Go(func() error {
+		workers, err := fleet.Ask(ctx, st.Conn, st.NS, rollCall)
+		s.Worker = owner(workers, s.Partition)
+		return err
+	})
+	g.Go(func() error { return s.fold(ctx, st) })
+	return s, g.Wait()
+}
+
+func (s *SessionStatus) fold(ctx context.Context, st *store.Store) error {
+	var stored snapshot.LogPosition
+	switch head, err := snapshot.ReadHead(ctx, st, s.SessionID); {
+	case err == nil:
+		head.State, head.Pages = projection.State{}, nil
+		s.Snapshot, stored = head, head.Log
+	case errors.Is(err, store.ErrNotFound):
+		s.SnapshotError = "there is none yet"
+	case errors.Is(err, snapshot.ErrDamaged), errors.Is(err, snapshot.ErrNewer):
+		s.SnapshotError = err.Error()
+	default:
+		return err
+	}
+
+	var fold *snapshot.Session
+	fold = snapshot.Blank(st, s.SessionID, func(o *projection.Outcome) { s.observe(o, fold.Projector().Runtime()) })
+	var decoder envelope.Decoder
+	err := eventlog.Read(ctx, st, s.SessionID, 0, func(m envelope.Message) error {
+		if !stored.Covers(m) {
+			s.Lag.count(&decoder, store.Record{Time: m.Time, Data: m.Data})
+		}
+		return fold.Apply(ctx, m)
+	})
+	if err != nil {
+		return err
+	}
+	_, deleted := fold.Deleted()
+	origin := fold.Position().Origin
+	s.Trimmed = stored.Partial || stored.Messages > 0 && !deleted && !origin.Equal(stored.Origin)
+	s.Runtime, s.Hydration = fold.Projector().Runtime(), fold.Projector().Hydration()
+	leases, err := fold.Projector().Leases()
+	s.Leases = append([]projection.Lease{}, leases...)
+	return err
+}
+
+func (s *SessionStatus) observe(o *projection.Outcome, runtime projection.Runtime) {
+	if o.Verdict == projection.Silent && o.Event.Type == envelope.SessionDeleted {
+		s.Epochs, s.Rejections = s.Epochs[:0], s.Rejections[:0]
+		return
+	}
+	if n := len(s.Epochs); runtime.Epoch > 0 && (n == 0 || s.Epochs[n-1].Number != runtime.Epoch) {
+		s.Epochs = append(s.Epochs[max(0, n-listed+1):], Epoch{Number: runtime.Epoch, Label: runtime.EpochLabel, Opened: o.LoggedAt})
+	}
+	switch o.Verdict {
+	case projection.Silent:
+	case projection.Applied:
+		if n := len(s.Epochs); n > 0 {
+			s.Epochs[n-1].Events++
+		}
+	default:
+		s.reject(o)
+	}
+}
+
+// reject keeps the newest of each verdict, so that a flood of duplicates does not hide the one invalid event.
+func (s *SessionStatus) reject(o *projection.Outcome) {
+	same := 0
+	for i, r := range slices.Backward(s.Rejections) {
+		if r.Verdict != o.Verdict {
+			continue
+		}
+		if same++; same == listed {
+			s.Rejections = slices.Delete(s.Rejections, i, i+1)
+			break
+		}
+	}
+	r := Rejection{Verdict: o.Verdict, Reason: strings.Clone(o.Reason), Seq: o.Position.Seq, Index: o.Position.Index, LoggedAt: o.LoggedAt}
+	if r.EventID = strings.Clone(o.Event.EventID); o.Event.Type != envelope.Invalid {
+		r.Type = strings.Clone(o.Event.Type)
+	}
+	s.Rejections = append(s.Rejections, r)
+}

@@ -1,0 +1,77 @@
+package ops
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/agentfold/agentfold/internal/base/jsonx"
+	"github.com/agentfold/agentfold/internal/storage/eventlog"
+	"github.com/agentfold/agentfold/internal/storage/store"
+	"github.com/agentfold/agentfold/snapshot"
+	"github.com/agentfold/agentfold/subjects"
+)
+
+// Verify folds sessions again, as far as their snapshots go, and reports those that come out otherwise. It writes nothing.
+// A snapshot that only lags is no problem, unless the workers have passed the events that it lacks.
+func Verify(ctx context.Context, st *store.Store, o Options) (*Report, error) {
+	checkpoints, err := readCheckpoints(ctx, st)
+	if err != nil {
+		return nil, err
+	}
+	open := func(ctx context.Context, id string) (*job, error) {
+		head, err := readHead(ctx, st, id)
+		if err != nil {
+			return nil, err
+		}
+		clean := snapshot.Blank(st, id, nil)
+		return &job{Session: clean, through: head.Log, finish: func(ctx context.Context) (*Problem, error) {
+			differences, err := verify(ctx, st, clean, id, checkpoints.passed(st, id))
+			if len(differences) == 0 {
+				return nil, err
+			}
+			return &Problem{Details: differences, Rebuild: true}, err
+		}}, nil
+	}
+	return (&sweep{Options: o, st: st, open: open}).run(ctx)
+}
+
+func verify(ctx context.Context, st *store.Store, clean *snapshot.Session, id string, passed uint64) ([]string, error) {
+	differences, err := clean.Verify(ctx)
+	missing := errors.Is(err, store.ErrNotFound)
+	if len(differences) > 0 || err != nil && !missing {
+		return differences, err
+	}
+	next, err := eventlog.Next(ctx, st, id, clean.Position().Seq)
+	switch {
+	case errors.Is(err, store.ErrNotFound):
+	case err != nil:
+		return nil, err
+	case next.Seq <= passed && missing:
+		return []string{"it has events, but no snapshot"}, nil
+	case next.Seq <= passed:
+		return []string{fmt.Sprintf("the snapshot lacks the message at the log sequence %d, which the workers have passed", next.Seq)}, nil
+	}
+	return verifySummary(ctx, st, clean, id, passed)
+}
+
+// verifySummary compares the session's entry in the list, if that claims to be of the same moment.
+func verifySummary(ctx context.Context, st *store.Store, clean *snapshot.Session, id string, passed uint64) ([]string, error) {
+	value, _, err := st.Sessions.Get(ctx, subjects.SessionKey(id))
+	if errors.Is(err, store.ErrNotFound) {
+		if seq := clean.Position().Seq; seq != 0 && seq <= passed && !clean.Head().Deleted {
+			return []string{"it is missing from the list of sessions"}, nil
+		}
+		return nil, nil // it is written after the head
+	} else if err != nil {
+		return nil, err
+	}
+	var s snapshot.Summary
+	unreadable := jsonx.Unmarshal(value, &s) != nil
+	runtime, hydration, at := clean.Projector().Runtime(), clean.Projector().Hydration(), clean.Position()
+	if unreadable || s.SessionID != id || s.Seq == at.Seq && s.LoggedAt.Equal(at.Time) &&
+		(s.Status != runtime.Status || s.PendingActions != runtime.PendingActions || s.EventCount != hydration.EventCount) {
+		return []string{"its summary in the list of sessions is not what the log gives"}, nil
+	}
+	return nil, nil
+}
