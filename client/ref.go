@@ -22,7 +22,7 @@ var ErrNoRef = errors.New("there is no such ref")
 
 const payloadRefFormat = "payload-%d-%d"
 
-func payloadRef(at projection.Position) string {
+func payloadRef(at envelope.Position) string {
 	return fmt.Sprintf(payloadRefFormat, at.Seq, at.Index)
 }
 
@@ -43,7 +43,7 @@ func (c *Client) resolve(ctx context.Context, session, ref string, load func() (
 	if err != nil {
 		return nil, err
 	}
-	var at projection.Position
+	var at envelope.Position
 	if _, err := fmt.Sscanf(ref, payloadRefFormat, &at.Seq, &at.Index); err == nil {
 		e, err := eventAt(ctx, st, session, at)
 		if err != nil {
@@ -76,7 +76,7 @@ func (c *Client) resolve(ctx context.Context, session, ref string, load func() (
 }
 
 // eventAt returns one of a session's events, with its payload.
-func eventAt(ctx context.Context, st *store.Store, session string, at projection.Position) (*envelope.Event, error) {
+func eventAt(ctx context.Context, st *store.Store, session string, at envelope.Position) (*envelope.Event, error) {
 	if at.Seq == 0 {
 		return nil, ErrNoRef
 	}

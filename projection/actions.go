@@ -102,7 +102,7 @@ func (p *Projector) requireAction() {
 	}
 	r.Work = p.newWork()
 	r.Durable = c.payload.Get("durable").True()
-	if tool != nil && open(tool.Status) && r.SubagentID == "" && tool.SubagentID != "" {
+	if tool != nil && tool.Status.Open() && r.SubagentID == "" && tool.SubagentID != "" {
 		r.SubagentID, r.TurnID = tool.SubagentID, tool.TurnID // it lives as long as the work that it guards
 	}
 	p.move(r, Pending, "")
@@ -112,7 +112,7 @@ func (p *Projector) requireAction() {
 
 // guard makes an open tool wait while an action about it is pending. One that has outlived its turn waits anyway.
 func (p *Projector) guard(tool *toolRow) {
-	if tool == nil || !open(tool.Status) || tool.Detached {
+	if tool == nil || !tool.Status.Open() || tool.Detached {
 		return
 	}
 	status, durable := Running, false

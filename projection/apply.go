@@ -16,7 +16,7 @@ import (
 type current struct {
 	event    *envelope.Event
 	id       string
-	position Position
+	position envelope.Position
 	at       time.Time
 	payload  jsonx.Object
 	scope    Scope

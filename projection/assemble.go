@@ -75,7 +75,7 @@ func fillThreads(s *State) {
 		}
 	}
 	for i := range s.Tools {
-		if tool := &s.Tools[i]; open(tool.Status) {
+		if tool := &s.Tools[i]; tool.Status.Open() {
 			if t := threads[cmp.Or(tool.ThreadID, MainThread)]; t != nil {
 				t.ToolCalls = append(t.ToolCalls, *tool)
 			}

@@ -126,7 +126,7 @@ func (p *Projector) turnToCancel() *nodeRow {
 			return new(nodeRow) // the runtime publishes no turns
 		}
 	}
-	if turn == nil || !open(turn.Status) {
+	if turn == nil || !turn.Status.Open() {
 		return nil
 	}
 	return turn

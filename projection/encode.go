@@ -46,7 +46,7 @@ func (e *encoder) encode(r record, into *encodedRows) {
 	into.json = append(into.json[:0], e.buffer...)
 	into.retracted = len(rows.Messages) > 0 && rows.Messages[0].State == Retracted
 	into.inRest = into.retracted || rows.count() > len(rows.Messages)+len(rows.Timeline)+len(rows.Graph)+len(rows.Tools) ||
-		len(rows.Graph) > 0 && (rows.Graph[0].onRoster() || rows.Graph[0].Team) || len(rows.Tools) > 0 && open(rows.Tools[0].Status)
+		len(rows.Graph) > 0 && (rows.Graph[0].onRoster() || rows.Graph[0].Team) || len(rows.Tools) > 0 && rows.Tools[0].Status.Open()
 }
 
 // encodeRow adds the row of a list that has at most one, and returns where it ends.

@@ -22,7 +22,7 @@ func (r *nodeRow) key() string {
 
 func (r *nodeRow) groups() memberships {
 	m := r.settlers(r.Status)
-	if !open(r.Status) {
+	if !r.Status.Open() {
 		return m
 	}
 	switch r.NodeType {
@@ -60,7 +60,7 @@ func (r *nodeRow) enter(p *Projector, status Status) {
 	p.core.Background += r.background()
 	switch {
 	case r.NodeType == NodeTurn && !r.Implied && status != Queued:
-		p.steer(r.ThreadID, func(m *machine) { m.setOpen(r.NodeID, open(status)) })
+		p.steer(r.ThreadID, func(m *machine) { m.setOpen(r.NodeID, status.Open()) })
 	case r.NodeType == NodeTask && r.Team:
 		p.mirrorTask(r)
 	}
@@ -70,7 +70,7 @@ func (r *nodeRow) enter(p *Projector, status Status) {
 func (r *nodeRow) background() int {
 	switch r.NodeType {
 	case NodeTask, NodeJob, NodeSubagent, NodeWorker:
-		if open(r.Status) && !r.Implied {
+		if r.Status.Open() && !r.Implied {
 			return 1
 		}
 	}
@@ -212,7 +212,7 @@ func (p *Projector) advance(nodeType, id string, ph phase, team bool) *nodeRow {
 	c := &p.cur
 	status := c.statusIn(ph)
 	node := p.findNode(nodeType, id)
-	if node != nil && ph <= start && !open(node.Status) && !node.Implied {
+	if node != nil && ph <= start && !node.Status.Open() && !node.Implied {
 		// A step's id is used again within a run. Anything else starts anew only in another life of the runtime.
 		if nodeType == NodeStep || node.Epoch != c.scope.Epoch || node.RuntimeID != c.scope.RuntimeID {
 			node = nil
@@ -233,8 +233,8 @@ func (p *Projector) advance(nodeType, id string, ph phase, team bool) *nodeRow {
 	case node.Status == "":
 		p.move(node, cmp.Or(status, Running), "")
 	case status == "" || status == node.Status && node.Cause == "" || status == Queued && ph == enqueue:
-	case open(node.Status) || !open(status) && node.Cause != "" || ph == retry && node.Status != Completed:
-		if open(status) {
+	case node.Status.Open() || !status.Open() && node.Cause != "" || ph == retry && node.Status != Completed:
+		if status.Open() {
 			node.Epoch, node.RuntimeID = c.scope.Epoch, c.scope.RuntimeID
 		}
 		p.move(node, status, "")
@@ -286,7 +286,7 @@ func runEvent(ph phase) handler {
 			node := p.findNode(NodeRun, id)
 			// A run that only reports its status may never report its end, so it goes on ending with its turn.
 			implied := ph == progress && (node == nil || node.Implied)
-			if node = p.advance(NodeRun, id, ph, false); implied && open(node.Status) {
+			if node = p.advance(NodeRun, id, ph, false); implied && node.Status.Open() {
 				node.Implied = true
 				p.file(node)
 			}

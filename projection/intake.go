@@ -12,12 +12,12 @@ import (
 type arrival struct {
 	event    *envelope.Event
 	id       string
-	position Position
+	position envelope.Position
 	loggedAt time.Time
 }
 
 // receive decides whether and when an event applies: by its epoch, then its identity, then its sequence.
-func (p *Projector) receive(e *envelope.Event, position Position, loggedAt time.Time) {
+func (p *Projector) receive(e *envelope.Event, position envelope.Position, loggedAt time.Time) {
 	if !e.LoggedAt.IsZero() {
 		loggedAt = e.LoggedAt
 	}

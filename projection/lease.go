@@ -29,6 +29,13 @@ func (p *Projector) Leases() (leases []Lease, err error) {
 	return leases, p.err
 }
 
+// HasOpenWork reports whether a runtime has work that the end of its lease would interrupt. Only then does it need to
+// renew the lease. Queued prompts and durable requests do not count, since they outlive their runtime.
+func (p *Projector) HasOpenWork(runtimeID string) bool {
+	p.loadTracked()
+	return p.size(group{kind: byRuntime, name: runtimeID}) > 0
+}
+
 // Deadline returns the log time from which a clock.tick would change something, or the zero time.
 func (p *Projector) Deadline() (deadline time.Time) {
 	if !p.trackedLoaded {
@@ -103,7 +110,7 @@ func (p *Projector) applyLease(s *streamRow) {
 
 // watch sets the lease's deadline after an event. A runtime with nothing open has none: it need not renew.
 func (p *Projector) watch(s *streamRow) {
-	if working := s.LeaseMs > 0 && p.size(group{kind: byRuntime, name: s.RuntimeID}) > 0; working != s.Working {
+	if working := s.LeaseMs > 0 && p.HasOpenWork(s.RuntimeID); working != s.Working {
 		s.Working = working
 		p.file(s)
 	}

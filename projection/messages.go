@@ -155,7 +155,7 @@ func (p *Projector) retract() {
 	for _, j := range withdrawn {
 		if tool, ok := j.(*toolRow); !ok {
 			p.move(j, Retracted, "")
-		} else if open(tool.Status) {
+		} else if tool.Status.Open() {
 			p.move(j, Interrupted, CauseRetracted)
 			p.endGuards(tool.ToolCallID, Cancelled, CauseRetracted)
 		}

@@ -85,13 +85,13 @@ func (p *Projector) watchedStreams() (streams []*streamRow) {
 
 // held is an event that is ahead of its turn. All held events are of the current epoch.
 type held struct {
-	RuntimeID string    `json:"runtimeId,omitempty"`
-	Sequence  int64     `json:"sequence"`
-	Arrival   int64     `json:"arrival"`
-	ID        string    `json:"id"`
-	Position  Position  `json:"position"`
-	LoggedAt  time.Time `json:"loggedAt,omitzero"`
-	Event     string    `json:"event"` // JSON kept as text, so that half a surrogate pair in it stays as it is
+	RuntimeID string            `json:"runtimeId,omitempty"`
+	Sequence  int64             `json:"sequence"`
+	Arrival   int64             `json:"arrival"`
+	ID        string            `json:"id"`
+	Position  envelope.Position `json:"position"`
+	LoggedAt  time.Time         `json:"loggedAt,omitzero"`
+	Event     string            `json:"event"` // JSON kept as text, so that half a surrogate pair in it stays as it is
 }
 
 type heldRow struct {

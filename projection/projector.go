@@ -48,8 +48,8 @@ const (
 // Outcome reports on one event.
 type Outcome struct {
 	Event    *envelope.Event
-	EventID  string // the event's own, or the one that stands for its epoch, runtime and sequence
-	Position Position
+	EventID  string            // the event's own, or the one that stands for its epoch, runtime and sequence
+	Position envelope.Position // without its Time; see LoggedAt
 	LoggedAt time.Time
 	Verdict  Verdict
 	Reason   string // why it was not applied
@@ -162,14 +162,14 @@ func (p *Projector) Hydrate(events []envelope.Event) {
 // Apply folds one event, which is checked as if it had been published. An invalid event is no error: it becomes a
 // diagnostic. Apply fails only if the archive or Options.Payload does, and the projector is unusable after that.
 func (p *Projector) Apply(e *envelope.Event) error {
-	p.receive(p.decoder.Recode(e), Position{}, time.Time{})
+	p.receive(p.decoder.Recode(e), envelope.Position{}, time.Time{})
 	return p.err
 }
 
 // ApplyMessage folds the events of one message of the log, as Apply does.
 func (p *Projector) ApplyMessage(m envelope.Message) error {
 	for index, e := range p.decoder.Events(m) {
-		if p.receive(e, Position{m.Seq, index}, m.Time); p.err != nil {
+		if p.receive(e, envelope.Position{Seq: m.Seq, Index: index}, m.Time); p.err != nil {
 			break
 		}
 	}

@@ -24,20 +24,12 @@ func (w *Work) weight() int {
 	return n + refsWeight(w.Refs)
 }
 
-func open(status Status) bool {
-	switch status {
-	case Streaming, Running, Waiting, Pending, Queued, Blocked:
-		return true
-	}
-	return false
-}
-
 // settlers returns the two groups through which an open job can be settled.
 func (w *Work) settlers(status Status) (m memberships) {
 	switch {
 	case w.Was != "":
 		m[0] = group{kind: suspended, name: w.RuntimeID}
-	case !open(status):
+	case !status.Open():
 	case !w.Durable:
 		m[0] = group{kind: byRuntime, name: w.RuntimeID}
 		fallthrough
@@ -64,7 +56,7 @@ func (s *Scope) container() group {
 func (p *Projector) move(j job, status Status, cause string) {
 	w := j.work()
 	w.Cause, w.Was, w.CompletedAt = cause, "", time.Time{}
-	if !open(status) {
+	if !status.Open() {
 		w.CompletedAt = p.cur.at
 	}
 	p.touch(&w.Row)
@@ -77,7 +69,7 @@ func (p *Projector) move(j job, status Status, cause string) {
 }
 
 // mayEnd reports whether a reported end applies: what has ended stays so, unless that was only inferred.
-func mayEnd(j job) bool { return open(j.status()) || j.work().Cause != "" }
+func mayEnd(j job) bool { return j.status().Open() || j.work().Cause != "" }
 
 // supersede frees a job's id for a new row.
 func (p *Projector) supersede(j job) {
@@ -111,7 +103,7 @@ func (p *Projector) settleContainer(g group, outcome Status, cause string) {
 	for _, j := range p.jobs(g) {
 		node, _ := j.(*nodeRow)
 		switch {
-		case !open(j.status()): // an earlier one of these took it along
+		case !j.status().Open(): // an earlier one of these took it along
 		case node != nil && node.Implied:
 			p.move(j, outcome, cause)
 		case node != nil && (node.Background || outcome == Completed):

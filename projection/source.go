@@ -20,8 +20,8 @@ const (
 type Source struct {
 	Tool int64 `json:"tool"` // the tool's Order
 	// Position is the event that holds the value, unless it was Streamed.
-	Position Position `json:"position,omitzero"`
-	EventID  string   `json:"eventId,omitempty"`
+	Position envelope.Position `json:"position,omitzero"`
+	EventID  string            `json:"eventId,omitempty"`
 	// Item counts from 1 in the event's list of past messages, if the value is in one.
 	Item int `json:"item,omitzero"`
 	// A streamed input is Start, and then the Outcome.Arguments of the events from Number on.

@@ -54,6 +54,15 @@ const (
 	Degraded    Status = "degraded"
 )
 
+// Open reports whether a session or a row with this status has yet to end.
+func (s Status) Open() bool {
+	switch s {
+	case Streaming, Running, Waiting, Pending, Queued, Blocked:
+		return true
+	}
+	return false
+}
+
 // Runtime says what the session is doing now.
 type Runtime struct {
 	Status Status `json:"status"`
@@ -332,24 +341,18 @@ type Artifact struct {
 
 // Diagnostic is one fault, or a flood of one fault. It describes the latest occurrence.
 type Diagnostic struct {
-	ID            string    `json:"id"`
-	Code          string    `json:"code"`
-	Status        Status    `json:"status"` // failed, blocked, or degraded for a warning
-	Title         string    `json:"title"`
-	Detail        string    `json:"detail,omitempty"`
-	Count         int64     `json:"count"`
-	SourceEventID string    `json:"sourceEventId,omitempty"`
-	Position      Position  `json:"position,omitzero"` // where in the log an invalid event stands
-	ThreadID      string    `json:"threadId,omitempty"`
-	TurnID        string    `json:"turnId,omitempty"`
-	CreatedAt     time.Time `json:"createdAt,omitzero"`
+	ID            string            `json:"id"`
+	Code          string            `json:"code"`
+	Status        Status            `json:"status"` // failed, blocked, or degraded for a warning
+	Title         string            `json:"title"`
+	Detail        string            `json:"detail,omitempty"`
+	Count         int64             `json:"count"`
+	SourceEventID string            `json:"sourceEventId,omitempty"`
+	Position      envelope.Position `json:"position,omitzero"` // where in the log an invalid event stands
+	ThreadID      string            `json:"threadId,omitempty"`
+	TurnID        string            `json:"turnId,omitempty"`
+	CreatedAt     time.Time         `json:"createdAt,omitzero"`
 	Row
-}
-
-// Position is a place in the log: a message, and an event within it.
-type Position struct {
-	Seq   uint64 `json:"seq"`
-	Index int    `json:"index"`
 }
 
 // LaneEvent is one handoff or review fact.

@@ -18,7 +18,7 @@ const (
 func (p *Projector) subagentOf(e *envelope.Event) *nodeRow {
 	node := p.findNode(NodeSubagent, e.SubagentID)
 	if strings.HasPrefix(e.Type, "subagent.") {
-		if node != nil && e.Type == envelope.SubagentStarted && !open(node.Status) {
+		if node != nil && e.Type == envelope.SubagentStarted && !node.Status.Open() {
 			return nil // it may start anew, in another turn
 		}
 		return node
@@ -66,7 +66,7 @@ func (p *Projector) placeSubagent(node *nodeRow) {
 func subagentEvent(ph phase) handler {
 	return func(p *Projector) {
 		if id := p.cur.scope.SubagentID; p.need(id, "subagentId") {
-			if node := p.advance(NodeSubagent, id, ph, false); !open(node.Status) {
+			if node := p.advance(NodeSubagent, id, ph, false); !node.Status.Open() {
 				if usage := readUsage(p.cur.payload.Get("usage")); usage != (Usage{}) {
 					node.Usage = usage // the turn's usage includes it
 				}

@@ -30,7 +30,7 @@ func toolsOf(scope *Scope, messageID string) group { return group{byMessage, mes
 
 func (r *toolRow) groups() memberships {
 	m := r.settlers(r.Status)
-	if open(r.Status) && !r.Detached {
+	if r.Status.Open() && !r.Detached {
 		m[2] = toolsOf(&r.Scope, r.MessageID)
 	}
 	return m
@@ -72,7 +72,7 @@ func (r *toolRow) export(d *document, since int64) {
 		part.State = Retracted
 	case r.Status == Completed:
 		part.State = Available
-	case open(r.Status):
+	case r.Status.Open():
 		part.State = Streaming
 	}
 	d.Rows.Graph, d.Rows.Messages = append(d.Rows.Graph, node), append(d.Rows.Messages, part)
@@ -80,7 +80,7 @@ func (r *toolRow) export(d *document, since int64) {
 
 func (r *toolRow) enter(p *Projector, status Status) {
 	r.Status, r.link.rev = status, r.Rev
-	if !open(status) && r.Cause == "" {
+	if !status.Open() && r.Cause == "" {
 		r.Progress = ""
 	}
 	if r.deltas != nil && r.deltas.Status == Running {
@@ -147,7 +147,7 @@ func (p *Projector) startTool() {
 	}
 	if r == nil {
 		r = p.newTool()
-	} else if r.Detached && open(r.Status) { // a later run takes up the call that was left waiting
+	} else if r.Detached && r.Status.Open() { // a later run takes up the call that was left waiting
 		r.Scope, r.Detached, r.Durable = c.scope, false, false
 		p.move(r, Running, "")
 		p.guard(r)
@@ -155,7 +155,7 @@ func (p *Projector) startTool() {
 	if p.editTool(r); r.Name == "" {
 		r.Name, r.link.rev = name, r.Rev
 	}
-	if input := toolInput(c.payload); input != nil && (open(r.Status) || r.Input == nil && r.InputRef == "") {
+	if input := toolInput(c.payload); input != nil && (r.Status.Open() || r.Input == nil && r.InputRef == "") {
 		p.setInput(r, input)
 	}
 }
@@ -165,7 +165,7 @@ func (r *toolRow) isOtherCall(name string, scope *Scope) bool {
 	switch {
 	case r.Name != "" && name != "" && r.Name != name:
 		return true
-	case open(r.Status):
+	case r.Status.Open():
 		return r.Epoch != scope.Epoch
 	}
 	return r.Cause == CauseRetracted || r.Epoch != scope.Epoch || r.RuntimeID != scope.RuntimeID || scope.TurnID != "" && r.TurnID != scope.TurnID
@@ -188,7 +188,7 @@ func (p *Projector) toolArguments() {
 		r.deltas.Title = cmp.Or(r.Name, r.deltas.Title)
 	}
 	switch input := toolInput(c.payload); {
-	case !open(r.Status):
+	case !r.Status.Open():
 		r.deltas.Status = Completed
 	case input != nil:
 		p.setInput(r, input)
@@ -252,7 +252,7 @@ func (p *Projector) bound(kind string, order int64, value jsonx.Value) (whole js
 }
 
 func (p *Projector) toolProgress() {
-	if r := p.currentTool(); r != nil && open(r.Status) {
+	if r := p.currentTool(); r != nil && r.Status.Open() {
 		r.Progress = clip(cmp.Or(p.cur.message(), p.cur.payload.Text("text")), titleBytes)
 		p.editTool(r)
 	}

@@ -49,7 +49,7 @@ func (p *Projector) turnAlias(id string) string {
 // namedTurn returns the turn that the current event names, unless that has ended.
 func (p *Projector) namedTurn() *nodeRow {
 	if c := &p.cur; c.event.TurnID != "" {
-		if turn := p.findNode(NodeTurn, c.scope.TurnID); turn != nil && (open(turn.Status) || turn.Implied) {
+		if turn := p.findNode(NodeTurn, c.scope.TurnID); turn != nil && (turn.Status.Open() || turn.Implied) {
 			return turn
 		}
 	}
