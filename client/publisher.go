@@ -13,7 +13,7 @@ import (
 )
 
 // ErrInvalidEvent is wrapped by the error for an event that the fold would not accept. The publisher stays usable.
-var ErrInvalidEvent = errors.New("invalid event")
+var ErrInvalidEvent = envelope.ErrInvalidEvent
 
 // Publisher sends one session's events as they are given, in order. It keeps one message in flight, and whatever was
 // published meanwhile rides in the next. Through an outage it retries for ever, holds Config.BufferBytes, and then

@@ -9,10 +9,10 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/agentfold/agentfold/adapter"
 	"github.com/agentfold/agentfold/client"
 	"github.com/agentfold/agentfold/envelope"
 	"github.com/agentfold/agentfold/internal/base/jsonx"
-	"github.com/agentfold/agentfold/internal/cli/ingest"
 	"github.com/agentfold/agentfold/internal/testkit/testbed"
 	"github.com/agentfold/agentfold/projection"
 )
@@ -76,7 +76,7 @@ func TestTextOfARecordingWithPartialMessagesIsNotDoubled(t *testing.T) {
 		session := filepath.Base(path)
 		p, err := c.Publisher(session)
 		r.check(err)
-		_, err = ingest.Run(r.ctx, bytes.NewReader(recording), &lockstep{Publisher: p, rig: r, session: session}, ingest.Options{Format: "claude"})
+		_, err = adapter.Convert(r.ctx, bytes.NewReader(recording), &lockstep{Publisher: p, rig: r, session: session}, adapter.Options{Format: "claude"})
 		r.check(err)
 		r.check(p.Close(r.ctx))
 

@@ -7,6 +7,9 @@ import (
 	"github.com/agentfold/agentfold/internal/base/jsonx"
 )
 
+// ErrInvalidEvent is wrapped by the error with which a publisher refuses an event. The publisher stays usable.
+var ErrInvalidEvent = errors.New("invalid event")
+
 // Check returns what a reader of the published event would find wrong with it, or nil.
 func (e *Event) Check() error { return new(Decoder).Check(e) }
 

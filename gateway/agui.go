@@ -3,9 +3,9 @@ package gateway
 import (
 	"net/http"
 
-	"github.com/agentfold/agentfold/adapter/agui"
-	"github.com/agentfold/agentfold/adapter/conversation"
 	"github.com/agentfold/agentfold/internal/web/auth"
+	"github.com/agentfold/agentfold/internal/web/chat/agui"
+	"github.com/agentfold/agentfold/internal/web/chat/conversation"
 )
 
 func init() {

@@ -4,9 +4,9 @@ import (
 	"io"
 	"net/http"
 
-	"github.com/agentfold/agentfold/adapter/aisdk"
-	"github.com/agentfold/agentfold/adapter/conversation"
 	"github.com/agentfold/agentfold/internal/web/auth"
+	"github.com/agentfold/agentfold/internal/web/chat/aisdk"
+	"github.com/agentfold/agentfold/internal/web/chat/conversation"
 )
 
 func init() {

@@ -7,9 +7,9 @@ import (
 	"errors"
 	"net/http"
 
-	"github.com/agentfold/agentfold/adapter/conversation"
 	"github.com/agentfold/agentfold/client"
 	"github.com/agentfold/agentfold/internal/web/auth"
+	"github.com/agentfold/agentfold/internal/web/chat/conversation"
 )
 
 // maxChatBody is large because stock clients post their whole history, tool results included.

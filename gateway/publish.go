@@ -5,10 +5,11 @@ import (
 	"fmt"
 	"net/http"
 
-	"github.com/agentfold/agentfold/client"
+	"github.com/agentfold/agentfold/adapter"
 	"github.com/agentfold/agentfold/envelope"
 	"github.com/agentfold/agentfold/internal/cli/ingest"
 	"github.com/agentfold/agentfold/internal/web/auth"
+	"github.com/agentfold/agentfold/projection"
 )
 
 func init() {
@@ -28,17 +29,16 @@ func (s *Server) publish(c *call) error {
 // publishStream publishes each record of a body as it arrives, for as long as the runtime lives.
 func (s *Server) publishStream(c *call) error {
 	var result receipt
-	options := ingest.Options{
-		Format: c.query.Get("format"), Prompt: c.query.Get("prompt"), NewEpoch: c.flag("newEpoch"), Lease: ingest.DefaultLease,
-		Unfit:     client.ErrInvalidEvent,
-		OnBadLine: func(bad ingest.BadLine) { result.reject(bad.Line, bad.Cause) },
-		Vet: func(e *envelope.Event) error {
+	options := ingest.Options{NewEpoch: c.flag("newEpoch"), Lease: projection.DefaultLease, Options: adapter.Options{
+		Format: c.query.Get("format"), Prompt: c.query.Get("prompt"),
+		OnBadLine: func(bad adapter.BadLine) { result.reject(bad.Line, bad.Cause) },
+		Validate: func(e *envelope.Event) error {
 			if e.SessionID != "" && e.SessionID != c.session {
 				return fmt.Errorf("it names the session %q but was published to %q", e.SessionID, c.session)
 			}
 			return vet(e)
 		},
-	}
+	}}
 	if err := options.Check(); err != nil {
 		return badRequest("%v", err)
 	}
@@ -57,7 +57,7 @@ func (s *Server) publishStream(c *call) error {
 	if err = errors.Join(err, publisher.Close(flush)); err == nil {
 		return result.reply(c)
 	}
-	if wrong, ok := errors.AsType[*ingest.FormatError](err); ok {
+	if wrong, ok := errors.AsType[*adapter.FormatError](err); ok {
 		if wrong.Found != "" {
 			return errorf(http.StatusBadRequest, "wrong_format", "line %d is not in the format %s; use ?format=%s", wrong.Line, wrong.Asked, wrong.Found)
 		}

@@ -10,7 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/agentfold/agentfold/adapter/claude"
+	"github.com/agentfold/agentfold/adapter"
 	"github.com/agentfold/agentfold/client"
 	"github.com/agentfold/agentfold/internal/base/jsonx"
 	"github.com/agentfold/agentfold/internal/cli/transcript"
@@ -20,9 +20,11 @@ func init() { commands = append(commands, newInboxCommand) }
 
 // inboxFormats each give an item's line, or nil for an item that the format cannot express.
 var inboxFormats = map[string]func(*client.InboxItem) []byte{
-	"text":   inboxText,
-	"json":   func(item *client.InboxItem) []byte { return transcript.CleanJSON(jsonx.Must(item)) },
-	"claude": func(item *client.InboxItem) []byte { return transcript.CleanJSON(claude.Frame(&item.InboxItem)) },
+	"text": inboxText,
+	"json": func(item *client.InboxItem) []byte { return transcript.CleanJSON(jsonx.Must(item)) },
+	"claude": func(item *client.InboxItem) []byte {
+		return transcript.CleanJSON(adapter.InboxEncoder("claude")(&item.InboxItem))
+	},
 }
 
 func newInboxCommand() *cobra.Command {

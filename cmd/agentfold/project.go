@@ -3,14 +3,14 @@ package main
 import (
 	"github.com/spf13/cobra"
 
-	"github.com/agentfold/agentfold/internal/cli/ingest"
+	"github.com/agentfold/agentfold/adapter"
 	"github.com/agentfold/agentfold/projection"
 )
 
 func init() { commands = append(commands, newProjectCommand) }
 
 func newProjectCommand() *cobra.Command {
-	var options ingest.Options
+	var options adapter.Options
 	var session string
 	cmd := &cobra.Command{
 		Use:   "project [flags] [FILE]",
@@ -31,7 +31,7 @@ A bad line is reported and makes the exit code 1; the state of the other lines i
 			}
 			projector := projection.New(projection.Options{SessionID: session})
 			options.OnBadLine = reportBadLines(cmd, name)
-			result, err := ingest.Run(cmd.Context(), in, ingest.SinkFunc(projector.Apply), options)
+			result, err := adapter.Convert(cmd.Context(), in, adapter.SinkFunc(projector.Apply), options)
 			if in.close(); err != nil {
 				return err
 			}

@@ -9,9 +9,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/agentfold/agentfold/client"
+	"github.com/agentfold/agentfold/adapter"
 	"github.com/agentfold/agentfold/internal/cli/ingest"
 	"github.com/agentfold/agentfold/internal/cli/transcript"
+	"github.com/agentfold/agentfold/projection"
 	"github.com/agentfold/agentfold/subjects"
 )
 
@@ -26,8 +27,8 @@ func newPublishCommand() *cobra.Command {
 		Long: `Publish reads a file, or standard input, and publishes each line as soon as it is whole. It exits with 0 once all is
 acknowledged. The same input again, or grown, adds only what is new.
 
-A bad line is reported and makes the exit code 1; the lines around it are published. With the format claude, agui or
-pi, the command holds a lease while a turn is open, so a run that dies leaves its session stale.`,
+A bad line is reported and makes the exit code 1; the lines around it are published. With any format but
+"events", the command holds a lease while a turn is open, so a run that dies leaves its session stale.`,
 		Example: `  claude -p "Fix the test" --output-format stream-json --verbose --include-partial-messages |
     agentfold publish --format claude --prompt "Fix the test" s1
   agentfold publish --format claude --follow s2 ~/.claude/projects/my-app/0a6afc57.jsonl
@@ -46,17 +47,17 @@ pi, the command holds a lease while a turn is open, so a run that dies leaves it
 			return publishInput(cmd, args[0], inputName(args[1:]), follow, options)
 		},
 	}
-	inputFlags(cmd, &options)
+	inputFlags(cmd, &options.Options)
 	cmd.Flags().BoolVar(&options.NewEpoch, "new-epoch", false, "open a new epoch, which interrupts what earlier runtimes left open")
 	cmd.Flags().BoolVarP(&follow, "follow", "f", false, "go on publishing what is added to FILE, until interrupted")
-	cmd.Flags().DurationVar(&options.Lease, "lease", ingest.DefaultLease, "how long after this command dies in mid-turn the session turns stale; 0 for never")
+	cmd.Flags().DurationVar(&options.Lease, "lease", projection.DefaultLease, "how long after this command dies in mid-turn the session turns stale; 0 for never")
 	gatewayFlags(cmd)
 	return cmd
 }
 
 func publishInput(cmd *cobra.Command, session, name string, follow bool, options ingest.Options) error {
 	ctx := cmd.Context()
-	read := func(sink ingest.Sink) (ingest.Result, error) { return ingest.Follow(ctx, name, sink, options) }
+	read := func(sink adapter.Sink) (adapter.Result, error) { return ingest.Follow(ctx, name, sink, options) }
 	if !follow {
 		in, err := openInput(cmd, name)
 		if err != nil {
@@ -64,8 +65,8 @@ func publishInput(cmd *cobra.Command, session, name string, follow bool, options
 		}
 		defer in.close()
 		options.Growing = in.regular
-		read = func(sink ingest.Sink) (ingest.Result, error) {
-			defer in.close() // takes the progress bar away before the last words
+		read = func(sink adapter.Sink) (adapter.Result, error) {
+			defer in.close() // takes the progress bar away before the summary is printed
 			return ingest.Run(ctx, in, sink, options)
 		}
 	}
@@ -78,7 +79,7 @@ func publishInput(cmd *cobra.Command, session, name string, follow bool, options
 	if err != nil {
 		return err
 	}
-	options.OnBadLine, options.Unfit = reportBadLines(cmd, name), client.ErrInvalidEvent
+	options.OnBadLine = reportBadLines(cmd, name)
 	result, err := read(publisher)
 
 	// What was read before a signal or a fault is still worth a short wait.
@@ -97,7 +98,7 @@ func publishInput(cmd *cobra.Command, session, name string, follow bool, options
 	fmt.Fprintf(stderr, "published %s to %s\n", counted(result.Events, "event"), transcript.Clean(session))
 	if result.MidTurn && !follow {
 		fmt.Fprintln(stderr, "the input ends in mid-turn")
-	} else if result.Waiting > 0 && result.Events == 0 {
+	} else if result.Held > 0 && result.Events == 0 {
 		fmt.Fprintln(stderr, "the file ends before the run's first output; publish it again when it has grown, or use --follow")
 	}
 	return badLinesError(result)

@@ -14,15 +14,15 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
-	"github.com/agentfold/agentfold/internal/cli/ingest"
+	"github.com/agentfold/agentfold/adapter"
 	"github.com/agentfold/agentfold/internal/cli/transcript"
 )
 
 // inputFlags adds the flags that publish and project share.
-func inputFlags(cmd *cobra.Command, options *ingest.Options) {
-	cmd.Flags().StringVar(&options.Format, "format", ingest.Events, "the input's format: "+strings.Join(ingest.Formats(), ", "))
+func inputFlags(cmd *cobra.Command, options *adapter.Options) {
+	cmd.Flags().StringVar(&options.Format, "format", adapter.Formats()[0], "the input's format: "+strings.Join(adapter.Formats(), ", "))
 	cmd.Flags().StringVar(&options.Prompt, "prompt", "", "what the user asked, for an input that does not hold it")
-	_ = cmd.RegisterFlagCompletionFunc("format", cobra.FixedCompletions(ingest.Formats(), cobra.ShellCompDirectiveNoFileComp))
+	_ = cmd.RegisterFlagCompletionFunc("format", cobra.FixedCompletions(adapter.Formats(), cobra.ShellCompDirectiveNoFileComp))
 }
 
 // inputName returns the FILE argument, or "" for standard input.
@@ -84,13 +84,13 @@ func (f writerFunc) Write(p []byte) (int, error) {
 }
 
 // reportBadLines names each bad line as it is found, up to a screenful or two.
-func reportBadLines(cmd *cobra.Command, name string) func(ingest.BadLine) {
+func reportBadLines(cmd *cobra.Command, name string) func(adapter.BadLine) {
 	const most = 100
 	if name != "" {
 		name += ": "
 	}
 	count := 0
-	return func(bad ingest.BadLine) {
+	return func(bad adapter.BadLine) {
 		if count++; count <= most {
 			fmt.Fprintln(cmd.ErrOrStderr(), "agentfold:", transcript.Clean(name+bad.Error()))
 		} else if count == most+1 {
@@ -99,7 +99,7 @@ func reportBadLines(cmd *cobra.Command, name string) func(ingest.BadLine) {
 	}
 }
 
-func badLinesError(result ingest.Result) error {
+func badLinesError(result adapter.Result) error {
 	if result.BadLines == 0 {
 		return nil
 	}

@@ -6,8 +6,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/agentfold/agentfold/adapter"
 	"github.com/agentfold/agentfold/client"
-	"github.com/agentfold/agentfold/internal/cli/ingest"
 	"github.com/agentfold/agentfold/internal/cli/remote"
 	"github.com/agentfold/agentfold/internal/cli/settings"
 )
@@ -53,7 +53,7 @@ func (l *runtimeLink) close() {
 }
 
 type closingSink interface {
-	ingest.Sink
+	adapter.Sink
 	Close(context.Context) error
 }
 

@@ -9,10 +9,10 @@ import (
 	"testing"
 	"time"
 
+	"github.com/agentfold/agentfold/adapter"
 	"github.com/agentfold/agentfold/client"
 	"github.com/agentfold/agentfold/envelope"
 	"github.com/agentfold/agentfold/internal/base/jsonx"
-	"github.com/agentfold/agentfold/internal/cli/ingest"
 	"github.com/agentfold/agentfold/internal/storage/store"
 	"github.com/agentfold/agentfold/internal/testkit/testbed"
 	"github.com/agentfold/agentfold/projection"
@@ -113,11 +113,11 @@ func claudeRecordings(b *testing.B) (events []envelope.Event) {
 	for _, path := range testbed.Recordings(b, "claude/*.jsonl") {
 		file, err := os.Open(path)
 		testbed.Check(b, err)
-		_, err = ingest.Run(b.Context(), file, ingest.SinkFunc(func(e *envelope.Event) error {
+		_, err = adapter.Convert(b.Context(), file, adapter.SinkFunc(func(e *envelope.Event) error {
 			events = append(events, e.Clone())
 			events[len(events)-1].EventID = ""
 			return nil
-		}), ingest.Options{Format: "claude"})
+		}), adapter.Options{Format: "claude"})
 		testbed.Check(b, err)
 		file.Close()
 	}

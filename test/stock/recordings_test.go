@@ -13,8 +13,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/agentfold/agentfold/adapter"
 	"github.com/agentfold/agentfold/envelope"
-	"github.com/agentfold/agentfold/internal/cli/ingest"
 	"github.com/agentfold/agentfold/internal/testkit/ingesttest"
 	"github.com/agentfold/agentfold/internal/testkit/testbed"
 	"github.com/agentfold/agentfold/projection"
@@ -53,7 +53,7 @@ func adapt(t *testing.T, format, path string) (events []*envelope.Event) {
 	data, err := os.ReadFile(path)
 	testbed.Check(t, err)
 	var log ingesttest.Log
-	log.Add(t, ingest.Options{Format: format}, string(data))
+	log.Add(t, adapter.Options{Format: format}, string(data))
 	for i := range log.Events {
 		events = append(events, &log.Events[i])
 	}

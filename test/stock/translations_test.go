@@ -6,11 +6,11 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/agentfold/agentfold/adapter/agui"
-	"github.com/agentfold/agentfold/adapter/aisdk"
-	"github.com/agentfold/agentfold/adapter/conversation"
 	"github.com/agentfold/agentfold/envelope"
 	"github.com/agentfold/agentfold/internal/testkit/testbed"
+	"github.com/agentfold/agentfold/internal/web/chat/agui"
+	"github.com/agentfold/agentfold/internal/web/chat/aisdk"
+	"github.com/agentfold/agentfold/internal/web/chat/conversation"
 	"github.com/agentfold/agentfold/projection"
 )
 

@@ -8,6 +8,8 @@ import (
 	"io"
 	"os"
 	"time"
+
+	"github.com/agentfold/agentfold/adapter"
 )
 
 const (
@@ -20,10 +22,7 @@ var errReplaced = errors.New("the file was truncated or replaced")
 // Follow publishes a regular file and then what is added to it, until ctx ends, which is no error. A last line that is
 // half written waits for its rest. If the file is truncated or replaced, Follow reads it again as another input, so
 // what it repeats adds nothing.
-func Follow(ctx context.Context, path string, sink Sink, options Options) (total Result, err error) {
-	if err := options.Check(); err != nil {
-		return total, err
-	}
+func Follow(ctx context.Context, path string, sink adapter.Sink, options Options) (total adapter.Result, err error) {
 	options.Growing = true
 	out := newOutlet(sink, options)
 	for {
@@ -33,7 +32,7 @@ func Follow(ctx context.Context, path string, sink Sink, options Options) (total
 		}
 		result, err := run(ctx, &tail{ctx: ctx, path: path, file: file}, out, options)
 		file.Close()
-		total = Result{Events: total.Events + result.Events, BadLines: total.BadLines + result.BadLines, MidTurn: result.MidTurn}
+		total = adapter.Result{Events: total.Events + result.Events, BadLines: total.BadLines + result.BadLines, MidTurn: result.MidTurn}
 		switch {
 		case ctx.Err() != nil && errors.Is(err, ctx.Err()):
 			return total, nil
@@ -45,7 +44,7 @@ func Follow(ctx context.Context, path string, sink Sink, options Options) (total
 
 func openRegular(path string) (*os.File, error) {
 	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
-		return nil, fmt.Errorf("%s is no regular file, so it cannot be followed; a pipe streams without --follow", path)
+		return nil, fmt.Errorf("%s is not a regular file, so it cannot be followed; a pipe streams without --follow", path)
 	}
 	return os.Open(path)
 }

@@ -48,7 +48,7 @@ func TestTheLease(t *testing.T) {
 	const background = `{"type":"assistant","message":{"content":[{"type":"tool_use","id":"t","name":"Agent"}]}}
 {"type":"system","subtype":"task_started","task_id":"a","tool_use_id":"t","is_backgrounded":true}
 `
-	options := ingest.Options{Format: "claude", Lease: ingest.DefaultLease}
+	options := claudeOptions(projection.DefaultLease)
 	bubble := func(name string, test func(t *testing.T, log *liveLog, status func(projection.Status))) {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
@@ -71,7 +71,7 @@ func TestTheLease(t *testing.T) {
 		go run(t, log, options, reader)
 		_, _ = io.WriteString(writer, half)
 		for range 9 {
-			time.Sleep(ingest.DefaultLease / 2)
+			time.Sleep(projection.DefaultLease / 2)
 			status(projection.Running)
 		}
 		writer.Close()
@@ -82,18 +82,18 @@ func TestTheLease(t *testing.T) {
 		options.Growing = true
 		run(t, log, options, strings.NewReader(half))
 		status(projection.Running)
-		time.Sleep(ingest.DefaultLease)
+		time.Sleep(projection.DefaultLease)
 		status(projection.Stale)
 		run(t, log, options, strings.NewReader(half+rest))
 		ingesttest.Expect(t, log.state(), "turn completed\nassistant final \"REPLY <é>\"\nstatus completed")
 	})
 	bubble("is released by a clean end, and the next process's loss is its own", func(t *testing.T, log *liveLog, status func(projection.Status)) {
 		run(t, log, options, strings.NewReader(half+background+rest))
-		time.Sleep(3 * ingest.DefaultLease)
+		time.Sleep(3 * projection.DefaultLease)
 		status(projection.Completed)
 		run(t, log, options, strings.NewReader(strings.ReplaceAll(half, "REPLY", "NEXT")))
 		status(projection.Stale)
-		same(t, "subagents", nodes(log.state(), projection.NodeSubagent), []projection.Status{projection.Running})
+		same(t, "the subagent runs", strings.Contains(ingesttest.Outline(log.state()), "subagent t running"), true)
 	})
 	bubble("is lost by a process that dies before its first line", func(t *testing.T, log *liveLog, _ func(projection.Status)) {
 		options := options
@@ -127,7 +127,7 @@ func TestFollow(t *testing.T) {
 	defer following.Wait()
 	defer cancel()
 	following.Go(func() {
-		result, err := ingest.Follow(ctx, path, &log, ingest.Options{Format: "claude", Lease: time.Hour})
+		result, err := ingest.Follow(ctx, path, &log, claudeOptions(time.Hour))
 		if err != nil || result.BadLines > 0 {
 			t.Errorf("%+v, %v", result, err)
 		}

@@ -3,18 +3,19 @@ package ingest
 import (
 	"context"
 	"crypto/rand"
+	"fmt"
 	"strconv"
 	"sync"
 	"time"
 
+	"github.com/agentfold/agentfold/adapter"
 	"github.com/agentfold/agentfold/envelope"
-	"github.com/agentfold/agentfold/internal/adapt"
 )
 
 // outlet is the way to the sink. It adds what belongs to one publication and not to the input: the epoch and the lease.
 // The reading goroutine and the one that renews the lease share it.
 type outlet struct {
-	sink Sink
+	sink adapter.Sink
 	ttl  time.Duration
 	name string // random: the ids of lease events and the label of a new epoch derive from it
 
@@ -28,7 +29,7 @@ type outlet struct {
 	epoch  envelope.Epoch
 }
 
-func newOutlet(sink Sink, options Options) *outlet {
+func newOutlet(sink adapter.Sink, options Options) *outlet {
 	o := &outlet{sink: sink, ttl: options.Lease, name: rand.Text()[:16]}
 	if options.NewEpoch {
 		o.epochs = map[envelope.Epoch]envelope.Epoch{}
@@ -97,7 +98,7 @@ func (o *outlet) leaseEvent(eventType string, payload []byte) *envelope.Event {
 }
 
 func (o *outlet) renewal() *envelope.Event {
-	return o.leaseEvent(envelope.LeaseRenewed, adapt.Fields{}.Number("ttlMs", float64(max(o.ttl.Milliseconds(), 1))).JSON())
+	return o.leaseEvent(envelope.LeaseRenewed, fmt.Appendf(nil, `{"ttlMs":%d}`, max(o.ttl.Milliseconds(), 1)))
 }
 
 // keepLease renews a held lease until stop is called. It does so while lines come too: they may all be duplicates, or

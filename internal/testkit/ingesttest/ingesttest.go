@@ -8,8 +8,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/agentfold/agentfold/adapter"
 	"github.com/agentfold/agentfold/envelope"
-	"github.com/agentfold/agentfold/internal/cli/ingest"
 	"github.com/agentfold/agentfold/projection"
 )
 
@@ -20,18 +20,18 @@ type Log struct {
 }
 
 // Sink appends to the log.
-func (l *Log) Sink() ingest.Sink {
-	return ingest.SinkFunc(func(e *envelope.Event) error {
+func (l *Log) Sink() adapter.Sink {
+	return adapter.SinkFunc(func(e *envelope.Event) error {
 		l.Events = append(l.Events, e.Clone())
 		return nil
 	})
 }
 
 // Add reads an input into the log.
-func (l *Log) Add(t testing.TB, options ingest.Options, input string) ingest.Result {
+func (l *Log) Add(t testing.TB, options adapter.Options, input string) adapter.Result {
 	t.Helper()
-	options.OnBadLine = func(bad ingest.BadLine) { l.BadLines = append(l.BadLines, bad.Error()) }
-	result, err := ingest.Run(t.Context(), strings.NewReader(input), l.Sink(), options)
+	options.OnBadLine = func(bad adapter.BadLine) { l.BadLines = append(l.BadLines, bad.Error()) }
+	result, err := adapter.Convert(t.Context(), strings.NewReader(input), l.Sink(), options)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -46,7 +46,7 @@ func Fold(t testing.TB, format string, inputs ...string) projection.State {
 	t.Helper()
 	var log Log
 	for _, input := range inputs {
-		log.Add(t, ingest.Options{Format: format}, input)
+		log.Add(t, adapter.Options{Format: format}, input)
 	}
 	if len(log.BadLines) > 0 {
 		t.Fatalf("bad lines: %q", log.BadLines)

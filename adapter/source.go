@@ -1,0 +1,114 @@
+package adapter
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+
+	"github.com/agentfold/agentfold/envelope"
+	"github.com/agentfold/agentfold/internal/base/jsonx"
+)
+
+// source yields the records of JSON text, or the data of server-sent events if the input begins like those.
+type source struct {
+	input   io.Reader
+	failure error // of input
+	records *envelope.Reader
+
+	started, sse bool
+	frame        envelope.Record // the data lines of an event that spans several
+	frameEnd     int             // the last of them
+	ahead        *envelope.Record
+}
+
+func newSource(input io.Reader) *source {
+	s := &source{input: input}
+	s.records = envelope.NewReader(s)
+	return s
+}
+
+func (s *source) Read(p []byte) (int, error) {
+	n, err := s.input.Read(p)
+	if err != nil && !errors.Is(err, io.EOF) {
+		s.failure = err
+	}
+	return n, err
+}
+
+func (s *source) next() (envelope.Record, error) {
+	record, err := s.unwrap()
+	if err == nil && s.failure != nil && !jsonx.Valid(record.Data) {
+		return record, s.failure // what was half read when the input broke off is no bad line
+	}
+	return record, err
+}
+
+func (s *source) line() (envelope.Record, error) {
+	if ahead := s.ahead; ahead != nil {
+		s.ahead = nil
+		return *ahead, nil
+	}
+	return s.records.Next()
+}
+
+func (s *source) unwrap() (envelope.Record, error) {
+	for {
+		record, err := s.line()
+		if !s.started {
+			s.started = true
+			_, _, s.sse = sseField(record.Data)
+		}
+		if !s.sse {
+			return record, err
+		}
+		data, isData, isField := sseField(record.Data)
+		if s.frame.Line > 0 && (!isField || record.Line > s.frameEnd+1) { // a blank line ends an event
+			if err == nil {
+				s.ahead = &record
+			}
+			return s.takeFrame(), nil
+		}
+		if !isField {
+			return record, err
+		}
+		s.frameEnd = record.Line
+		if !isData || s.frame.Line == 0 && (len(data) == 0 || string(data) == "[DONE]") {
+			continue
+		}
+		first := s.frame.Line == 0
+		if first {
+			s.frame.Line = record.Line
+		}
+		if len(s.frame.Data)+len(data) > envelope.MaxEventBytes {
+			s.frame.Err = fmt.Errorf("larger than the limit of %d MiB for one event", envelope.MaxEventBytes>>20)
+			continue
+		}
+		s.frame.Data = append(append(s.frame.Data, data...), '\n')
+		// The reader shows no blank line until the next event comes, so a whole value does not wait for one.
+		if (first || string(data) == "}") && jsonx.Valid(s.frame.Data) {
+			return s.takeFrame(), nil
+		}
+	}
+}
+
+func (s *source) takeFrame() envelope.Record {
+	frame := s.frame
+	frame.Data = bytes.TrimSpace(frame.Data)
+	s.frame = envelope.Record{Data: s.frame.Data[:0]}
+	return frame
+}
+
+func sseField(line []byte) (value []byte, isData, isField bool) {
+	if len(line) == 0 || line[0] == '{' {
+		return nil, false, false
+	}
+	name, value, found := bytes.Cut(line, []byte(":"))
+	switch string(name) {
+	case "data":
+		return bytes.TrimPrefix(value, []byte(" ")), true, true
+	case "", "event", "id", "retry":
+		return nil, false, found
+	}
+	return nil, false, false
+}
