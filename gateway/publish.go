@@ -7,8 +7,8 @@ import (
 
 	"github.com/agentfold/agentfold/adapter"
 	"github.com/agentfold/agentfold/envelope"
-	"github.com/agentfold/agentfold/internal/cli/ingest"
 	"github.com/agentfold/agentfold/internal/web/auth"
+	"github.com/agentfold/agentfold/internal/write/ingest"
 	"github.com/agentfold/agentfold/projection"
 )
 

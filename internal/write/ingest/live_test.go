@@ -12,9 +12,9 @@ import (
 	"time"
 
 	"github.com/agentfold/agentfold/envelope"
-	"github.com/agentfold/agentfold/internal/cli/ingest"
 	"github.com/agentfold/agentfold/internal/testkit/ingesttest"
 	"github.com/agentfold/agentfold/internal/testkit/testbed"
+	"github.com/agentfold/agentfold/internal/write/ingest"
 	"github.com/agentfold/agentfold/projection"
 )
 

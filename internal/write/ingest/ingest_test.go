@@ -14,9 +14,9 @@ import (
 
 	"github.com/agentfold/agentfold/adapter"
 	"github.com/agentfold/agentfold/envelope"
-	"github.com/agentfold/agentfold/internal/cli/ingest"
 	"github.com/agentfold/agentfold/internal/testkit/ingesttest"
 	"github.com/agentfold/agentfold/internal/testkit/testbed"
+	"github.com/agentfold/agentfold/internal/write/ingest"
 	"github.com/agentfold/agentfold/projection"
 )
 
