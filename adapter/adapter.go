@@ -99,7 +99,7 @@ type Result struct {
 }
 
 // Convert reads input to its end and gives the events of each record to sink as soon as the record is whole. Bad lines
-// are counted in the result and are no error. After a *FormatError the sink has been given nothing. Convert does not
+// are counted in the result and are not an error. After a *FormatError the sink has been given nothing. Convert does not
 // flush the sink, and does not interrupt a read that is blocked when ctx ends.
 func Convert(ctx context.Context, input io.Reader, sink Sink, options Options) (Result, error) {
 	c, err := newConverter(sink, options)

@@ -74,7 +74,7 @@ func (c *converter) read(ctx context.Context, r envelope.Record) error {
 		} else if found != nil {
 			return c.wrongFormat(ctx, r, found)
 		}
-		if fault := adapt.Need(c.members, "a line", "type"); fault != nil {
+		if fault := adapt.RequireText(c.members, "a line", "type"); fault != nil {
 			return c.reject(ctx, r, fault, nil)
 		}
 	}
@@ -172,7 +172,7 @@ func (c *converter) readEvent(ctx context.Context, r envelope.Record) error {
 	}
 	e := c.decoder.Decode(r.Data)
 	var fault error
-	if _, rejected := c.decoder.Source(); rejected { // an exported log may hold an event.invalid, which is no bad line
+	if _, rejected := c.decoder.Source(); rejected { // an exported log may hold an event.invalid, which is not a bad line
 		fault = e.Err()
 	}
 	// An event with an id needs no hash of its own, which spares most records a second parse.

@@ -28,6 +28,7 @@ func newSource(input io.Reader) *source {
 	return s
 }
 
+// Read notes a failure of the input, which the record reader reports only after the text that it has buffered.
 func (s *source) Read(p []byte) (int, error) {
 	n, err := s.input.Read(p)
 	if err != nil && !errors.Is(err, io.EOF) {
@@ -39,22 +40,19 @@ func (s *source) Read(p []byte) (int, error) {
 func (s *source) next() (envelope.Record, error) {
 	record, err := s.unwrap()
 	if err == nil && s.failure != nil && !jsonx.Valid(record.Data) {
-		return record, s.failure // what was half read when the input broke off is no bad line
+		return record, s.failure // what was half read when the input broke off is not a bad line
 	}
 	return record, err
 }
 
-func (s *source) line() (envelope.Record, error) {
-	if ahead := s.ahead; ahead != nil {
-		s.ahead = nil
-		return *ahead, nil
-	}
-	return s.records.Next()
-}
-
-func (s *source) unwrap() (envelope.Record, error) {
+// unwrap returns the next record, without the framing of server-sent events.
+func (s *source) unwrap() (record envelope.Record, err error) {
 	for {
-		record, err := s.line()
+		if s.ahead != nil {
+			record, s.ahead = *s.ahead, nil
+		} else {
+			record, err = s.records.Next()
+		}
 		if !s.started {
 			s.started = true
 			_, _, s.sse = sseField(record.Data)
@@ -65,7 +63,7 @@ func (s *source) unwrap() (envelope.Record, error) {
 		data, isData, isField := sseField(record.Data)
 		if s.frame.Line > 0 && (!isField || record.Line > s.frameEnd+1) { // a blank line ends an event
 			if err == nil {
-				s.ahead = &record
+				s.ahead = new(record)
 			}
 			return s.takeFrame(), nil
 		}

@@ -4,8 +4,7 @@ import (
 	"net/http"
 
 	"github.com/agentfold/agentfold/internal/web/auth"
-	"github.com/agentfold/agentfold/internal/web/chat/agui"
-	"github.com/agentfold/agentfold/internal/web/chat/conversation"
+	"github.com/agentfold/agentfold/internal/web/chat"
 )
 
 func init() {
@@ -13,14 +12,9 @@ func init() {
 }
 
 func (s *Server) runAGUI(c *call) error {
-	var run agui.Run
-	r := &chatRun{call: c, begin: func(chat *conversation.Conversation, goal conversation.Goal, out *conversation.Output) translation {
-		// A run of a session in which nothing was said yet would show nothing, so it waits for the first turn.
-		goal.Wait = c.flag("wait") || !c.query.Has("wait") && chat.Empty()
-		return agui.NewWriter(chat, goal, run, out)
-	}}
+	r := &chatRun{call: c, begin: chat.NewAGUIWriter}
 	err := c.parseChatBody(func(body []byte) (err error) {
-		run, r.input, err = agui.ParseRun(body)
+		r.request, err = chat.ParseAGUI(body)
 		return err
 	})
 	if err != nil {

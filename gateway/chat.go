@@ -5,8 +5,7 @@ import (
 	"net/http"
 
 	"github.com/agentfold/agentfold/internal/web/auth"
-	"github.com/agentfold/agentfold/internal/web/chat/aisdk"
-	"github.com/agentfold/agentfold/internal/web/chat/conversation"
+	"github.com/agentfold/agentfold/internal/web/chat"
 )
 
 func init() {
@@ -23,8 +22,8 @@ func (s *Server) postChat(c *call) error {
 		return err
 	}
 	err = c.parseChatBody(func(body []byte) error {
-		id, input, err := aisdk.ParseRequest(body)
-		if r.input = input; err != nil {
+		id, request, err := chat.ParseAISDK(body)
+		if r.request = request; err != nil {
 			return err
 		}
 		return c.setSession(id)
@@ -54,21 +53,15 @@ func (c *call) sdkIsSix() (bool, error) {
 
 func newChatRun(c *call, resuming bool) (*chatRun, error) {
 	six, err := c.sdkIsSix()
-	r := &chatRun{call: c}
-	r.begin = func(chat *conversation.Conversation, goal conversation.Goal, out *conversation.Output) translation {
-		goal.Wait = c.flag("wait")
-		w := aisdk.NewWriter(chat, goal, resuming, out)
-		if six {
-			w.ForSix(r.input.Held)
-		}
-		if resuming && w.Idle() {
+	return &chatRun{call: c, v6: six, begin: func(conversation *chat.Conversation, plan *chat.Plan, out *chat.Output) chat.Writer {
+		w := chat.NewAISDKWriter(conversation, plan, resuming, out)
+		if w == nil {
 			c.w.WriteHeader(http.StatusNoContent)
-			return nil
+		} else {
+			c.w.Header().Set("X-Vercel-AI-UI-Message-Stream", "v1")
 		}
-		c.w.Header().Set("X-Vercel-AI-UI-Message-Stream", "v1")
 		return w
-	}
-	return r, err
+	}}, err
 }
 
 // chatHistory is as new as the log. A chat that has no session yet is empty.
@@ -81,11 +74,10 @@ func (s *Server) chatHistory(c *call) error {
 	if err != nil {
 		return err
 	}
-	chat := conversation.New(&head.State)
 	// With its tool results a history has no bound, so it leaves a message at a time. One that fails midway is no JSON.
 	c.w.Header().Set("Content-Type", "application/json")
 	before, end := "[", "[]"
-	err = aisdk.History(chat, six, &conversation.Output{Fetch: (&chatRun{call: c}).fetch, Send: func(message []byte) error {
+	err = chat.AISDKHistory(chat.New(&head.State), six, &chat.Output{Fetch: (&chatRun{call: c}).fetch, Send: func(message []byte) error {
 		_, err := c.w.Write(append([]byte(before), message...))
 		before, end = ",", "]"
 		return err

@@ -9,7 +9,7 @@ import (
 
 	"github.com/agentfold/agentfold/client"
 	"github.com/agentfold/agentfold/internal/web/auth"
-	"github.com/agentfold/agentfold/internal/web/chat/conversation"
+	"github.com/agentfold/agentfold/internal/web/chat"
 )
 
 // maxChatBody is large because stock clients post their whole history, tool results included.
@@ -17,24 +17,19 @@ const maxChatBody = 32 << 20
 
 var errDeletedMeanwhile = errorf(http.StatusGone, "deleted", "the session was deleted")
 
-// translation is one response in a stock client's protocol.
-type translation interface {
-	Write() (done bool, err error)
-	Fail(code, message string) error
-}
-
 // chatRun serves one request of a stock client: it records what is new in the request, and translates the session until
 // the response is over.
 type chatRun struct {
 	*call
-	input conversation.Input
-	// begin returns the translation, or nil if it has answered the request itself.
-	begin func(*conversation.Conversation, conversation.Goal, *conversation.Output) translation
+	request chat.Request
+	v6      bool // see chat.Request
+	// begin returns the writer, or nil if it has answered the request itself.
+	begin func(*chat.Conversation, *chat.Plan, *chat.Output) chat.Writer
 
-	chat       *conversation.Conversation
-	translator translation
+	chat       *chat.Conversation
+	translator chat.Writer
 	// refs serves one update, whose refs are all in the log by then.
-	refs conversation.Fetch
+	refs func(ref string) (json.RawMessage, error)
 }
 
 // parseChatBody gives the body to parse, and then lets go of it: the call may stream for hours.
@@ -53,11 +48,11 @@ func (c *call) parseChatBody(parse func(body []byte) error) error {
 
 func refuseInput(err error) error {
 	switch {
-	case errors.Is(err, conversation.ErrInvalid):
+	case errors.Is(err, chat.ErrInvalid):
 		return badRequest("%v", err)
-	case errors.Is(err, conversation.ErrEdited):
+	case errors.Is(err, chat.ErrEdited):
 		return errorf(http.StatusConflict, "edited", "%v", err)
-	case errors.Is(err, conversation.ErrUnknownAction):
+	case errors.Is(err, chat.ErrUnknownAction):
 		return errorf(http.StatusNotFound, "no_action", "%v", err)
 	}
 	return err
@@ -84,7 +79,7 @@ func (r *chatRun) follow() error {
 		case err != nil:
 			return err
 		case r.chat == nil:
-			r.chat = conversation.New(&update.Snapshot.State)
+			r.chat = chat.New(&update.Snapshot.State)
 			if err := r.open(); err != nil || r.translator == nil {
 				return err
 			}
@@ -104,7 +99,10 @@ func (r *chatRun) follow() error {
 }
 
 func (r *chatRun) open() error {
-	plan, err := r.chat.Plan(r.input)
+	if r.request.V6 = r.v6; r.query.Has("wait") {
+		r.request.Wait = new(r.flag("wait"))
+	}
+	plan, err := r.chat.Plan(r.request)
 	if err != nil {
 		return refuseInput(err)
 	}
@@ -112,7 +110,7 @@ func (r *chatRun) open() error {
 		return err
 	}
 	var out *stream
-	translator := r.begin(r.chat, plan.Goal, &conversation.Output{
+	translator := r.begin(r.chat, plan, &chat.Output{
 		Fetch: r.fetch,
 		Send:  func(frame []byte) error { return out.send("", "", frame) },
 	})
@@ -126,7 +124,7 @@ func (r *chatRun) open() error {
 }
 
 // record makes the request's answers and prompts events of the session. A repeated request records nothing twice.
-func (r *chatRun) record(plan *conversation.Plan) error {
+func (r *chatRun) record(plan *chat.Plan) error {
 	if len(plan.Answers)+len(plan.Prompts) == 0 {
 		return nil
 	}

@@ -61,8 +61,7 @@ func openInput(cmd *cobra.Command, name string) (*input, error) {
 		bar := progressbar.NewOptions64(max(info.Size(), 1), progressbar.OptionSetWriter(os.Stderr), progressbar.OptionShowBytes(true),
 			progressbar.OptionClearOnFinish(), progressbar.OptionThrottle(100*time.Millisecond),
 			progressbar.OptionSetVisibility(info.Size() > worthABar && term.IsTerminal(int(os.Stderr.Fd()))))
-		counting := writerFunc(func(p []byte) { _ = bar.Add(len(p)) }) // it objects to a file that has grown
-		return &input{io.TeeReader(file, counting), true, sync.OnceFunc(func() { _ = bar.Finish(); file.Close() })}, nil
+		return &input{new(progressbar.NewReader(file, bar)), true, sync.OnceFunc(func() { _ = bar.Finish(); file.Close() })}, nil
 	}
 	if term.IsTerminal(int(file.Fd())) {
 		fmt.Fprintln(cmd.ErrOrStderr(), "reading from the terminal; end with Ctrl-D, or name a FILE")
@@ -74,13 +73,6 @@ func openInput(cmd *cobra.Command, name string) (*input, error) {
 	}()
 	stop := context.AfterFunc(cmd.Context(), func() { writer.CloseWithError(cmd.Context().Err()) })
 	return &input{reader, false, func() { stop(); reader.Close() }}, nil
-}
-
-type writerFunc func([]byte)
-
-func (f writerFunc) Write(p []byte) (int, error) {
-	f(p)
-	return len(p), nil
 }
 
 // reportBadLines names each bad line as it is found, up to a screenful or two.

@@ -3,14 +3,13 @@ package stock_test
 import (
 	"encoding/json"
 	"fmt"
+	"regexp"
 	"strings"
 	"testing"
 
 	"github.com/agentfold/agentfold/envelope"
 	"github.com/agentfold/agentfold/internal/testkit/testbed"
-	"github.com/agentfold/agentfold/internal/web/chat/agui"
-	"github.com/agentfold/agentfold/internal/web/chat/aisdk"
-	"github.com/agentfold/agentfold/internal/web/chat/conversation"
+	"github.com/agentfold/agentfold/internal/web/chat"
 	"github.com/agentfold/agentfold/projection"
 )
 
@@ -19,7 +18,7 @@ type bench struct {
 	t         *testing.T
 	projector *projection.Projector
 	feed      *projection.Feed
-	chat      *conversation.Conversation
+	chat      *chat.Conversation
 	writer    interface{ Write() (bool, error) }
 	events    int
 	frames    []string
@@ -37,13 +36,13 @@ func (b *bench) fold(eventType, toolCallID, payload string) {
 }
 
 func (b *bench) attach(protocol string) {
-	b.chat, b.feed = conversation.New(new(b.projector.State())), b.projector.Feed()
-	out := &conversation.Output{
+	b.chat, b.feed = chat.New(new(b.projector.State())), b.projector.Feed()
+	out := &chat.Output{
 		Fetch: func(ref string) (json.RawMessage, error) { return b.stored[ref], nil },
 		Send:  func(frame []byte) error { b.frames = append(b.frames, string(frame)); return nil },
 	}
-	if b.writer = aisdk.NewWriter(b.chat, conversation.Goal{}, true, out); protocol == "agui" {
-		b.writer = agui.NewWriter(b.chat, conversation.Goal{}, agui.Run{}, out)
+	if b.writer = chat.NewAISDKWriter(b.chat, new(chat.Plan), true, out); protocol == "agui" {
+		b.writer = chat.NewAGUIWriter(b.chat, new(chat.Plan), out)
 	}
 }
 
@@ -104,7 +103,7 @@ func TestStartingOverRepeatsNothing(t *testing.T) {
 		b.fold(envelope.ModelDelta, "", `{"delta":"lo"}`)
 		b.feed.Next()
 		b.chat.Reset(new(b.projector.State()))
-		if got := strings.ReplaceAll(b.write(), b.chat.Items[0].ID, "ID"); got != want {
+		if got := regexp.MustCompile(`part~\d+`).ReplaceAllString(b.write(), "ID"); got != want {
 			t.Errorf("%s sent\n%s\nand not\n%s", protocol, got, want)
 		}
 		if b.fold(envelope.TurnCompleted, "", `{}`); !strings.Contains(strings.ToLower(b.write()), "finish") {
@@ -115,7 +114,7 @@ func TestStartingOverRepeatsNothing(t *testing.T) {
 
 func TestValueThatIsGoneOrTooLargeIsAPreview(t *testing.T) {
 	for _, protocol := range protocols {
-		for _, stored := range []string{"", `"` + strings.Repeat("x", conversation.MaxOutputBytes) + `"`} {
+		for _, stored := range []string{"", `"` + strings.Repeat("x", 1<<20) + `"`} {
 			b := newBench(t)
 			b.fold(envelope.TurnStarted, "", `{}`)
 			b.fold(envelope.ToolResult, "t", `{"output":"`+strings.Repeat("x", 3000)+`"}`)

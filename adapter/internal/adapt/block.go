@@ -36,7 +36,7 @@ func (o *Output) Delta(b *Block, text jsonx.Value) {
 	}
 }
 
-// Complete makes a block final. A text replaces its deltas. A block that never had any text leaves no trace.
+// Complete makes a block final. A text replaces its deltas. A block that never had any text gives no event.
 func (o *Output) Complete(b *Block, text jsonx.Value) {
 	if !HasText(text) {
 		if text = nil; !b.Shown {

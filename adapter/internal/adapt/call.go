@@ -16,7 +16,7 @@ type Call struct {
 // Call returns the newest call to which the input gave that id, or nil.
 func (o *Output) Call(id string) *Call { return o.calls[id] }
 
-// CallID returns the id under which the input's newest call with that id is published. An unknown id stands as it is.
+// CallID returns the id under which the input's newest call with that id is published. An unknown id is unchanged.
 func (o *Output) CallID(id string) string {
 	if call := o.calls[id]; call != nil {
 		return call.ID

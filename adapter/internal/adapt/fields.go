@@ -6,8 +6,8 @@ import (
 	"github.com/agentfold/agentfold/internal/base/jsonx"
 )
 
-// Fields is a JSON object under construction. Each method adds a member unless its value is empty, and uses up its
-// receiver, as append does.
+// Fields is a JSON object under construction. Each method adds a member unless its value is empty, and may reuse its
+// receiver's memory, as append does.
 type Fields []byte
 
 // Raw adds a JSON value.

@@ -8,8 +8,8 @@ import (
 	"github.com/agentfold/agentfold/internal/base/jsonx"
 )
 
-// Need returns an error unless each of the members is text that is not empty.
-func Need(record jsonx.Object, what string, members ...string) error {
+// RequireText returns an error unless each of the members is text that is not empty.
+func RequireText(record jsonx.Object, what string, members ...string) error {
 	for _, name := range members {
 		if !HasText(record.Get(name)) {
 			return fmt.Errorf("%s needs the text %q", what, name)
@@ -18,14 +18,14 @@ func Need(record jsonx.Object, what string, members ...string) error {
 	return nil
 }
 
-// Unique reports whether an id is long enough to have been drawn at random, so that no other run has it.
-func Unique(id jsonx.Value) bool { return len(id.Bytes()) >= 20 }
+// LooksRandom reports whether an id is long enough to have been drawn at random, so that no other run has it.
+func LooksRandom(id jsonx.Value) bool { return len(id.Bytes()) >= 20 }
 
 // HasText reports whether v is a string that is not empty.
 func HasText(v jsonx.Value) bool { return v.IsString() && len(v) > len(`""`) }
 
 // Content splits a message's content, a string or a list of blocks, into its text and a list that describes the other
-// blocks. Inline data is left out: the list stands whole in the session's state.
+// blocks. Inline data is left out: the whole list is stored in the session's state.
 func Content(content jsonx.Value) (text string, attachments jsonx.Value) {
 	if !content.IsArray() {
 		return content.Text(), nil
@@ -87,15 +87,6 @@ var usageNames = [len(Usage{})]string{"inputTokens", "outputTokens", "cacheReadT
 func (u Usage) Plus(from jsonx.Object, names ...string) Usage {
 	for i, name := range names {
 		u[i] += int64(Amount(from.Get(name)))
-	}
-	return u
-}
-
-// WithoutCache takes the cache's tokens out of an input count that includes them. One that is too small to include them
-// stays as it is.
-func (u Usage) WithoutCache() Usage {
-	if cached := u[2] + u[3]; cached <= u[0] {
-		u[0] -= cached
 	}
 	return u
 }

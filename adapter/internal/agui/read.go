@@ -60,9 +60,9 @@ func (r *reader) Opening(event jsonx.Object) bool {
 	}
 	switch event.Text("type") {
 	case "RUN_STARTED":
-		return !adapt.Unique(event.Get("runId"))
+		return !adapt.LooksRandom(event.Get("runId"))
 	case "TEXT_MESSAGE_START", "REASONING_START", "REASONING_MESSAGE_START":
-		return !adapt.Unique(event.Get("messageId"))
+		return !adapt.LooksRandom(event.Get("messageId"))
 	case "STEP_STARTED", "STEP_FINISHED", "THINKING_START", "THINKING_TEXT_MESSAGE_START", "RAW":
 		return true
 	}
@@ -81,11 +81,11 @@ var requiredMembers = map[string][]string{
 // Read translates one event.
 func (r *reader) Read(event jsonx.Object) error {
 	o, kind := r.out, event.Text("type")
-	if err := adapt.Need(event, kind, requiredMembers[kind]...); err != nil {
+	if err := adapt.RequireText(event, kind, requiredMembers[kind]...); err != nil {
 		return err
 	}
 	if (strings.HasSuffix(kind, "_CONTENT") || kind == "TOOL_CALL_ARGS") && !event.Get("delta").IsString() {
-		return adapt.Need(event, kind, "delta")
+		return adapt.RequireText(event, kind, "delta")
 	}
 	o.Time = adapt.ReadTime(event.Get("timestamp"))
 	cut := strings.LastIndexByte(kind, '_')
@@ -178,8 +178,8 @@ func (r *reader) streamed(family, phase string, event jsonx.Object) error {
 	if family == "TOOL_CALL" {
 		id = event.Text("toolCallId")
 	}
-	goesOn := phase == "CHUNK" && family == r.chunked.family && (id == "" || id == r.chunked.id)
-	if goesOn {
+	continues := phase == "CHUNK" && family == r.chunked.family && (id == "" || id == r.chunked.id)
+	if continues {
 		id = r.chunked.id
 	} else {
 		r.endChunks()
@@ -191,7 +191,7 @@ func (r *reader) streamed(family, phase string, event jsonx.Object) error {
 	if id == "" {
 		return fmt.Errorf("the first %s_CHUNK needs an id", family)
 	}
-	if !goesOn {
+	if !continues {
 		r.chunked.family, r.chunked.id = family, id
 		r.piece(family, "START", id, event)
 	}

@@ -42,12 +42,15 @@ func readUsage(entries jsonx.Value) (usage adapt.Usage) {
 	for _, entry := range entries.Items() {
 		usage = usage.Plus(entry.Object(), "inputTokens", "outputTokens", "cachedInputTokens", "cacheWriteInputTokens", "reasoningTokens")
 	}
-	return usage.WithoutCache()
+	if cached := usage[2] + usage[3]; cached <= usage[0] { // a count that is too small cannot include them
+		usage[0] -= cached
+	}
+	return usage
 }
 
 // interrupt makes a durable action: the run ends so that a person can answer, and the next run brings the answer.
 func (r *reader) interrupt(interrupt jsonx.Object) error {
-	if err := adapt.Need(interrupt, "an interrupt", "id"); err != nil {
+	if err := adapt.RequireText(interrupt, "an interrupt", "id"); err != nil {
 		return err
 	}
 	o, actionType := r.out, "ask_user"
@@ -77,7 +80,7 @@ func (r *reader) input(input jsonx.Object) {
 	}
 	r.merge(messages[:prompt])
 	for _, item := range messages[prompt:] {
-		if message := item.Object(); r.learn(message.Text("id")) {
+		if message := item.Object(); r.firstSeen(message.Text("id")) {
 			o.Submit(message.Text("id"), message.Get("content"))
 		}
 	}
@@ -102,8 +105,8 @@ func (r *reader) resume(entry jsonx.Object) {
 	r.out.Emit(outcome, "", adapt.Fields{}.Text("decision", decision).Raw("value", entry.Get("payload"))).ActionID = entry.Text("interruptId")
 }
 
-// learn reports whether a message is new to this input.
-func (r *reader) learn(id string) bool {
+// firstSeen records a message id, and reports whether it is new to this input.
+func (r *reader) firstSeen(id string) bool {
 	known := r.known[id] && id != ""
 	r.known[id] = true
 	return !known
@@ -121,12 +124,12 @@ func (r *reader) snapshot(messages jsonx.Value) error {
 // it, so it goes through messages.snapshot, which the fold checks by id.
 func (r *reader) merge(messages []jsonx.Value) {
 	o := r.out
-	var news []string
-	add := func(item adapt.Fields) { news = append(news, string(item.JSON())) }
+	var added []string
+	add := func(item adapt.Fields) { added = append(added, string(item.JSON())) }
 	flush := func() {
-		if len(news) > 0 {
-			o.Emit(envelope.MessagesSnapshot, "", adapt.Fields{}.Raw("messages", jsonx.Value("["+strings.Join(news, ",")+"]")))
-			news = nil
+		if len(added) > 0 {
+			o.Emit(envelope.MessagesSnapshot, "", adapt.Fields{}.Raw("messages", jsonx.Value("["+strings.Join(added, ",")+"]")))
+			added = nil
 		}
 	}
 	for _, item := range messages {
@@ -137,7 +140,7 @@ func (r *reader) merge(messages []jsonx.Value) {
 				content = fault
 			}
 			switch own := o.Call(call); {
-			case call == "" || id != "" && !r.learn("result "+id):
+			case call == "" || id != "" && !r.firstSeen("result "+id):
 			case own != nil:
 				flush()
 				o.EndCall(call, "", fault != nil, content, nil)
@@ -146,14 +149,14 @@ func (r *reader) merge(messages []jsonx.Value) {
 			}
 			continue
 		}
-		if text, _ := adapt.Content(content); text != "" && r.learn(id) {
+		if text, _ := adapt.Content(content); text != "" && r.firstSeen(id) {
 			add(adapt.Fields{}.Text("id", id).Text("role", role).Text("text", text))
 		} else if text != "" {
 			r.correct(id, text)
 		}
 		for _, item := range message.Get("toolCalls").Items() {
 			call, function := item.Object().Text("id"), item.Object().Get("function").Object()
-			if call != "" && o.Call(call) == nil && r.learn("call "+call) {
+			if call != "" && o.Call(call) == nil && r.firstSeen("call "+call) {
 				add(adapt.Fields{}.Text("kind", "tool_use").Text("toolCallId", call).Text("name", function.Text("name")).
 					Raw("input", readArguments(function.Get("arguments"))))
 			}

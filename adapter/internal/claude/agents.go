@@ -11,7 +11,7 @@ import (
 	"github.com/agentfold/agentfold/internal/base/jsonx"
 )
 
-// agents knows the subagents and the other tasks, such as shell commands in the background. A subagent's lines name
+// agents tracks the subagents and the other tasks, such as shell commands in the background. A subagent's lines name
 // the call that started it, so that call's id is the subagent's, also in the next process.
 type agents struct {
 	byCall map[string]*task // every call that may start a subagent
@@ -25,10 +25,6 @@ type task struct {
 	description, role, prompt string
 	background, announced     bool // announced: by a task_started that did not say which, so only its notification ends it
 	started, ended            bool
-}
-
-func newAgents() agents {
-	return agents{byCall: map[string]*task{}, byTask: map[string]*task{}, live: map[*task]bool{}}
 }
 
 func (a *agents) subagent(call string) *task {
@@ -124,7 +120,7 @@ func (r *reader) finish(t *task, status, summary string) {
 	t.started, t.ended = true, true // an earlier process may have started it
 	delete(r.agents.live, t)
 	delete(r.streams, t.id)
-	// Without a summary, the last word of its progress would stand.
+	// Without a summary, the last progress message would remain as the summary.
 	r.emitTask(t, ending[0], ending[1], adapt.Fields{}.Text("summary", cmp.Or(summary, t.description)))
 }
 
@@ -152,7 +148,7 @@ func (r *reader) findTask(id, call, taskType string, starts bool) *task {
 func (r *reader) task(subtype string, line jsonx.Object) {
 	id, taskType := line.Text("task_id"), line.Text("task_type")
 	if id == "" || line.Get("ambient", "skip_transcript").True() && r.agents.byTask[id] == nil {
-		r.agents.byTask[id] = &task{started: true, ended: true} // housekeeping, which is no work of the session's
+		r.agents.byTask[id] = &task{started: true, ended: true} // housekeeping, which the session does not show
 		return
 	}
 	if taskType == "" && line.Get("subagent_type") != nil {
@@ -198,8 +194,8 @@ func (r *reader) agentResult(call string, failed bool, line jsonx.Object) {
 	}
 	result := line.Get("tool_use_result", "toolUseResult").Object()
 	if id := result.Text("agentId"); id != "" {
-		if r.agents.byTask[id] = t; !t.started && onDisk(line) {
-			t.id = id // its own transcript knows it by no other
+		if r.agents.byTask[id] = t; !t.started && isTranscript(line) {
+			t.id = id // its own transcript uses only this id
 		}
 	}
 	switch status := result.Text("status"); {
@@ -223,7 +219,7 @@ func (r *reader) notification(text string) {
 	}
 }
 
-// tag returns what stands between <name> and </name>.
+// tag returns the text between <name> and </name>.
 func tag(text, name string) string {
 	_, text, _ = strings.Cut(text, "<"+name+">")
 	text, _, _ = strings.Cut(text, "</"+name+">")

@@ -30,7 +30,7 @@ func (r *reader) request(line jsonx.Object) error {
 	if subtype != canUseTool && subtype != elicitation {
 		return nil
 	}
-	if err := adapt.Need(line, "a control_request", "request_id"); err != nil {
+	if err := adapt.RequireText(line, "a control_request", "request_id"); err != nil {
 		return err
 	}
 	id, pending := line.Text("request_id"), request{call: body.Text("tool_use_id")}
@@ -97,9 +97,9 @@ func (r *reader) allowed(call string) {
 	}
 }
 
-// settleRequests is told of each result. The fold resolves the call's own requests; an MCP server's question ends with
+// closeRequests is called for each tool result. The fold resolves the call's own requests; an MCP server's question ends with
 // the next result of an MCP tool.
-func (r *reader) settleRequests(id string) {
+func (r *reader) closeRequests(id string) {
 	for _, own := range r.requestsOf(id) {
 		delete(r.requests, own)
 	}

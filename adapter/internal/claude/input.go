@@ -12,16 +12,16 @@ import (
 	"github.com/agentfold/agentfold/internal/base/jsonx"
 )
 
-// inboxMark starts the uuid of every prompt from an inbox, so that the reader knows its echo. A random uuid has the
+// inboxUUIDPrefix starts the uuid of every prompt from an inbox, so that the reader knows its echo. A random uuid has the
 // version 4 where this has 8.
-const inboxMark = "a9e47f01-d000-8"
+const inboxUUIDPrefix = "a9e47f01-d000-8"
 
-func fromInbox(uuid string) bool { return strings.HasPrefix(uuid, inboxMark) }
+func fromInbox(uuid string) bool { return strings.HasPrefix(uuid, inboxUUIDPrefix) }
 
 // inboxUUID is the same whenever an item is delivered.
 func inboxUUID(item *envelope.InboxItem) string {
 	sum := fmt.Sprintf("%x", sha256.Sum256([]byte(item.SessionID+"\x00"+item.ID)))
-	return inboxMark + sum[:3] + "-8" + sum[3:6] + "-" + sum[6:18]
+	return inboxUUIDPrefix + sum[:3] + "-8" + sum[3:6] + "-" + sum[6:18]
 }
 
 // encodeInbox returns an inbox item as one line of stream-json input, without the line's end. It returns nil for an item of a
@@ -38,13 +38,13 @@ func encodeInbox(item *envelope.InboxItem) []byte {
 			Raw("request", adapt.Fields{}.Text("subtype", "interrupt").JSON())
 	case envelope.InboxAnswer:
 		frame = frame.Text("type", "control_response").Raw("response", adapt.Fields{}.Text("subtype", "success").
-			Text("request_id", item.ActionID).Raw("response", verdict(item).JSON()).JSON())
+			Text("request_id", item.ActionID).Raw("response", answerResponse(item).JSON()).JSON())
 	}
 	return jsonx.Compact(frame.JSON())
 }
 
-// verdict runs a tool only on a decision that says so.
-func verdict(item *envelope.InboxItem) adapt.Fields {
+// answerResponse runs a tool only on a decision that says so.
+func answerResponse(item *envelope.InboxItem) adapt.Fields {
 	request, value := jsonx.Value(item.Request).Object(), jsonx.Value(item.Value)
 	input := request.Get("input")
 	allowed, answered := item.Decision == envelope.DecisionAllow, item.Decision == envelope.DecisionAnswer || item.Decision == ""

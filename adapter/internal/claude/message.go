@@ -65,7 +65,7 @@ func (r *reader) streamEvent(event jsonx.Object, subagent string) error {
 			old.stopped = true
 		}
 		if content := event.Get("content_block").Object(); isCall(content.Text("type")) {
-			if err := adapt.Need(content, "a tool call", "id"); err != nil {
+			if err := adapt.RequireText(content, "a tool call", "id"); err != nil {
 				return err
 			}
 			b := s.add(index, adapt.Kind{}, subagent)
@@ -78,7 +78,7 @@ func (r *reader) streamEvent(event jsonx.Object, subagent string) error {
 		switch delta := event.Get("delta").Object(); delta.Text("type") {
 		case "text_delta":
 			if !delta.Get("text").IsString() {
-				return adapt.Need(delta, "a text_delta", "text")
+				return adapt.RequireText(delta, "a text_delta", "text")
 			}
 			r.delta(s, index, adapt.Text, subagent, delta.Get("text"))
 		case "thinking_delta":
@@ -99,7 +99,7 @@ func (r *reader) streamEvent(event jsonx.Object, subagent string) error {
 			o.Complete(&b.Block, nil)
 		}
 	case "":
-		return adapt.Need(nil, "a stream_event", "event.type")
+		return adapt.RequireText(nil, "a stream_event", "event.type")
 	}
 	return nil
 }
@@ -113,7 +113,7 @@ func (r *reader) delta(s *stream, index int64, kind adapt.Kind, subagent string,
 		b = s.add(index, kind, subagent)
 	}
 	r.out.Delta(&b.Block, text)
-	r.turn.spoke = r.turn.spoke || subagent == "" && kind == adapt.Text && b.Shown
+	r.turn.hasText = r.turn.hasText || subagent == "" && kind == adapt.Text && b.Shown
 }
 
 // restart begins another message. If the last one never stopped, the request is being tried again.
@@ -138,8 +138,8 @@ func (r *reader) retract(b *block) {
 	r.out.Emit(envelope.MessageRetracted, b.Subagent, payload)
 }
 
-// withdraw retracts the blocks of the lines that a list of uuids names.
-func (r *reader) withdraw(uuids jsonx.Value) {
+// retractLines retracts the blocks of the lines that a list of uuids names.
+func (r *reader) retractLines(uuids jsonx.Value) {
 	for _, uuid := range uuids.Items() {
 		for _, b := range r.turn.lines[uuid.Text()] {
 			r.retract(b)
@@ -148,7 +148,7 @@ func (r *reader) withdraw(uuids jsonx.Value) {
 	}
 }
 
-// apiError returns the text of an error that poses as the model's reply.
+// apiError returns the text of an error that Claude Code prints in the form of a model's reply.
 func apiError(line, message jsonx.Object) (string, bool) {
 	flagged := line.Get("error") != nil || line.Get("isApiErrorMessage").True()
 	if !flagged && message.Text("model") != "<synthetic>" {
@@ -167,7 +167,7 @@ func (r *reader) assistant(line jsonx.Object, subagent string) error {
 	} else if !content.IsArray() {
 		return errors.New(`an assistant line needs the list "message.content"`)
 	}
-	r.withdraw(line.Get("supersedes"))
+	r.retractLines(line.Get("supersedes"))
 	if text, failed := apiError(line, message); failed {
 		o.Emit(envelope.ModelFailed, subagent, adapt.Fields{}.Text("code", line.Text("error")).Text("message", text))
 		*s = stream{}
@@ -219,12 +219,12 @@ func (r *reader) deliver(s *stream, content, line jsonx.Object, subagent string)
 	case !b.Shown: // the turn's end will mark it as interrupted
 		o.Delta(&b.Block, text)
 	}
-	r.turn.spoke = r.turn.spoke || subagent == "" && kind == adapt.Text && b.Shown
+	r.turn.hasText = r.turn.hasText || subagent == "" && kind == adapt.Text && b.Shown
 	return b, nil
 }
 
 func (r *reader) deliverCall(s *stream, content jsonx.Object, subagent string) (*block, error) {
-	if err := adapt.Need(content, "a tool call", "id"); err != nil {
+	if err := adapt.RequireText(content, "a tool call", "id"); err != nil {
 		return nil, err
 	}
 	o, id, input := r.out, content.Text("id"), content.Get("input")

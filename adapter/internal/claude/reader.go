@@ -36,24 +36,26 @@ type reader struct {
 	lines int
 	facts map[string]string // the session's facts as last published
 
-	streams  map[string]*stream // by subagent; "" is the main agent
-	agents   agents
-	requests map[string]request // pending, by request id
-	turn     turn
-	disk     transcript
+	streams    map[string]*stream // by subagent; "" is the main agent
+	agents     agents
+	requests   map[string]request // pending, by request id
+	turn       turn
+	transcript transcript
 }
 
 // turn is what is known of the open turn.
 type turn struct {
-	spoke       bool                // the main agent has written text
+	hasText     bool                // the main agent has written text
 	interrupted bool                // by the user
 	lines       map[string][]*block // by the uuid of their line, which a later line may withdraw
 }
 
 func newReader(out *adapt.Output) adapt.Reader {
 	return &reader{
-		out: out, facts: map[string]string{}, streams: map[string]*stream{}, agents: newAgents(), requests: map[string]request{},
-		turn: turn{lines: map[string][]*block{}}, disk: transcript{seen: map[string]bool{}, sidechains: map[string]string{}},
+		out: out, facts: map[string]string{}, streams: map[string]*stream{}, requests: map[string]request{},
+		agents:     agents{byCall: map[string]*task{}, byTask: map[string]*task{}, live: map[*task]bool{}},
+		turn:       turn{lines: map[string][]*block{}},
+		transcript: transcript{seen: map[string]bool{}, sidechains: map[string]string{}},
 	}
 }
 
@@ -63,7 +65,7 @@ func (r *reader) Opening(line jsonx.Object) bool {
 	r.lines++
 	kind, subtype := line.Text("type"), line.Text("subtype")
 	switch {
-	case r.out.Turn != "", adapt.Unique(line.Get("uuid")) && (r.lines > 1 || r.out.Prompt != ""):
+	case r.out.Turn != "", adapt.LooksRandom(line.Get("uuid")) && (r.lines > 1 || r.out.Prompt != ""):
 		return false
 	case kind == "system" && (subtype == "init" || subtype == "status"):
 		return true
@@ -76,14 +78,14 @@ func (r *reader) Opening(line jsonx.Object) bool {
 func (r *reader) Read(line jsonx.Object) error {
 	o, kind := r.out, line.Text("type")
 	if kind == "stream_event" {
-		return r.streamEvent(line.Get("event").Object(), r.speaker(line))
+		return r.streamEvent(line.Get("event").Object(), r.openAuthor(line))
 	}
-	if onDisk(line) {
+	if isTranscript(line) {
 		return r.readTranscript(kind, line)
 	}
 	switch kind {
 	case "assistant":
-		return r.assistant(line, r.speaker(line))
+		return r.assistant(line, r.openAuthor(line))
 	case "user":
 		return r.user(line, r.owner(line))
 	case "result":
@@ -111,8 +113,8 @@ func (r *reader) Read(line jsonx.Object) error {
 // Background reports whether a task or a subagent is still running.
 func (r *reader) Background() bool { return len(r.agents.live) > 0 }
 
-// speaker returns the subagent that a line of output belongs to, having opened that subagent or else the turn.
-func (r *reader) speaker(line jsonx.Object) string {
+// openAuthor returns the subagent that a line of output belongs to, having opened that subagent or else the turn.
+func (r *reader) openAuthor(line jsonx.Object) string {
 	subagent := r.owner(line)
 	if subagent == "" {
 		r.out.OpenTurn()
@@ -160,7 +162,7 @@ func (r *reader) system(line jsonx.Object) {
 		o.Emit(envelope.PermissionDenied, "", adapt.Fields{}.Text("reasonCode", line.Text("decision_reason_type")).
 			Text("message", line.Text("message"))).ToolCallID = o.CallID(line.Text("tool_use_id"))
 	case "model_refusal_fallback":
-		r.withdraw(line.Get("retracted_message_uuids"))
+		r.retractLines(line.Get("retracted_message_uuids"))
 	case "local_command_output", "informational":
 		if line.Text("level") == "warning" {
 			r.warn("warning", "Warning", line.Text("content"))
@@ -172,11 +174,11 @@ func (r *reader) system(line jsonx.Object) {
 
 const interruptMarker = "[Request interrupted by user"
 
-// user reads tool results and prompts. A subagent's text is its prompt or its tools' doing, and never the user's.
+// user reads tool results and prompts. A subagent's text is its own prompt or comes from its tools, and is never the user's.
 func (r *reader) user(line jsonx.Object, subagent string) error {
 	content := line.Get("message").Object().Get("content")
 	if !content.IsArray() && !content.IsString() {
-		return adapt.Need(nil, "a user line", "message.content")
+		return adapt.RequireText(nil, "a user line", "message.content")
 	}
 	results := false
 	for _, item := range content.Items() {
@@ -202,9 +204,9 @@ func (r *reader) user(line jsonx.Object, subagent string) error {
 	case line.Get("isReplay").True() && fromInbox(line.Text("uuid")):
 		r.out.OpenTurn() // the session has had this prompt since it was sent
 	default:
-		if onDisk(line) {
+		if isTranscript(line) {
 			r.endTranscriptTurn()
-			r.disk.command = ""
+			r.transcript.command = ""
 		}
 		r.out.Submit("", content)
 	}
@@ -212,7 +214,7 @@ func (r *reader) user(line jsonx.Object, subagent string) error {
 }
 
 func (r *reader) toolResult(block, line jsonx.Object, subagent string) error {
-	if err := adapt.Need(block, "a tool result", "tool_use_id"); err != nil {
+	if err := adapt.RequireText(block, "a tool result", "tool_use_id"); err != nil {
 		return err
 	}
 	id, content := block.Text("tool_use_id"), block.Get("content")
@@ -221,7 +223,7 @@ func (r *reader) toolResult(block, line jsonx.Object, subagent string) error {
 		r.out.OpenTurn()
 	}
 	r.agentResult(id, failed, line)
-	r.settleRequests(id)
+	r.closeRequests(id)
 	r.out.EndCall(id, subagent, failed, content, nil)
 	return nil
 }
@@ -249,7 +251,7 @@ func (r *reader) result(line jsonx.Object) {
 		payload = payload.Text("stopReason", cmp.Or(reason, subtype)).Text("message", cmp.Or(strings.Join(faults, "\n"), line.Text("result"), subtype))
 	default:
 		payload = payload.Text("stopReason", line.Text("stop_reason"))
-		if !r.turn.spoke { // --output-format json prints this line alone
+		if !r.turn.hasText { // --output-format json prints this line alone
 			o.Complete(&adapt.Block{Kind: adapt.Text}, line.Get("result"))
 		}
 	}

@@ -15,27 +15,29 @@ import (
 type transcript struct {
 	command string // a slash command, which becomes a prompt if the model answers it
 	// Every line of a message repeats the message's usage, so it is counted once the next message begins.
-	message      string
-	usage, spent adapt.Usage
-	stopReason   string
-	replied      bool   // the turn's last line is text that does not say whether more will follow
-	endID        string // with replied: the id of the event that completes the turn, if nothing follows
-	endTime      time.Time
-	seen         map[string]bool   // the uuids of the lines so far
-	sidechains   map[string]string // the subagent of each line, by uuid, for versions without agentId
+	message             string
+	usage, earlierUsage adapt.Usage
+	stopReason          string
+	replied             bool   // the turn's last line is text that does not say whether more will follow
+	endID               string // with replied: the id of the event that completes the turn, if nothing follows
+	endTime             time.Time
+	seen                map[string]bool   // the uuids of the lines so far
+	sidechains          map[string]string // the subagent of each line, by uuid, for versions without agentId
 }
 
-// onDisk tells the two forms apart: the stream spells its members in snake case.
-func onDisk(line jsonx.Object) bool { return line.Get("isSidechain", "parentUuid", "sessionId") != nil }
+// isTranscript tells the two forms apart: the stream spells its members in snake case.
+func isTranscript(line jsonx.Object) bool {
+	return line.Get("isSidechain", "parentUuid", "sessionId") != nil
+}
 
 func (r *reader) readTranscript(kind string, line jsonx.Object) error {
 	o := r.out
 	o.Time = adapt.ReadTime(line.Get("timestamp"))
-	if uuid := line.Get("uuid"); adapt.Unique(uuid) {
-		if r.disk.seen[uuid.Text()] { // a resumed session may write its history again
+	if uuid := line.Get("uuid"); adapt.LooksRandom(uuid) {
+		if r.transcript.seen[uuid.Text()] { // a resumed session may write its history again
 			return nil
 		}
-		r.disk.seen[uuid.Text()] = true
+		r.transcript.seen[uuid.Text()] = true
 	}
 	if line.Get("isSidechain").True() {
 		return r.sidechain(kind, line)
@@ -91,9 +93,9 @@ func (r *reader) title(kind string, line jsonx.Object) {
 func (r *reader) localCommand(text string) bool {
 	switch name, _, _ := strings.Cut(text, ">"); name {
 	case "<command-name", "<command-message":
-		r.disk.command = strings.TrimSpace(tag(text, "command-name") + " " + tag(text, "command-args"))
+		r.transcript.command = strings.TrimSpace(tag(text, "command-name") + " " + tag(text, "command-args"))
 	case "<local-command-stdout", "<local-command-stderr", "<local-command-caveat", "<bash-input", "<bash-stdout", "<bash-stderr":
-		r.disk.command = ""
+		r.transcript.command = ""
 	default:
 		return false
 	}
@@ -101,7 +103,7 @@ func (r *reader) localCommand(text string) bool {
 }
 
 func (r *reader) transcriptReply(line jsonx.Object) error {
-	o, d, message := r.out, &r.disk, line.Get("message").Object()
+	o, d, message := r.out, &r.transcript, line.Get("message").Object()
 	fault, failed := apiError(line, message)
 	if message.Text("model") != "<synthetic>" {
 		r.setFacts(message, "model", "model")
@@ -121,16 +123,16 @@ func (r *reader) transcriptReply(line jsonx.Object) error {
 	}
 	o.OpenTurn()
 	if id == "" || id != d.message {
-		d.message, d.spent = id, d.usage
+		d.message, d.earlierUsage = id, d.usage
 	}
-	d.usage = d.spent.Plus(message.Get("usage").Object(), usageNames...)
+	d.usage = d.earlierUsage.Plus(message.Get("usage").Object(), usageNames...)
 	if err := r.assistant(line, ""); err != nil {
 		return err
 	}
 	var ends bool
 	d.stopReason = message.Text("stop_reason")
 	d.endID, d.endTime = o.NewID(), o.Time
-	if ends, d.replied = lastWord(message); failed {
+	if ends, d.replied = endsInText(message); failed {
 		r.closeTranscriptTurn(envelope.TurnFailed, fault)
 	} else if ends {
 		r.closeTranscriptTurn(envelope.TurnCompleted, "")
@@ -138,8 +140,8 @@ func (r *reader) transcriptReply(line jsonx.Object) error {
 	return nil
 }
 
-// lastWord reports whether a message ends in text after which the model has stopped, or may have.
-func lastWord(message jsonx.Object) (surely, maybe bool) {
+// endsInText reports whether a message ends in text after which the model has stopped, or may have.
+func endsInText(message jsonx.Object) (surely, maybe bool) {
 	content := message.Get("content")
 	if blocks := content.Items(); !content.IsString() && (len(blocks) == 0 || blocks[len(blocks)-1].Object().Text("type") != "text") {
 		return false, false
@@ -152,7 +154,7 @@ func lastWord(message jsonx.Object) (surely, maybe bool) {
 func (r *reader) endTranscriptTurn() {
 	switch {
 	case r.out.Turn == "":
-	case r.disk.replied:
+	case r.transcript.replied:
 		r.closeTranscriptTurn(envelope.TurnCompleted, "")
 	default:
 		r.closeTranscriptTurn(envelope.TurnCanceled, "")
@@ -160,7 +162,7 @@ func (r *reader) endTranscriptTurn() {
 }
 
 func (r *reader) closeTranscriptTurn(outcome, fault string) {
-	d := &r.disk
+	d := &r.transcript
 	if outcome != envelope.TurnCompleted {
 		d.stopReason = ""
 	}
@@ -171,12 +173,12 @@ func (r *reader) closeTranscriptTurn(outcome, fault string) {
 		end := &r.out.Events[len(r.out.Events)-1]
 		end.EventID, end.Timestamp = d.endID, d.endTime
 	}
-	d.usage, d.spent, d.stopReason, d.replied = adapt.Usage{}, adapt.Usage{}, "", false
+	d.usage, d.earlierUsage, d.stopReason, d.replied = adapt.Usage{}, adapt.Usage{}, "", false
 }
 
-// End completes a transcript's last turn if the model had the last word: many versions write no stop reason.
+// End completes a transcript's last turn if it ends in the model's text: many versions write no stop reason.
 func (r *reader) End() {
-	if r.disk.replied {
+	if r.transcript.replied {
 		r.endTranscriptTurn()
 	}
 }
@@ -186,7 +188,7 @@ func (r *reader) sidechain(kind string, line jsonx.Object) error {
 	if kind != "user" && kind != "assistant" {
 		return nil
 	}
-	a, d, message := &r.agents, &r.disk, line.Get("message").Object()
+	a, d, message := &r.agents, &r.transcript, line.Get("message").Object()
 	id := cmp.Or(line.Text("agentId"), d.sidechains[line.Text("parentUuid")], line.Text("uuid"), "sidechain")
 	if line.Get("agentId") == nil {
 		d.sidechains[line.Text("uuid")] = id
@@ -210,7 +212,7 @@ func (r *reader) sidechain(kind string, line jsonx.Object) error {
 		}
 	}
 	err := r.subagentLine(kind, line, t)
-	if ends, _ := lastWord(message); ends && kind == "assistant" && t.call == "" {
+	if ends, _ := endsInText(message); ends && kind == "assistant" && t.call == "" {
 		r.finish(t, "completed", "")
 	}
 	return err

@@ -107,7 +107,7 @@ func (r *reader) Read(record jsonx.Object) error {
 		}
 		return err
 	case "tool_execution_start", "tool_execution_update", "tool_execution_end":
-		if err := adapt.Need(record, kind, "toolCallId"); err != nil {
+		if err := adapt.RequireText(record, kind, "toolCallId"); err != nil {
 			return err
 		}
 		r.execution(kind, record)
@@ -173,7 +173,7 @@ func (r *reader) update(update jsonx.Object) error {
 		fallthrough
 	case "text_delta":
 		if !update.Get("delta").IsString() {
-			return adapt.Need(update, name, "delta")
+			return adapt.RequireText(update, name, "delta")
 		}
 		o.Delta(&r.block(index, kind).Block, update.Get("delta"))
 	case "thinking_end":
@@ -208,7 +208,7 @@ func (r *reader) complete(b *block, text jsonx.Value) {
 }
 
 func (r *reader) call(b *block, call jsonx.Object) error {
-	if err := adapt.Need(call, "a tool call", "id"); err != nil {
+	if err := adapt.RequireText(call, "a tool call", "id"); err != nil {
 		return err
 	}
 	if b.call == nil {
@@ -228,13 +228,13 @@ func (r *reader) message(message jsonx.Object) error {
 	case "assistant":
 		return r.assistant(message)
 	case "toolResult":
-		if err := adapt.Need(message, "a tool result", "toolCallId"); err != nil {
+		if err := adapt.RequireText(message, "a tool result", "toolCallId"); err != nil {
 			return err
 		}
 		o.EndCall(message.Text("toolCallId"), "", message.Get("isError").True(), message.Get("content"),
 			adapt.Fields{}.Raw("name", message.Get("toolName")))
 	}
-	return adapt.Need(message, "a message", "role")
+	return adapt.RequireText(message, "a message", "role")
 }
 
 // assistant adds whatever the updates have not shown of a finished message.

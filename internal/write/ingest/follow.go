@@ -19,7 +19,7 @@ const (
 
 var errReplaced = errors.New("the file was truncated or replaced")
 
-// Follow publishes a regular file and then what is added to it, until ctx ends, which is no error. A last line that is
+// Follow publishes a regular file and then what is added to it, until ctx ends, which is not an error. A last line that is
 // half written waits for its rest. If the file is truncated or replaced, Follow reads it again as another input, so
 // what it repeats adds nothing.
 func Follow(ctx context.Context, path string, sink adapter.Sink, options Options) (total adapter.Result, err error) {

@@ -1,4 +1,4 @@
-package conversation
+package chat
 
 import (
 	"testing"
@@ -17,7 +17,7 @@ func TestAnActionWithNoTypeIsAQuestionIfItAsksForAValue(t *testing.T) {
 		`{"questions":[{"question":"Why?"}]}`:    false,
 		`{"input":{"questions":[{}]}}`:           false,
 	} {
-		item := Item{Action: &projection.Action{Request: []byte(request)}}
+		item := chatItem{Action: &projection.Action{Request: []byte(request)}}
 		if item.IsApproval() != approval {
 			t.Errorf("%s: an approval is %t, want %t", request, !approval, approval)
 		}

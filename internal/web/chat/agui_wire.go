@@ -1,9 +1,9 @@
-package agui
+package chat
 
 import "encoding/json"
 
-// outEvent is any event that a Writer sends. The stock client rejects null, so what is absent is left out.
-type outEvent struct {
+// aguiEvent is any event that a Writer sends. The stock client rejects null, so what is absent is left out.
+type aguiEvent struct {
 	Type                string          `json:"type"`
 	ThreadID            *string         `json:"threadId,omitzero"`
 	RunID               *string         `json:"runId,omitzero"`
@@ -23,24 +23,24 @@ type outEvent struct {
 	Result              string          `json:"result,omitempty"`
 	Message             string          `json:"message,omitempty"`
 	Code                string          `json:"code,omitempty"`
-	Messages            []outMessage    `json:"messages,omitzero"`
+	Messages            []aguiMessage   `json:"messages,omitzero"`
 	Snapshot            json.RawMessage `json:"snapshot,omitzero"`
-	Outcome             *outOutcome     `json:"outcome,omitzero"`
-	Usage               []outUsage      `json:"usage,omitzero"`
-	Metadata            *outMetadata    `json:"metadata,omitzero"`
+	Outcome             *aguiOutcome    `json:"outcome,omitzero"`
+	Usage               []aguiUsage     `json:"usage,omitzero"`
+	Metadata            *aguiMetadata   `json:"metadata,omitzero"`
 }
 
-type outMessage struct {
-	ID            string        `json:"id"`
-	Role          string        `json:"role"`
-	Content       *string       `json:"content,omitzero"`
-	ToolCalls     []outToolCall `json:"toolCalls,omitzero"`
-	ToolCallID    string        `json:"toolCallId,omitempty"`
-	SubagentRunID string        `json:"subagentRunId,omitempty"`
-	Metadata      *outMetadata  `json:"metadata,omitzero"`
+type aguiMessage struct {
+	ID            string         `json:"id"`
+	Role          string         `json:"role"`
+	Content       *string        `json:"content,omitzero"`
+	ToolCalls     []aguiToolCall `json:"toolCalls,omitzero"`
+	ToolCallID    string         `json:"toolCallId,omitempty"`
+	SubagentRunID string         `json:"subagentRunId,omitempty"`
+	Metadata      *aguiMetadata  `json:"metadata,omitzero"`
 }
 
-type outToolCall struct {
+type aguiToolCall struct {
 	ID       string `json:"id"`
 	Type     string `json:"type"`
 	Function struct {
@@ -49,23 +49,23 @@ type outToolCall struct {
 	} `json:"function"`
 }
 
-type outOutcome struct {
-	Type         string         `json:"type"`
-	Interrupts   []outInterrupt `json:"interrupts,omitzero"`
-	InterruptIDs []string       `json:"interruptIds,omitzero"`
+type aguiOutcome struct {
+	Type         string          `json:"type"`
+	Interrupts   []aguiInterrupt `json:"interrupts,omitzero"`
+	InterruptIDs []string        `json:"interruptIds,omitzero"`
 }
 
-type outInterrupt struct {
+type aguiInterrupt struct {
 	ID             string          `json:"id"`
 	Reason         string          `json:"reason"`
 	Message        string          `json:"message,omitempty"`
 	ToolCallID     string          `json:"toolCallId,omitempty"`
 	SubagentRunID  string          `json:"subagentRunId,omitempty"`
 	ResponseSchema json.RawMessage `json:"responseSchema,omitzero"`
-	Metadata       *outMetadata    `json:"metadata,omitzero"`
+	Metadata       *aguiMetadata   `json:"metadata,omitzero"`
 }
 
-type outUsage struct {
+type aguiUsage struct {
 	InputTokens           int64 `json:"inputTokens,omitzero"`
 	OutputTokens          int64 `json:"outputTokens,omitzero"`
 	ReasoningTokens       int64 `json:"reasoningTokens,omitzero"`
@@ -73,12 +73,12 @@ type outUsage struct {
 	CacheWriteInputTokens int64 `json:"cacheWriteInputTokens,omitzero"`
 }
 
-// outMetadata carries what AG-UI has no member for.
-type outMetadata struct {
-	Agentfold outFacts `json:"agentfold"`
+// aguiMetadata carries what AG-UI has no member for.
+type aguiMetadata struct {
+	Agentfold aguiFacts `json:"agentfold"`
 }
 
-type outFacts struct {
+type aguiFacts struct {
 	Status     string          `json:"status,omitempty"` // how a call ended
 	ActionType string          `json:"actionType,omitempty"`
 	Request    json.RawMessage `json:"request,omitzero"`

@@ -1,7 +1,7 @@
-// Package conversation reads a session's state as a chat: what was said and done, in order, grouped into prompts and
-// replies. It is what the translations for stock chat clients share, and it is pure: a State goes in, then each Patch,
-// at a cost that depends on the patch alone.
-package conversation
+// Package chat translates between a session and the stock chat clients, AG-UI's and the AI SDK's, with no I/O. A Request
+// is what a client posted, a Conversation is the session as prompts and replies, and a Writer makes the response. The
+// cost of each Patch depends on that patch alone.
+package chat
 
 import (
 	"cmp"
@@ -16,48 +16,46 @@ import (
 
 // Conversation is one session as a chat. It is not safe for concurrent use.
 type Conversation struct {
-	// Items are in the order in which they began. Hidden ones stay.
-	Items []*Item
-	// State is the shared app state, or nil.
-	State json.RawMessage
+	ordered  []*chatItem // in the order in which they began; hidden ones stay
+	appState json.RawMessage
 
 	status projection.Status
 	// losses counts the turns whose runtime was lost.
 	losses int
 
-	items     map[rowKey]*Item
-	named     map[nameKey]*Item // by Item.ID
-	latest    map[nameKey]*Item // by the runtime's id, which may come again
-	turns     map[int64]*Turn
-	turnsByID map[turnKey]*Turn
-	open      map[int64]*Turn // the turns that have not ended
-	newest    map[laneKey]*Turn
-	pending   map[int64]*Item
+	items     map[rowKey]*chatItem
+	named     map[nameKey]*chatItem // by chatItem.ID
+	latest    map[nameKey]*chatItem // by the runtime's id, which may come again
+	turns     map[int64]*chatTurn
+	turnsByID map[turnKey]*chatTurn
+	open      map[int64]*chatTurn // the turns that have not ended
+	newest    map[laneKey]*chatTurn
+	pending   map[int64]*chatItem
 	groups    []*group
 	loose     *group // takes the rows that belong to no turn
-	replies   map[string]*Message
-	lastReply *Message
+	replies   map[string]*chatMessage
+	lastReply *chatMessage
 
-	changes Changes
+	changes changeSet
 }
 
 type rowKey struct {
-	kind  Kind
+	kind  itemKind
 	order int64
 }
 
 type nameKey struct {
-	kind Kind
+	kind itemKind
 	id   string
 }
 
-// Changes is what a translation has to catch up with.
-type Changes struct {
+// changeSet is what a Writer has to catch up with.
+type changeSet struct {
 	// Reset says that nothing that was read before holds any more.
 	Reset bool
 	State bool
 	// Items has each item once, oldest first.
-	Items []*Item
+	Items []*chatItem
 }
 
 // New reads a whole state.
@@ -70,9 +68,9 @@ func New(state *projection.State) *Conversation {
 // Reset starts over from a whole state.
 func (c *Conversation) Reset(state *projection.State) {
 	*c = Conversation{
-		items: map[rowKey]*Item{}, named: map[nameKey]*Item{}, latest: map[nameKey]*Item{}, pending: map[int64]*Item{},
-		turns: map[int64]*Turn{}, turnsByID: map[turnKey]*Turn{}, open: map[int64]*Turn{}, newest: map[laneKey]*Turn{},
-		replies: map[string]*Message{}, losses: c.losses, changes: Changes{Reset: true},
+		items: map[rowKey]*chatItem{}, named: map[nameKey]*chatItem{}, latest: map[nameKey]*chatItem{}, pending: map[int64]*chatItem{},
+		turns: map[int64]*chatTurn{}, turnsByID: map[turnKey]*chatTurn{}, open: map[int64]*chatTurn{}, newest: map[laneKey]*chatTurn{},
+		replies: map[string]*chatMessage{}, losses: c.losses, changes: changeSet{Reset: true},
 	}
 	c.Apply(&projection.Patch{Runtime: &state.Runtime, Rows: projection.Rows{
 		Messages: state.Messages, Graph: state.Graph, Tools: state.Tools, Actions: state.Actions,
@@ -86,7 +84,7 @@ func (c *Conversation) Apply(p *projection.Patch) {
 		c.status = p.Runtime.Status
 	}
 	if state, ok := p.Session["state"]; ok {
-		c.State, c.changes.State = state, true
+		c.appState, c.changes.State = state, true
 	}
 	// A row names its turn, subagent or call by an id that may come again, and means the latest one before itself. So
 	// the rows of all lists are read in one order; the sort is stable, and what others refer to comes first.
@@ -119,10 +117,10 @@ func (c *Conversation) Apply(p *projection.Patch) {
 	}
 }
 
-// TakeChanges returns what changed since it was last called.
-func (c *Conversation) TakeChanges() Changes {
+// takeChanges returns what changed since it was last called.
+func (c *Conversation) takeChanges() changeSet {
 	changes := c.changes
-	c.changes = Changes{}
+	c.changes = changeSet{}
 	for _, item := range changes.Items {
 		item.changed = false
 	}
@@ -130,12 +128,12 @@ func (c *Conversation) TakeChanges() Changes {
 	return changes
 }
 
-func byOrder(a, b *Item) int { return cmp.Compare(a.Order, b.Order) }
+func byOrder(a, b *chatItem) int { return cmp.Compare(a.Order, b.Order) }
 
-// Select returns the items whose notes fit, oldest first.
-func Select[Note any](notes map[*Item]Note, fits func(Note) bool) (items []*Item) {
-	for item, note := range notes {
-		if fits(note) {
+// openItems returns the items that are open at the client, oldest first.
+func openItems(sent map[*chatItem]*sentItem) (items []*chatItem) {
+	for item, state := range sent {
+		if state.open {
 			items = append(items, item)
 		}
 	}
@@ -148,17 +146,17 @@ func (c *Conversation) readNode(node *projection.Node) {
 	case projection.NodeTurn:
 		c.readTurn(node)
 	case projection.NodeSubagent:
-		item, isNew := c.item(Subagent, &node.Work, node.NodeID)
+		item, isNew := c.item(kindSubagent, &node.Work, node.NodeID)
 		item.Node = node
 		if isNew {
-			item.Call = c.latest[nameKey{Tool, node.ToolCallID}]
+			item.Call = c.latest[nameKey{kindTool, node.ToolCallID}]
 			c.place(item, &node.Work)
 		}
 	}
 }
 
 func (c *Conversation) readTool(tool *projection.Tool) {
-	item, isNew := c.item(Tool, &tool.Work, tool.ToolCallID)
+	item, isNew := c.item(kindTool, &tool.Work, tool.ToolCallID)
 	item.Tool = tool
 	if isNew {
 		item.Hidden = true // until its part is read: a state leaves out the part of a call that was retracted
@@ -179,32 +177,32 @@ func (c *Conversation) readEntry(entry *projection.Entry) {
 			turn.announced = true
 		}
 	case entry.Type == envelope.ToolArgs:
-		if item := c.items[rowKey{Tool, entry.Order}]; item != nil && item.Streaming != running {
+		if item := c.items[rowKey{kindTool, entry.Order}]; item != nil && item.Streaming != running {
 			item.Streaming = running
-			c.touch(item)
+			c.markChanged(item)
 		}
 	}
 }
 
 func (c *Conversation) readPart(part *projection.Part) {
-	kind := Text
+	kind := kindText
 	switch {
 	case part.Type == projection.PartTool:
-		if item := c.items[rowKey{Tool, part.Order}]; item != nil {
+		if item := c.items[rowKey{kindTool, part.Order}]; item != nil {
 			item.Hidden = part.State == projection.Retracted
-			c.touch(item)
+			c.markChanged(item)
 		}
 		return
 	case part.Type == projection.PartReasoning:
-		kind = Reasoning
+		kind = kindReasoning
 	case part.Type != projection.PartText:
 		return
 	case part.Role == "user" || part.Role == "system" || part.Role == "developer":
-		kind = Prompt
+		kind = kindPrompt
 	}
 	// Only a prompt keeps its message id, by which a client knows its own. Several parts of a reply may share one.
 	id := ""
-	if kind == Prompt {
+	if kind == kindPrompt {
 		id = part.MessageID
 	}
 	item, isNew := c.item(kind, &part.Work, id)
@@ -217,10 +215,10 @@ func (c *Conversation) readPart(part *projection.Part) {
 }
 
 func (c *Conversation) readAction(action *projection.Action) {
-	item, isNew := c.item(Action, &action.Work, action.ActionID)
+	item, isNew := c.item(kindAction, &action.Work, action.ActionID)
 	item.Action = action
 	if isNew {
-		if call := c.latest[nameKey{Tool, action.ToolCallID}]; call != nil && !call.Hidden {
+		if call := c.latest[nameKey{kindTool, action.ToolCallID}]; call != nil && !call.Hidden {
 			item.Call = call
 			if item.IsApproval() {
 				call.Approval = item
@@ -229,7 +227,7 @@ func (c *Conversation) readAction(action *projection.Action) {
 		c.place(item, &action.Work)
 	}
 	if item.Call != nil {
-		c.touch(item.Call)
+		c.markChanged(item.Call)
 	}
 	if delete(c.pending, item.Order); action.Status == projection.Pending {
 		c.pending[item.Order] = item
@@ -237,10 +235,10 @@ func (c *Conversation) readAction(action *projection.Action) {
 }
 
 // item returns the item of a row, which it makes if need be, and notes that it changed.
-func (c *Conversation) item(kind Kind, row *projection.Work, id string) (item *Item, isNew bool) {
+func (c *Conversation) item(kind itemKind, row *projection.Work, id string) (item *chatItem, isNew bool) {
 	item, known := c.items[rowKey{kind, row.Order}]
 	if !known {
-		item = &Item{Kind: kind, Order: row.Order, ID: id, Subagent: c.latest[nameKey{Subagent, row.SubagentID}]}
+		item = &chatItem{Kind: kind, Order: row.Order, ID: id, Subagent: c.latest[nameKey{kindSubagent, row.SubagentID}]}
 		if id == "" {
 			item.ID = "part~" + strconv.FormatInt(row.Order, 10)
 		} else {
@@ -250,22 +248,22 @@ func (c *Conversation) item(kind Kind, row *projection.Work, id string) (item *I
 			item.ID += "~" + strconv.FormatInt(row.Order, 10)
 		}
 		c.named[nameKey{kind, item.ID}], c.items[rowKey{kind, row.Order}] = item, item
-		c.Items = append(c.Items, item)
+		c.ordered = append(c.ordered, item)
 	}
-	c.touch(item)
+	c.markChanged(item)
 	return item, !known
 }
 
-func (c *Conversation) touch(item *Item) {
+func (c *Conversation) markChanged(item *chatItem) {
 	if !item.changed {
 		item.changed = true
 		c.changes.Items = append(c.changes.Items, item)
 	}
 }
 
-// Unanswered returns the pending actions that have no answer yet, oldest first.
-func (c *Conversation) Unanswered() []*Item {
-	var items []*Item
+// unanswered returns the pending actions that have no answer yet, oldest first.
+func (c *Conversation) unanswered() []*chatItem {
+	var items []*chatItem
 	for _, item := range c.pending {
 		if item.Unanswered() {
 			items = append(items, item)
@@ -274,6 +272,3 @@ func (c *Conversation) Unanswered() []*Item {
 	slices.SortFunc(items, byOrder)
 	return items
 }
-
-// Empty reports whether the session has had no turn, and nothing was said in it.
-func (c *Conversation) Empty() bool { return len(c.groups) == 0 }

@@ -1,4 +1,4 @@
-package conversation
+package chat
 
 import (
 	"cmp"
@@ -8,9 +8,9 @@ import (
 	"github.com/agentfold/agentfold/projection"
 )
 
-// Goal says what one response follows. The zero Goal follows the turns that are open or queued, and with none of those
+// responseGoal says what one response follows. The zero responseGoal follows the turns that are open or queued, and with none of those
 // it reports how the last one ended.
-type Goal struct {
+type responseGoal struct {
 	// Prompt is the id of a user message: follow its turn.
 	Prompt string
 	// Reply is the id of a reply: follow it to its end.
@@ -21,23 +21,23 @@ type Goal struct {
 	Wait bool
 }
 
-// Outcome is where a response stands.
-type Outcome int
+// responseOutcome is where a response stands.
+type responseOutcome int
 
 // The outcomes.
 const (
-	Open Outcome = iota
-	Completed
-	Canceled
-	Failed
-	Lost // the runtime was lost or replaced
+	outcomeOpen responseOutcome = iota
+	outcomeCompleted
+	outcomeCanceled
+	outcomeFailed
+	outcomeLost // the runtime was lost or replaced
 )
 
-// Follower decides which turn a response shows and when the response ends. It names turns by their order, and so lasts
-// through a Reset.
-type Follower struct {
+// follower decides which turn a response shows and when the response ends. It names turns by their order, so it is
+// still valid after a Reset.
+type follower struct {
 	c      *Conversation
-	goal   Goal
+	goal   responseGoal
 	losses int
 	ready  bool
 	// turns are those still to follow, the current one first. Turns up to seen are not taken up later.
@@ -47,26 +47,21 @@ type Follower struct {
 	idle bool
 	// awaited are answered actions that no open turn holds, whose runtime has yet to go on.
 	awaited []string
-	// before is the turn that had ended by then. How it ended is no news to one who waits for what comes after it.
+	// before is the turn that had ended by then. How it ended does not matter to a response that waits for the next.
 	before int64
-}
-
-// Follow starts to follow a goal.
-func (c *Conversation) Follow(goal Goal) *Follower {
-	return &Follower{c: c, goal: goal, losses: c.losses}
 }
 
 // Ready reports whether the conversation shows what the request recorded. Until then nothing may be sent, or the client
 // would lose its own prompt or be asked again. The other methods need it to be true.
-func (f *Follower) Ready() bool {
+func (f *follower) Ready() bool {
 	if f.ready {
 		return true
 	}
-	if f.goal.Prompt != "" && f.c.named[nameKey{Prompt, f.goal.Prompt}] == nil {
+	if f.goal.Prompt != "" && f.c.named[nameKey{kindPrompt, f.goal.Prompt}] == nil {
 		return false
 	}
 	for _, id := range f.goal.Answered {
-		if action := f.c.named[nameKey{Action, id}]; action != nil && action.Unanswered() {
+		if action := f.c.named[nameKey{kindAction, id}]; action != nil && action.Unanswered() {
 			return false
 		}
 	}
@@ -75,23 +70,23 @@ func (f *Follower) Ready() bool {
 	return true
 }
 
-func (f *Follower) choose() {
+func (f *follower) choose() {
 	c := f.c
 	for order := range c.turns {
 		f.seen = max(f.seen, order)
 	}
-	var only *Message
+	var only *chatMessage
 	if f.goal.Prompt != "" {
-		only = c.named[nameKey{Prompt, f.goal.Prompt}].Message
+		only = c.named[nameKey{kindPrompt, f.goal.Prompt}].Message
 	} else if only = f.pinned(); only == nil {
-		f.takeUp()
+		f.followOpenTurns()
 	}
 	if len(f.turns) == 0 {
 		g := c.lastGroup()
 		if only != nil {
 			g = only.group
 		}
-		f.idle = f.goal.Wait && only == nil && !busy(c.status)
+		f.idle = f.goal.Wait && only == nil && !c.status.Open()
 		if g != nil && g.turn != nil && !f.idle {
 			f.turns = []int64{g.turn.Order}
 		}
@@ -106,10 +101,10 @@ func (f *Follower) choose() {
 		}
 	}
 	f.awaited = slices.DeleteFunc(f.awaited, func(id string) bool {
-		action := c.named[nameKey{Action, id}]
+		action := c.named[nameKey{kindAction, id}]
 		return action == nil || !action.Action.Durable || only != nil && action.Message != only
 	})
-	if turn := f.Turn(); turn != nil && Ended(turn.Status) && len(f.awaited) > 0 {
+	if turn := f.Turn(); turn != nil && hasEnded(turn.Status) && len(f.awaited) > 0 {
 		f.before = turn.Order
 	}
 	// The turn that goes on with the reply may have begun, and said nothing yet.
@@ -118,8 +113,8 @@ func (f *Follower) choose() {
 	}
 }
 
-// takeUp follows the turns that are open or queued.
-func (f *Follower) takeUp() {
+// followOpenTurns follows the turns that are open or queued.
+func (f *follower) followOpenTurns() {
 	for _, order := range slices.Sorted(maps.Keys(f.c.open)) {
 		if !f.c.abandoned(f.c.open[order]) {
 			f.turns = append(f.turns, order)
@@ -128,10 +123,10 @@ func (f *Follower) takeUp() {
 }
 
 // pinned returns the reply that the goal names, if the session has it.
-func (f *Follower) pinned() *Message { return f.c.replies[f.goal.Reply] }
+func (f *follower) pinned() *chatMessage { return f.c.replies[f.goal.Reply] }
 
 // Turn returns the turn that is followed now, or nil.
-func (f *Follower) Turn() *Turn {
+func (f *follower) Turn() *chatTurn {
 	if len(f.turns) == 0 {
 		return nil
 	}
@@ -139,7 +134,7 @@ func (f *Follower) Turn() *Turn {
 }
 
 // Reply returns the reply of the turn that is followed now, or nil if it has none yet.
-func (f *Follower) Reply() *Message {
+func (f *follower) Reply() *chatMessage {
 	if reply := f.pinned(); reply != nil {
 		return reply
 	}
@@ -154,7 +149,7 @@ func (f *Follower) Reply() *Message {
 }
 
 // group returns the followed turn's group. For a runtime that answers without starting turns, it is the rows of no turn.
-func (f *Follower) group() *group {
+func (f *follower) group() *group {
 	turn := f.Turn()
 	switch {
 	case turn == nil:
@@ -166,8 +161,8 @@ func (f *Follower) group() *group {
 }
 
 // Advance moves on to the next turn to follow, if the current one is over and there is one.
-func (f *Follower) Advance() bool {
-	if outcome, _ := f.turnOutcome(); !f.idle && outcome != Completed && outcome != Canceled {
+func (f *follower) Advance() bool {
+	if outcome, _ := f.turnOutcome(); !f.idle && outcome != outcomeCompleted && outcome != outcomeCanceled {
 		return false
 	}
 	if len(f.turns) > 1 {
@@ -181,7 +176,7 @@ func (f *Follower) Advance() bool {
 		f.turns, f.seen, f.idle, f.awaited = []int64{g.turn.Order}, g.turn.Order, false, nil
 		return true
 	}
-	if f.idle && busy(f.c.status) && len(f.c.open) == 0 {
+	if f.idle && f.c.status.Open() && len(f.c.open) == 0 {
 		f.idle = false
 		return true
 	}
@@ -189,28 +184,28 @@ func (f *Follower) Advance() bool {
 }
 
 // Outcome says whether the response is over and, if it ends badly, why.
-func (f *Follower) Outcome() (Outcome, string) {
+func (f *follower) Outcome() (responseOutcome, string) {
 	if f.idle {
-		return Open, ""
+		return outcomeOpen, ""
 	}
 	outcome, why := f.turnOutcome()
-	if outcome == Completed && slices.ContainsFunc(f.awaited, f.underway) {
-		outcome = Open
+	if outcome == outcomeCompleted && slices.ContainsFunc(f.awaited, f.underway) {
+		outcome = outcomeOpen
 	}
-	if outcome == Open && f.c.losses > f.losses && f.c.status == projection.Stale {
-		return Lost, whyLost
+	if outcome == outcomeOpen && f.c.losses > f.losses && f.c.status == projection.Stale {
+		return outcomeLost, whyLost
 	}
 	return outcome, why
 }
 
 // underway reports whether the runtime has yet to act on an answer.
-func (f *Follower) underway(id string) bool {
-	action := f.c.named[nameKey{Action, id}]
+func (f *follower) underway(id string) bool {
+	action := f.c.named[nameKey{kindAction, id}]
 	if action == nil {
 		return false
 	}
 	approved, _ := action.Verdict()
-	return action.Action.Status == projection.Pending || approved && action.Call != nil && !Ended(action.Call.Tool.Status)
+	return action.Action.Status == projection.Pending || approved && action.Call != nil && !hasEnded(action.Call.Tool.Status)
 }
 
 const (
@@ -219,38 +214,34 @@ const (
 	whyFailed   = "the turn failed"
 )
 
-func (f *Follower) turnOutcome() (Outcome, string) {
+func (f *follower) turnOutcome() (responseOutcome, string) {
 	g := f.group()
-	if g == nil || g.turn == nil || !g.turn.announced && !Ended(g.turn.Status) && g.reply != nil && !f.c.abandoned(g.turn) {
+	if g == nil || g.turn == nil || !g.turn.announced && !hasEnded(g.turn.Status) && g.reply != nil && !f.c.abandoned(g.turn) {
 		switch status := f.c.status; {
-		case busy(status):
-			return Open, ""
+		case status.Open():
+			return outcomeOpen, ""
 		case status == projection.Stale:
-			return Lost, whyLost
+			return outcomeLost, whyLost
 		case status == projection.Failed:
-			return Failed, whyFailed
+			return outcomeFailed, whyFailed
 		case status == projection.Canceled:
-			return Canceled, ""
+			return outcomeCanceled, ""
 		}
-		return Completed, ""
+		return outcomeCompleted, ""
 	}
 	switch turn := g.turn; {
 	case turn.Order == f.before:
-		return Completed, ""
+		return outcomeCompleted, ""
 	case turn.Status == projection.Interrupted && turn.Cause == projection.CauseLease:
-		return Lost, whyLost
+		return outcomeLost, whyLost
 	case turn.Status == projection.Interrupted && turn.Cause == projection.CauseEpoch:
-		return Lost, whyReplaced
+		return outcomeLost, whyReplaced
 	case turn.Status == projection.Failed:
-		return Failed, cmp.Or(turn.failure, turn.Summary, whyFailed)
+		return outcomeFailed, cmp.Or(turn.failure, turn.Summary, whyFailed)
 	case turn.Status == projection.Completed || f.c.abandoned(turn):
-		return Completed, ""
-	case Ended(turn.Status):
-		return Canceled, ""
+		return outcomeCompleted, ""
+	case hasEnded(turn.Status):
+		return outcomeCanceled, ""
 	}
-	return Open, ""
-}
-
-func busy(status projection.Status) bool {
-	return status == projection.Running || status == projection.Waiting || status == projection.Queued || status == projection.Blocked
+	return outcomeOpen, ""
 }

@@ -1,4 +1,4 @@
-package conversation
+package chat
 
 import (
 	"strings"
@@ -8,31 +8,31 @@ import (
 	"github.com/agentfold/agentfold/projection"
 )
 
-// Kind says what an Item is.
-type Kind int
+// itemKind says what an Item is.
+type itemKind int
 
 // The kinds of Item.
 const (
-	Prompt Kind = iota // text with the role user, system or developer
-	Text
-	Reasoning
-	Tool
-	Action
-	Subagent
+	kindPrompt itemKind = iota // text with the role user, system or developer
+	kindText
+	kindReasoning
+	kindTool
+	kindAction
+	kindSubagent
 )
 
-// Item is one thing that was said or done.
-type Item struct {
-	Kind  Kind
+// chatItem is one thing that was said or done.
+type chatItem struct {
+	Kind  itemKind
 	Order int64
 	// ID is unique within its kind, as stock clients need it to be. A prompt, a call, an action or a subagent has the
 	// runtime's id, followed by "~" and its order if that id was used before.
 	ID string
 	// Hidden is set once the item is retracted.
 	Hidden  bool
-	Message *Message
+	Message *chatMessage
 	// Subagent is whose work this is, or nil for the main agent's.
-	Subagent *Item
+	Subagent *chatItem
 
 	// Role, Text and Streaming are those of a prompt, a text or reasoning. A call is Streaming while its arguments are.
 	Role      string
@@ -45,14 +45,14 @@ type Item struct {
 	Action *projection.Action
 	Node   *projection.Node // a subagent's
 	// Call is the call that an action guards, or that started a subagent. Approval is a call's latest approval.
-	Call, Approval *Item
+	Call, Approval *chatItem
 
 	// steers is set for a prompt that was submitted, and did not come in a list of past messages.
 	steers  bool
 	changed bool
 }
 
-func (it *Item) setText(from int, text string) {
+func (it *chatItem) setText(from int, text string) {
 	from = min(from, len(it.Text))
 	if held := it.Text[from:]; len(text) < len(held) || text[:len(held)] != string(held) {
 		it.Rewrites++
@@ -60,8 +60,8 @@ func (it *Item) setText(from int, text string) {
 	it.Text = append(it.Text[:from], text...)
 }
 
-// Ended reports whether a status is one that work ends with.
-func Ended(status projection.Status) bool {
+// hasEnded reports whether a status is one that work ends with.
+func hasEnded(status projection.Status) bool {
 	switch status {
 	case projection.Completed, projection.Failed, projection.Canceled, projection.Cancelled, projection.Interrupted:
 		return true
@@ -70,12 +70,12 @@ func Ended(status projection.Status) bool {
 }
 
 // Unanswered reports whether an action still waits for a person.
-func (it *Item) Unanswered() bool {
+func (it *chatItem) Unanswered() bool {
 	return it.Action.Status == projection.Pending && it.Action.Answer == nil
 }
 
 // IsApproval reports whether an action is answered with yes or no. Any other is a question, answered with a value.
-func (it *Item) IsApproval() bool {
+func (it *chatItem) IsApproval() bool {
 	kind := it.Action.ActionType
 	for _, word := range []string{"confirm", "approv", "permission", "tool"} {
 		if strings.Contains(kind, word) {
@@ -96,7 +96,7 @@ func asksForValue(request jsonx.Object) bool {
 }
 
 // Verdict returns how an approval was decided: by the runtime's own report, or else by the answer that was accepted.
-func (it *Item) Verdict() (approved, decided bool) {
+func (it *chatItem) Verdict() (approved, decided bool) {
 	decision := it.Action.Decision
 	if decision == "" && it.Action.Answer != nil {
 		decision = it.Action.Answer.Decision
@@ -111,7 +111,7 @@ func (it *Item) Verdict() (approved, decided bool) {
 }
 
 // Question returns the words with which an action asks.
-func (it *Item) Question() string {
+func (it *chatItem) Question() string {
 	if text := jsonx.Value(it.Action.Request).Object().Text("prompt", "message"); text != "" {
 		return text
 	}
@@ -119,18 +119,18 @@ func (it *Item) Question() string {
 }
 
 // HasInput reports whether a call's arguments are as whole as they will get.
-func (it *Item) HasInput() bool {
+func (it *chatItem) HasInput() bool {
 	return len(it.Tool.Input) > 0 || it.Tool.InputRef != "" && !it.Streaming || it.Tool.Status != projection.Running
 }
 
 // InputVersion changes when the arguments do.
-func (it *Item) InputVersion() string {
+func (it *chatItem) InputVersion() string {
 	return string(it.Tool.Input) + it.Tool.InputPreview + it.Tool.InputRef
 }
 
 // OutputVersion changes when the result or the way the call ended does. It is empty while the call has not ended.
-func (it *Item) OutputVersion() string {
-	if !Ended(it.Tool.Status) {
+func (it *chatItem) OutputVersion() string {
+	if !hasEnded(it.Tool.Status) {
 		return ""
 	}
 	return string(it.Tool.Status) + string(it.Tool.Output) + it.Tool.OutputRef

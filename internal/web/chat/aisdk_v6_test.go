@@ -1,4 +1,4 @@
-package aisdk_test
+package chat
 
 import (
 	"encoding/json"
@@ -7,13 +7,11 @@ import (
 	"testing"
 
 	"github.com/agentfold/agentfold/envelope"
-	"github.com/agentfold/agentfold/internal/web/chat/aisdk"
-	"github.com/agentfold/agentfold/internal/web/chat/conversation"
 	"github.com/agentfold/agentfold/projection"
 )
 
 // answered returns a finished turn whose one call was decided so.
-func answered(decision string) *conversation.Conversation {
+func answered(decision string) *Conversation {
 	var events []envelope.Event
 	for i, members := range []string{
 		`"type":"turn.submitted","payload":{"text":"Hi"}`,
@@ -29,7 +27,7 @@ func answered(decision string) *conversation.Conversation {
 		events = append(events, *new(envelope.Decoder).Decode(fmt.Appendf(nil, `{"eventId":"%d","turnId":"t",%s}`, i, members)))
 	}
 	state := projection.Project(events, projection.Options{})
-	return conversation.New(&state)
+	return New(&state)
 }
 
 func TestVersionSixGetsOnlyItsOwnChunks(t *testing.T) {
@@ -44,16 +42,21 @@ func TestVersionSixGetsOnlyItsOwnChunks(t *testing.T) {
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			chat := answered(c.decision)
-			var in conversation.Input
+			var in Request
 			if c.held != "" {
 				var err error
-				body := fmt.Appendf(nil, `{"id":"s","messages":[{"id":%q,"role":"assistant","parts":[{"type":"text","text":%q}]}]}`, chat.Messages()[1].ID, c.held)
-				if _, in, err = aisdk.ParseRequest(body); err != nil {
+				body := fmt.Appendf(nil, `{"id":"s","messages":[{"id":%q,"role":"assistant","parts":[{"type":"text","text":%q}]}]}`, chat.messages()[1].ID, c.held)
+				if _, in, err = ParseAISDK(body); err != nil {
 					t.Fatal(err)
 				}
 			}
 			var got []string
-			w := aisdk.NewWriter(chat, conversation.Goal{Reply: in.Continue}, c.held == "", &conversation.Output{Send: func(frame []byte) error {
+			in.V6 = true
+			plan, err := chat.Plan(in)
+			if err != nil {
+				t.Fatal(err)
+			}
+			w := NewAISDKWriter(chat, plan, c.held == "", &Output{Send: func(frame []byte) error {
 				var chunk struct{ Type, Delta string }
 				switch err := json.Unmarshal(frame, &chunk); {
 				case err != nil: // [DONE]
@@ -64,7 +67,6 @@ func TestVersionSixGetsOnlyItsOwnChunks(t *testing.T) {
 				}
 				return nil
 			}})
-			w.ForSix(in.Held)
 			if over, err := w.Write(); !over || err != nil || strings.Join(got, " ") != c.want {
 				t.Errorf("over: %t, %v\n got %s\nwant %s", over, err, strings.Join(got, " "), c.want)
 			}

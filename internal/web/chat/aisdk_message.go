@@ -1,4 +1,4 @@
-package aisdk
+package chat
 
 import (
 	"cmp"
@@ -6,7 +6,6 @@ import (
 	"slices"
 
 	"github.com/agentfold/agentfold/internal/base/jsonx"
-	"github.com/agentfold/agentfold/internal/web/chat/conversation"
 	"github.com/agentfold/agentfold/projection"
 )
 
@@ -61,67 +60,67 @@ const (
 	outputDenied      = "output-denied"
 )
 
-// History calls out.Emit with each UIMessage of the conversation, and returns out.Err. forSix is as in Writer.ForSix.
-func History(c *conversation.Conversation, forSix bool, out *conversation.Output) error {
-	for _, m := range c.Messages() {
-		message, paused := uiMessage{ID: m.ID, Role: "assistant"}, !forSix && asksApproval(c, m)
+// AISDKHistory sends each UIMessage of the conversation to out. v6 is as in Request.
+func AISDKHistory(c *Conversation, v6 bool, out *Output) error {
+	for _, m := range c.messages() {
+		message, paused := uiMessage{ID: m.ID, Role: "assistant"}, !v6 && asksApproval(c, m)
 		if !m.Reply {
 			if message.Role = m.Items[0].Role; message.Role != "user" {
 				message.Role = "system"
 			}
 		}
 		for _, item := range m.Items {
-			if !shown(item) {
+			if !hasPart(item) {
 				continue
 			}
 			part := partOf(item, paused, out)
-			if forSix {
-				part = sixPart(part)
+			if v6 {
+				part = v6Part(part)
 			}
 			message.Parts = append(message.Parts, part)
 		}
 		if len(message.Parts) > 0 {
-			out.Emit(message)
+			out.emit(message)
 		}
 	}
-	return out.Err
+	return out.err
 }
 
 // asksApproval reports whether a reply waits for a yes or a no.
-func asksApproval(c *conversation.Conversation, reply *conversation.Message) bool {
-	return slices.ContainsFunc(c.Unanswered(), func(action *conversation.Item) bool {
+func asksApproval(c *Conversation, reply *chatMessage) bool {
+	return slices.ContainsFunc(c.unanswered(), func(action *chatItem) bool {
 		return action.Message == reply && action.IsApproval()
 	})
 }
 
-// shown reports whether an item has a part. An approval is shown on its call, and a subagent's prompt is its call's input.
-func shown(item *conversation.Item) bool {
+// hasPart reports whether an item has a part. An approval is shown on its call, and a subagent's prompt is its call's input.
+func hasPart(item *chatItem) bool {
 	switch item.Kind {
-	case conversation.Action:
+	case kindAction:
 		return item.Call == nil || !item.IsApproval()
-	case conversation.Prompt:
+	case kindPrompt:
 		return !item.Hidden && item.Subagent == nil
 	}
 	return !item.Hidden
 }
 
-// isCall reports whether an item is a tool part. The SDK knows only approvals of calls, so any other stands as a call.
-func isCall(item *conversation.Item) bool {
-	return item.Kind == conversation.Tool || item.Kind == conversation.Action && item.IsApproval()
+// isToolPart reports whether an item is a tool part. The SDK knows only approvals of calls, so any other stands as a call.
+func isToolPart(item *chatItem) bool {
+	return item.Kind == kindTool || item.Kind == kindAction && item.IsApproval()
 }
 
 // heldBack reports whether an item is a call that is under way while its reply waits for an approval. The SDK's
 // lastAssistantMessageIsCompleteWithApprovalResponses sends no answer while the message has such a tool part, so the
 // call is a data part until the reply goes on.
-func heldBack(item *conversation.Item, paused bool) bool {
-	if !paused || !isCall(item) {
+func heldBack(item *chatItem, paused bool) bool {
+	if !paused || !isToolPart(item) {
 		return false
 	}
 	state, _ := callState(item)
 	return state == inputStreaming || state == inputAvailable
 }
 
-func partOf(item *conversation.Item, paused bool, out *conversation.Output) uiPart {
+func partOf(item *chatItem, paused bool, out *Output) uiPart {
 	switch {
 	case heldBack(item, paused):
 		call := callPart(item, out)
@@ -130,20 +129,20 @@ func partOf(item *conversation.Item, paused bool, out *conversation.Output) uiPa
 			data["subagentId"] = item.Subagent.ID
 		}
 		return dataPart("data-pending-tool", item, data)
-	case isCall(item):
+	case isToolPart(item):
 		return callPart(item, out)
-	case item.Kind == conversation.Action:
+	case item.Kind == kindAction:
 		a := item.Action
 		return dataPart("data-question", item, map[string]any{
 			"actionId": a.ActionID, "order": a.Order, "status": a.Status, "title": item.Question(), "request": a.Request, "answer": a.Answer,
 		})
-	case item.Kind == conversation.Subagent:
+	case item.Kind == kindSubagent:
 		data := map[string]any{"subagentId": item.ID, "status": item.Node.Status, "title": item.Node.Title, "summary": item.Node.Summary}
 		if item.Call != nil {
 			data["toolCallId"] = item.Call.ID
 		}
 		return dataPart("data-subagent", item, data)
-	case item.Kind == conversation.Prompt:
+	case item.Kind == kindPrompt:
 		text := uiPart{Type: "text", Text: new(string(item.Text))}
 		if item.Message.Reply {
 			return uiPart{Type: "steering-message", ID: item.ID, Parts: []uiPart{text}}
@@ -154,20 +153,20 @@ func partOf(item *conversation.Item, paused bool, out *conversation.Output) uiPa
 	if item.Streaming {
 		part.State = "streaming"
 	}
-	if item.Kind == conversation.Reasoning {
+	if item.Kind == kindReasoning {
 		part.ID = item.ID
 	}
 	return part
 }
 
-func textType(item *conversation.Item) string {
-	if item.Kind == conversation.Reasoning {
+func textType(item *chatItem) string {
+	if item.Kind == kindReasoning {
 		return "reasoning"
 	}
 	return "text"
 }
 
-func dataPart(kind string, item *conversation.Item, data map[string]any) uiPart {
+func dataPart(kind string, item *chatItem, data map[string]any) uiPart {
 	for name, value := range data {
 		if raw, isRaw := value.(json.RawMessage); isRaw && len(raw) == 0 {
 			delete(data, name)
@@ -176,7 +175,7 @@ func dataPart(kind string, item *conversation.Item, data map[string]any) uiPart 
 	return uiPart{Type: kind, ID: item.ID, Data: jsonx.Must(data)}
 }
 
-func ownerOf(item *conversation.Item) *uiOwner {
+func ownerOf(item *chatItem) *uiOwner {
 	if item.Subagent == nil {
 		return nil
 	}
@@ -187,9 +186,9 @@ func ownerOf(item *conversation.Item) *uiOwner {
 
 // callState never gives "approval-responded": a client would take that for an answer that it has yet to send, and send it
 // again after each response. An allowed call has no approval until it ends.
-func callState(item *conversation.Item) (string, *uiApproval) {
+func callState(item *chatItem) (string, *uiApproval) {
 	action := item.Approval
-	if item.Kind == conversation.Action {
+	if item.Kind == kindAction {
 		action = item
 	}
 	var approval *uiApproval
@@ -209,11 +208,11 @@ func callState(item *conversation.Item) (string, *uiApproval) {
 		}
 	}
 	switch {
-	case item.Kind == conversation.Action && approval == nil:
+	case item.Kind == kindAction && approval == nil:
 		return outputError, nil
-	case item.Kind == conversation.Action || item.Tool.Status == projection.Completed:
+	case item.Kind == kindAction || item.Tool.Status == projection.Completed:
 		return outputAvailable, approval
-	case conversation.Ended(item.Tool.Status):
+	case hasEnded(item.Tool.Status):
 		return outputError, approval
 	case item.HasInput():
 		return inputAvailable, nil
@@ -222,30 +221,30 @@ func callState(item *conversation.Item) (string, *uiApproval) {
 }
 
 // callPart sets ProviderExecuted, which keeps the client from running the tool itself.
-func callPart(item *conversation.Item, out *conversation.Output) uiPart {
+func callPart(item *chatItem, out *Output) uiPart {
 	part := uiPart{Type: "dynamic-tool", ProviderExecuted: true, ToolMetadata: ownerOf(item)}
 	part.State, part.Approval = callState(item)
 	var result json.RawMessage
-	if item.Kind == conversation.Action {
+	if item.Kind == kindAction {
 		a := item.Action
 		part.ToolCallID, part.ToolName, part.Input = "approval~"+item.ID, cmp.Or(a.ActionType, "approval"), a.Request
 		if result = jsonx.Must(a.Status); len(part.Input) == 0 {
 			part.Input = json.RawMessage("{}")
 		}
 	} else {
-		part.ToolCallID, part.ToolName = item.ID, cmp.Or(item.Tool.Name, "tool")
+		part.ToolCallID, part.ToolName = item.ID, toolName(item)
 		if part.State != inputStreaming {
-			part.Input = out.InputOf(item)
+			part.Input = out.inputOf(item)
 		}
 		if part.State == outputAvailable || part.State == outputError {
-			result = out.ResultOf(item)
+			result = out.resultOf(item)
 		}
 	}
 	switch part.State {
 	case outputAvailable:
 		part.Output = result
 	case outputError:
-		part.ErrorText = new(conversation.AsText(result))
+		part.ErrorText = new(asText(result))
 	}
 	return part
 }

@@ -1,4 +1,4 @@
-package conversation
+package chat
 
 import (
 	"cmp"
@@ -8,12 +8,12 @@ import (
 	"github.com/agentfold/agentfold/projection"
 )
 
-// Message is one prompt, or one reply: all that the agent and its subagents did in a turn, with what the user said to
+// chatMessage is one prompt, or one reply: all that the agent and its subagents did in a turn, with what the user said to
 // steer it. Only a list of past messages gives a turn several replies.
-type Message struct {
+type chatMessage struct {
 	ID    string
 	Reply bool
-	Items []*Item
+	Items []*chatItem
 
 	// group is the latest turn that added to the message.
 	group *group
@@ -23,15 +23,15 @@ type Message struct {
 
 // group is the messages of one turn, or of a stretch of rows that belong to no turn.
 type group struct {
-	turn     *Turn
-	messages []*Message
+	turn     *chatTurn
+	messages []*chatMessage
 	// reply is the latest. It takes the group's next item, unless a user's message has closed it.
-	reply  *Message
+	reply  *chatMessage
 	closed bool
 }
 
-// Turn is one turn of the main agent.
-type Turn struct {
+// chatTurn is one turn of the main agent.
+type chatTurn struct {
 	*projection.Node
 	group *group
 	// started is set once the turn has left the queue. A runtime that has not announced it may not report its end either.
@@ -49,7 +49,7 @@ const anyEpoch = -1
 // laneKey names a sequence of turns that run one at a time.
 type laneKey struct{ runtime, thread string }
 
-func (t *Turn) lane() laneKey { return laneKey{t.RuntimeID, t.ThreadID} }
+func (t *chatTurn) lane() laneKey { return laneKey{t.RuntimeID, t.ThreadID} }
 
 func (c *Conversation) readTurn(node *projection.Node) {
 	if node.SubagentID != "" {
@@ -57,7 +57,7 @@ func (c *Conversation) readTurn(node *projection.Node) {
 	}
 	turn := c.turns[node.Order]
 	if turn == nil {
-		turn = &Turn{Node: new(projection.Node)}
+		turn = &chatTurn{Node: new(projection.Node)}
 		turn.group = &group{turn: turn}
 		c.turns[node.Order], c.groups, c.loose = turn, append(c.groups, turn.group), nil
 	} else if node.Cause == projection.CauseLease && turn.Cause != projection.CauseLease {
@@ -71,18 +71,18 @@ func (c *Conversation) readTurn(node *projection.Node) {
 	if !turn.started && node.Status != projection.Queued && node.Status != projection.Canceled && node.Status != projection.Cancelled {
 		turn.started, c.newest[turn.lane()] = true, turn
 	}
-	if delete(c.open, node.Order); !Ended(node.Status) {
+	if delete(c.open, node.Order); !hasEnded(node.Status) {
 		c.open[node.Order] = turn
 	}
 }
 
 // abandoned reports whether the runtime went on to another turn without ending this one.
-func (c *Conversation) abandoned(t *Turn) bool {
+func (c *Conversation) abandoned(t *chatTurn) bool {
 	newest := c.newest[t.lane()]
-	return t.started && newest != nil && newest.Order > t.Order && (!t.announced || Ended(newest.Status))
+	return t.started && newest != nil && newest.Order > t.Order && (!t.announced || hasEnded(newest.Status))
 }
 
-func (c *Conversation) turnNamed(epoch int64, id string) *Turn {
+func (c *Conversation) turnNamed(epoch int64, id string) *chatTurn {
 	return cmp.Or(c.turnsByID[turnKey{epoch, id}], c.turnsByID[turnKey{anyEpoch, id}])
 }
 
@@ -93,7 +93,7 @@ func (c *Conversation) readDiagnostic(d *projection.Diagnostic) {
 }
 
 // place adds a new item to its message.
-func (c *Conversation) place(item *Item, row *projection.Work) {
+func (c *Conversation) place(item *chatItem, row *projection.Work) {
 	var g *group
 	turn := c.turnNamed(row.Epoch, row.TurnID)
 	takenUp := turn == nil && row.TurnID != "" && len(c.groups) > 0 // by a later turn; the call stays where it began
@@ -106,8 +106,8 @@ func (c *Conversation) place(item *Item, row *projection.Work) {
 		c.loose, c.groups = g, append(c.groups, g)
 	}
 	switch {
-	case item.Kind == Prompt && item.Subagent == nil && (g.reply == nil || !item.steers):
-		item.Message = &Message{ID: item.ID, group: g}
+	case item.Kind == kindPrompt && item.Subagent == nil && (g.reply == nil || !item.steers):
+		item.Message = &chatMessage{ID: item.ID, group: g}
 		at := len(g.messages)
 		if item.Role == "user" {
 			g.closed = true
@@ -115,7 +115,7 @@ func (c *Conversation) place(item *Item, row *projection.Work) {
 			at--
 		}
 		g.messages = slices.Insert(g.messages, at, item.Message)
-	case item.Kind == Action && item.Call != nil:
+	case item.Kind == kindAction && item.Call != nil:
 		item.Message = item.Call.Message // a client shows it on the call
 	case g.reply != nil && !g.closed:
 		item.Message = g.reply
@@ -123,12 +123,12 @@ func (c *Conversation) place(item *Item, row *projection.Work) {
 		item.Message, g.reply = c.lastReply, c.lastReply
 		g.reply.group = g
 	default:
-		item.Message = &Message{ID: "reply~" + strconv.FormatInt(item.Order, 10), Reply: true, group: g}
+		item.Message = &chatMessage{ID: "reply~" + strconv.FormatInt(item.Order, 10), Reply: true, group: g}
 		g.messages, g.reply, c.lastReply = append(g.messages, item.Message), item.Message, item.Message
 		c.replies[item.Message.ID], g.closed = item.Message, false
 	}
 	item.Message.Items = append(item.Message.Items, item)
-	item.Message.durable = item.Message.durable || takenUp || item.Kind == Action && row.Durable
+	item.Message.durable = item.Message.durable || takenUp || item.Kind == kindAction && row.Durable
 }
 
 // continues reports whether a group that has nothing yet would add to the last reply. Many runtimes end a turn to wait for
@@ -137,10 +137,10 @@ func (c *Conversation) continues(g *group) bool {
 	return g.reply == nil && len(g.messages) == 0 && c.lastReply != nil && c.lastReply.durable
 }
 
-// Messages returns the messages in the order of their turns, so a prompt that was queued stands after the reply that it
+// messages returns the messages in the order of their turns, so a prompt that was queued stands after the reply that it
 // waited for.
-func (c *Conversation) Messages() []*Message {
-	var messages []*Message
+func (c *Conversation) messages() []*chatMessage {
+	var messages []*chatMessage
 	for _, g := range c.groups {
 		messages = append(messages, g.messages...)
 	}

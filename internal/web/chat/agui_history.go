@@ -1,0 +1,112 @@
+package chat
+
+import (
+	"cmp"
+	"slices"
+	"strconv"
+
+	"github.com/agentfold/agentfold/internal/base/jsonx"
+)
+
+// maxSnapshotBytes keeps a snapshot well inside the stock client's limit of 10 Mi characters for one frame.
+const maxSnapshotBytes = 4 << 20
+
+// writeHistory replaces all that the client holds. The items that one snapshot has no room for are left unsent, and
+// follow as ordinary events.
+func (w *aguiWriter) writeHistory() {
+	w.closeItems()
+	w.sent = map[*chatItem]*sentItem{}
+	messages, size, hasReasoning := []aguiMessage{}, 0, false
+	for _, item := range w.c.ordered {
+		if item.Hidden || item.Kind == kindAction || item.Kind == kindSubagent {
+			continue
+		}
+		more := w.messagesOf(item)
+		if size += len(jsonx.Must(more)); size > maxSnapshotBytes {
+			break
+		}
+		sent, _ := w.track(item)
+		if sent.length = len(item.Text); item.Kind == kindTool {
+			sent.input, sent.output = inputVersion(item), item.OutputVersion()
+		}
+		messages, hasReasoning = append(messages, more...), hasReasoning || item.Kind == kindReasoning
+	}
+	// The client keeps its reasoning messages unless a snapshot has one. An empty one makes it let go of those that were
+	// retracted or are about to be sent again.
+	if i := slices.IndexFunc(w.c.ordered, isReasoning); !hasReasoning && i >= 0 {
+		item := w.c.ordered[i]
+		messages = append(messages, aguiMessage{ID: item.ID, Role: aguiRole(item), Content: new(""), SubagentRunID: subagentID(item)})
+		hasReasoning = true
+	} else if !hasReasoning && w.request.reasoningID != "" {
+		messages, hasReasoning = append(messages, aguiMessage{ID: w.request.reasoningID, Role: "reasoning", Content: new("")}), true
+	}
+	// It also keeps the messages that it has in their places, and appends the others.
+	if !w.inOrder(messages) {
+		clearing := []aguiMessage{}
+		if hasReasoning {
+			clearing = append(clearing, aguiMessage{ID: "part~", Role: "reasoning", Content: new("")})
+		}
+		w.out.emit(aguiEvent{Type: "MESSAGES_SNAPSHOT", Messages: clearing})
+	}
+	w.out.emit(aguiEvent{Type: "MESSAGES_SNAPSHOT", Messages: messages})
+	w.request.messageIDs = nil // from here on, it holds them in the order in which they were sent
+}
+
+func isReasoning(item *chatItem) bool { return item.Kind == kindReasoning }
+
+// inOrder reports whether the client will have a snapshot's messages in their order. It moves a result to its call.
+func (w *aguiWriter) inOrder(messages []aguiMessage) bool {
+	place := make(map[string]int, len(messages))
+	for _, m := range messages {
+		if m.Role != "tool" {
+			place[m.ID] = len(place)
+		}
+	}
+	next := 0
+	for _, id := range w.request.messageIDs {
+		if at, kept := place[id]; kept && at != next {
+			return false
+		} else if kept {
+			next++
+		}
+	}
+	return true
+}
+
+func (w *aguiWriter) messagesOf(item *chatItem) []aguiMessage {
+	if item.Kind != kindTool {
+		return []aguiMessage{{ID: item.ID, Role: aguiRole(item), Content: new(string(item.Text)), SubagentRunID: subagentID(item)}}
+	}
+	call := aguiToolCall{ID: item.ID, Type: "function"}
+	if call.Function.Name = toolName(item); item.HasInput() {
+		call.Function.Arguments = string(w.out.inputOf(item))
+	}
+	messages := []aguiMessage{{ID: callMessageID(item), Role: "assistant", ToolCalls: []aguiToolCall{call}, SubagentRunID: subagentID(item)}}
+	if item.OutputVersion() != "" {
+		messages = append(messages, w.resultMessage(item))
+	}
+	return messages
+}
+
+func (w *aguiWriter) resultMessage(call *chatItem) aguiMessage {
+	return aguiMessage{
+		ID: "result~" + strconv.FormatInt(call.Order, 10), Role: "tool", ToolCallID: call.ID, SubagentRunID: subagentID(call),
+		Content: new(asText(w.out.resultOf(call))), Metadata: &aguiMetadata{aguiFacts{Status: string(call.Tool.Status)}},
+	}
+}
+
+func callMessageID(call *chatItem) string {
+	return "call~" + strconv.FormatInt(call.Order, 10)
+}
+
+func toolName(call *chatItem) string { return cmp.Or(call.Tool.Name, "tool") }
+
+func aguiRole(item *chatItem) string {
+	switch item.Kind {
+	case kindPrompt:
+		return item.Role
+	case kindReasoning:
+		return "reasoning"
+	}
+	return "assistant"
+}

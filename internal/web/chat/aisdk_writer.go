@@ -1,0 +1,247 @@
+package chat
+
+import (
+	"encoding/json"
+	"slices"
+)
+
+// uiChunk is any chunk of the UI message stream. The client rejects null, so what is absent is left out.
+type uiChunk struct {
+	Type             string          `json:"type"`
+	ID               string          `json:"id,omitempty"`
+	MessageID        string          `json:"messageId,omitempty"`
+	Delta            string          `json:"delta,omitempty"`
+	ToolCallID       string          `json:"toolCallId,omitempty"`
+	ToolName         string          `json:"toolName,omitempty"`
+	ProviderExecuted bool            `json:"providerExecuted,omitzero"`
+	Dynamic          bool            `json:"dynamic,omitzero"`
+	Input            json.RawMessage `json:"input,omitzero"`
+	Output           json.RawMessage `json:"output,omitzero"`
+	ErrorText        *string         `json:"errorText,omitzero"`
+	ApprovalID       string          `json:"approvalId,omitempty"`
+	Approved         *bool           `json:"approved,omitzero"`
+	Reason           string          `json:"reason,omitempty"`
+	FinishReason     string          `json:"finishReason,omitempty"`
+	ToolMetadata     *uiOwner        `json:"toolMetadata,omitzero"`
+	ProviderMetadata *uiOwner        `json:"providerMetadata,omitzero"`
+	Data             json.RawMessage `json:"data,omitzero"`
+	Parts            []uiPart        `json:"parts,omitzero"`
+	Transient        bool            `json:"transient,omitzero"`
+}
+
+// aisdkWriter translates a conversation into one response of the UI message stream: the whole reply so far, then what is
+// added to it, until its turn ends or an approval is asked for. A reply is one assistant message with no steps, so the
+// chunk "reset-step" empties the whole message. That is how the writer takes back what it has sent.
+type aisdkWriter struct {
+	response
+	// resuming says that the client begins a new message at each "start". After a POST it keeps the parts that it has.
+	resuming bool
+	v6       *v6State // set for a client of version 6
+	holding  bool     // the client's message has parts
+	reply    *chatMessage
+}
+
+// NewAISDKWriter returns a Writer for the npm package "ai", version 7 or 6. resuming says that it answers a GET and not a
+// POST; it then returns nil if there is no reply to send and none to wait for.
+func NewAISDKWriter(c *Conversation, plan *Plan, resuming bool, out *Output) Writer {
+	w := &aisdkWriter{response: newResponse(c, plan, out), resuming: resuming, holding: plan.goal.Reply != ""}
+	if plan.request.V6 {
+		w.v6 = new(v6State)
+	}
+	if resuming && w.follow.Ready() && w.follow.Reply() == nil {
+		if outcome, _ := w.follow.Outcome(); outcome == outcomeCompleted || outcome == outcomeCanceled {
+			return nil
+		}
+	}
+	return w
+}
+
+func (w *aisdkWriter) Write() (done bool, err error) {
+	if !w.follow.Ready() {
+		return false, nil
+	}
+	changes := w.c.takeChanges()
+	if changes.State && len(w.c.appState) > 0 {
+		w.out.emit(uiChunk{Type: "data-state", Data: w.c.appState, Transient: true})
+	}
+	for more := true; more; more = w.follow.Advance() {
+		reply := w.follow.Reply()
+		if reply == nil {
+			continue
+		}
+		if w.reply != nil && w.reply.ID != reply.ID && !changes.Reset {
+			w.writeReply(w.reply, changes, false) // its last changes may have come with the next one's first
+		}
+		outcome, _ := w.follow.Outcome()
+		paused := asksApproval(w.c, reply)
+		w.writeReply(reply, changes, paused && w.v6 == nil)
+		if w.v6 != nil && w.v6.outdated {
+			return true, w.Fail("", errOutdated)
+		}
+		if changes = (changeSet{}); paused && outcome != outcomeFailed && outcome != outcomeLost {
+			w.finish(uiChunk{Type: "finish", FinishReason: "tool-calls"})
+			return true, w.out.err
+		}
+	}
+	switch outcome, why := w.follow.Outcome(); outcome {
+	case outcomeOpen:
+		return false, w.out.err
+	case outcomeCompleted:
+		w.finish(uiChunk{Type: "finish", FinishReason: "stop"})
+	case outcomeCanceled:
+		w.finish(uiChunk{Type: "abort", Reason: "the turn was cancelled"})
+	default:
+		return true, w.Fail("", why)
+	}
+	return true, w.out.err
+}
+
+// Fail drops the code, for which the protocol has no place.
+func (w *aisdkWriter) Fail(_, message string) error {
+	w.finish(uiChunk{Type: "error", ErrorText: &message})
+	return w.out.err
+}
+
+func (w *aisdkWriter) finish(last uiChunk) {
+	w.closeParts()
+	if w.out.emit(last); w.out.err == nil {
+		w.out.err = w.out.Send([]byte("[DONE]"))
+	}
+}
+
+func (w *aisdkWriter) closeParts() {
+	for _, item := range openItems(w.sent) {
+		w.setOpen(item, w.sent[item], false)
+	}
+}
+
+func (w *aisdkWriter) writeReply(reply *chatMessage, changes changeSet, paused bool) {
+	if w.v6 != nil && w.v6.outdated {
+		return
+	}
+	isNew := w.reply == nil || reply.ID != w.reply.ID
+	if isNew {
+		w.closeParts()
+		w.out.emit(uiChunk{Type: "start", MessageID: reply.ID})
+		w.holding = w.holding && !w.resuming
+	}
+	items := changes.Items
+	held := func(item *chatItem) bool { return w.sent[item] != nil && heldBack(item, true) }
+	if isNew || changes.Reset || slices.ContainsFunc(items, w.outdated) || paused && slices.ContainsFunc(reply.Items, held) {
+		w.sent, items = map[*chatItem]*sentItem{}, reply.Items
+		switch {
+		case !w.holding:
+		case w.v6 == nil:
+			w.out.emit(uiChunk{Type: "reset-step"})
+		case w.reply != nil || !w.skipHeldText(reply):
+			w.v6.outdated = true
+			return
+		}
+	}
+	w.reply, w.holding = reply, true
+	for _, item := range items {
+		switch {
+		case item.Message != reply || !hasPart(item):
+		case item.Kind == kindText || item.Kind == kindReasoning:
+			w.writeText(item)
+		case isToolPart(item) && !heldBack(item, paused):
+			w.writeCall(item)
+		case item.Kind != kindPrompt || w.sent[item] == nil: // a data part replaces itself, a prompt would not
+			part := partOf(item, paused, w.out)
+			if w.v6 != nil {
+				part = v6Part(part)
+			}
+			w.out.emit(uiChunk{Type: part.Type, ID: part.ID, Data: part.Data, Parts: part.Parts})
+			if item.Kind == kindPrompt {
+				w.sent[item] = &sentItem{length: len(item.Text), rewrites: item.Rewrites}
+			}
+		}
+	}
+}
+
+// outdated reports whether the client holds something of an item that no chunk can change.
+func (w *aisdkWriter) outdated(item *chatItem) bool {
+	sent := w.sent[item]
+	switch {
+	case sent == nil:
+		return false
+	case item.Hidden:
+		return true
+	case isToolPart(item):
+		_, approval := callState(item)
+		return sent.approval != "" && approval == nil
+	case w.v6 != nil: // what is added to an ended part becomes another
+		return sent.rewrites != item.Rewrites
+	}
+	return sent.rewrites != item.Rewrites || !sent.open && (item.Streaming || len(item.Text) > sent.length)
+}
+
+func (w *aisdkWriter) writeText(item *chatItem) {
+	sent := w.sent[item]
+	if sent == nil {
+		sent = &sentItem{rewrites: item.Rewrites}
+		w.sent[item] = sent
+		w.setOpen(item, sent, true)
+	}
+	for piece := range splitText(item.Text[sent.length:]) {
+		w.setOpen(item, sent, true)
+		w.out.emit(uiChunk{Type: textType(item) + "-delta", ID: item.ID, Delta: piece})
+	}
+	sent.length = len(item.Text)
+	w.setOpen(item, sent, sent.open && item.Streaming)
+}
+
+func (w *aisdkWriter) setOpen(item *chatItem, sent *sentItem, open bool) {
+	switch {
+	case sent.open == open:
+	case open:
+		w.out.emit(uiChunk{Type: textType(item) + "-start", ID: item.ID, ProviderMetadata: ownerOf(item)})
+	default:
+		w.out.emit(uiChunk{Type: textType(item) + "-end", ID: item.ID})
+	}
+	sent.open = open
+}
+
+// writeCall takes a tool part to its present state. New arguments put the client's part back to its first state, so all
+// that follows them is sent again.
+func (w *aisdkWriter) writeCall(item *chatItem) {
+	var now sentItem
+	state, approval := callState(item)
+	if now.state = state; approval != nil {
+		now.approval = approval.ID
+	}
+	if item.Kind == kindTool && state != inputStreaming {
+		now.input, now.output = "="+item.Tool.Name+" "+item.InputVersion(), item.OutputVersion()
+	}
+	before := w.sent[item]
+	if before != nil && *before == now {
+		return
+	}
+	w.sent[item] = &now
+	part := callPart(item, w.out)
+	call := uiChunk{ToolCallID: part.ToolCallID, ProviderExecuted: true, Dynamic: true}
+	emit := func(kind string, c uiChunk) {
+		c.Type = kind
+		w.out.emit(c)
+	}
+	if opening := call; before == nil || before.input != now.input || state == inputAvailable || state == inputStreaming {
+		opening.ToolName, opening.ToolMetadata, opening.Input = part.ToolName, part.ToolMetadata, part.Input
+		if state == inputStreaming {
+			emit("tool-input-start", opening)
+		} else {
+			emit("tool-input-available", opening)
+		}
+	}
+	if approval != nil && (w.v6 == nil || w.v6.needsRequest(approval)) {
+		emit("tool-approval-request", uiChunk{ToolCallID: part.ToolCallID, ApprovalID: approval.ID, Reason: approval.RequestReason})
+		if approval.Approved != nil && w.v6 == nil {
+			emit("tool-approval-response", uiChunk{ApprovalID: approval.ID, Approved: approval.Approved, Reason: approval.Reason})
+		}
+	}
+	switch call.Output, call.ErrorText = part.Output, part.ErrorText; state {
+	case outputAvailable, outputError:
+		emit("tool-"+state, call)
+	case outputDenied:
+		emit("tool-"+state, uiChunk{ToolCallID: part.ToolCallID})
+	}
+}
