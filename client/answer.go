@@ -92,7 +92,7 @@ func (c *Client) PendingActions(ctx context.Context, session string) ([]projecti
 	if err != nil {
 		return nil, err
 	}
-	if s.Position().Messages == 0 {
+	if s.Coverage().Messages == 0 {
 		return nil, fmt.Errorf("%w: %q", ErrNoSession, session)
 	}
 	return s.Projector().PendingActions(s.Projector().Runtime().PendingActions)
@@ -204,7 +204,7 @@ func (c *Client) submit(ctx context.Context, session string, e *envelope.Event, 
 	if err := c.appendControl(ctx, session, e); err != nil {
 		return nil, err
 	}
-	if err := judge.CatchUp(ctx); err != nil {
+	if err := judge.Advance(ctx, nil); err != nil {
 		return nil, fmt.Errorf("it was sent, but whether it applies could not be read: %w", err)
 	}
 	if outcome == nil {

@@ -5,9 +5,9 @@ import (
 	"errors"
 
 	"github.com/agentfold/agentfold/envelope"
+	"github.com/agentfold/agentfold/internal/state/sessions"
 	"github.com/agentfold/agentfold/internal/storage/store"
 	"github.com/agentfold/agentfold/projection"
-	"github.com/agentfold/agentfold/snapshot"
 )
 
 // backlogSessions bounds the folds that a reader of all inboxes keeps.
@@ -18,12 +18,12 @@ const backlogSessions = 256
 type backlog struct {
 	client  *Client
 	atLeast uint64 // a place in the log that every fold must have reached
-	folds   map[string]*snapshot.Session
+	folds   map[string]*sessions.Fold
 }
 
 func (b *backlog) waits(ctx context.Context, item InboxItem) (waits bool, err error) {
 	s := b.folds[item.SessionID]
-	if s == nil || s.Position().Seq < item.Seq || s.Position().Time.Before(item.At) {
+	if s == nil || s.Coverage().Seq < item.Seq || s.Coverage().Time.Before(item.At) {
 		if s, err = b.load(ctx, item); err != nil {
 			return false, err
 		}
@@ -58,13 +58,13 @@ func goesOn(status projection.Status) bool {
 }
 
 // load rides out an outage, as the reader of the inbox does.
-func (b *backlog) load(ctx context.Context, item InboxItem) (*snapshot.Session, error) {
-	want := snapshot.LogPosition{Seq: item.Seq, Time: item.storedAt}
+func (b *backlog) load(ctx context.Context, item InboxItem) (*sessions.Fold, error) {
+	want := envelope.Position{Seq: item.Seq, Time: item.storedAt}
 	if b.atLeast > item.Seq {
-		want = snapshot.LogPosition{Seq: b.atLeast}
+		want = envelope.Position{Seq: b.atLeast}
 	}
 	for {
-		s, err := b.client.current(ctx, item.SessionID, func() (snapshot.LogPosition, error) { return want, nil })
+		s, err := b.client.current(ctx, item.SessionID, func() (envelope.Position, error) { return want, nil })
 		if errors.Is(err, store.ErrUnavailable) {
 			continue
 		}

@@ -14,6 +14,8 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/agentfold/agentfold/internal/read/replay"
+	"github.com/agentfold/agentfold/internal/read/watch"
 	"github.com/agentfold/agentfold/internal/storage/store"
 	"github.com/agentfold/agentfold/subjects"
 )
@@ -63,8 +65,8 @@ type Client struct {
 	sending     registry[*Publisher]
 	everAcked   atomic.Bool
 	denials     denials
-	tails       tails
-	paused      pausedFolds
+	watches     watch.Hub
+	replays     replay.Pager
 
 	store  atomic.Pointer[store.Store]
 	scoped atomic.Bool // the NATS user has turned out not to be allowed to read the log

@@ -10,7 +10,6 @@ import (
 
 	"github.com/agentfold/agentfold/envelope"
 	"github.com/agentfold/agentfold/internal/base/jsonx"
-	"github.com/agentfold/agentfold/snapshot"
 )
 
 // ErrFenced means that a newer runtime has opened the session, or that it was deleted. This runtime should stop.
@@ -56,7 +55,7 @@ func (s *Session) judgeFence(entered, other uint64) {
 // CurrentEpoch returns what runtimes call a session's epoch, or the zero Epoch if it has none. It sees every epoch that
 // was acknowledged before the call.
 func (c *Client) CurrentEpoch(ctx context.Context, session string) (envelope.Epoch, error) {
-	fold, err := c.current(ctx, session, func() (at snapshot.LogPosition, err error) {
+	fold, err := c.current(ctx, session, func() (at envelope.Position, err error) {
 		at.Seq, err = c.mark(ctx, session, envelope.Epoch{})
 		return at, err
 	})

@@ -104,7 +104,7 @@ func (c *Client) readInbox(ctx context.Context, session string, at inboxPosition
 		}
 		reader.Filters, reader.Scoped = []string{c.ns.Inbox(session)}, true
 	} else if at.seq > 0 {
-		reader.After = store.Position{Seq: at.seq, Time: time.Unix(0, at.nano)}
+		reader.After = envelope.Position{Seq: at.seq, Time: time.Unix(0, at.nano)}
 	}
 	var failed error
 	reader.Handle = func(r *store.Record) error {
@@ -120,7 +120,7 @@ func (c *Client) readInbox(ctx context.Context, session string, at inboxPosition
 		failed = handle(item)
 		return failed
 	}
-	for existed := false; ; reader.After = (store.Position{}) {
+	for existed := false; ; reader.After = (envelope.Position{}) {
 		start := time.Now()
 		err := c.names.Follow(ctx, reader)
 		// A stream that was there for a while and is gone will be recreated by a worker.

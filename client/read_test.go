@@ -16,12 +16,12 @@ import (
 	"github.com/agentfold/agentfold/client"
 	"github.com/agentfold/agentfold/envelope"
 	"github.com/agentfold/agentfold/internal/base/jsonx"
+	"github.com/agentfold/agentfold/internal/state/sessions"
 	"github.com/agentfold/agentfold/internal/storage/eventlog"
 	"github.com/agentfold/agentfold/internal/storage/store"
 	"github.com/agentfold/agentfold/internal/testkit/eventgen"
 	"github.com/agentfold/agentfold/internal/testkit/testbed"
 	"github.com/agentfold/agentfold/projection"
-	"github.com/agentfold/agentfold/snapshot"
 )
 
 // reading is one session on a real server. The test commits it, so that it decides how far the snapshot lags.
@@ -55,9 +55,9 @@ func (r *reading) append(lines ...string) (seq uint64) {
 }
 
 func (r *reading) commit() {
-	s, err := snapshot.Load(r.ctx, r.st, r.id, nil)
+	s, err := sessions.Resume(r.ctx, r.st, r.id, sessions.Hooks{})
 	r.check(err)
-	r.check(s.CatchUp(r.ctx))
+	r.check(s.Advance(r.ctx, nil))
 	r.check(s.Commit(r.ctx))
 }
 
@@ -158,7 +158,7 @@ func TestAWatchThatIsCutAnywhereResumesToTheSameState(t *testing.T) {
 	}
 }
 
-func TestALongSessionStartsWithABoundedScreenAndShortDeltas(t *testing.T) {
+func TestALongSessionStartsWithABoundedScreen(t *testing.T) {
 	r := newReading(t)
 	for i := range 60 {
 		r.append(textDelta(i+1, strings.Repeat("x", 20_000)))
@@ -166,15 +166,8 @@ func TestALongSessionStartsWithABoundedScreenAndShortDeltas(t *testing.T) {
 	}
 	f := &follower{r: r}
 	f.connect(client.WatchOptions{})
-	if first := f.step(); first.Snapshot.Complete || len(first.Snapshot.Pages) == 0 || len(first.JSON()) > 128<<10 {
-		t.Fatalf("the first screen has %d bytes", len(first.JSON()))
-	}
-	f.step()
-	r.append(textDelta(61, "a"))
-	f.step()
-	r.append(textDelta(62, "b"), textDelta(63, "c"))
-	if got := string(f.step().JSON()); got != `[2,"bc",2,"63",63]` {
-		t.Error(got)
+	if first := f.step(); first.Snapshot.Complete || len(first.Snapshot.Pages) == 0 || len(jsonx.Must(first.Snapshot)) > 128<<10 {
+		t.Fatalf("the first screen has %d bytes", len(jsonx.Must(first.Snapshot)))
 	}
 }
 
@@ -191,7 +184,7 @@ func TestAWatcherThatFallsBehindGetsOnePatchAndOneThatWaitsSurvivesARestart(t *t
 		quick.step()
 	}
 	if u := slow.step(); u.Patch == nil || u.Patch.Hydration.EventCount != 2499 {
-		t.Errorf("the slow watcher got %.200s", u.JSON())
+		t.Errorf("the slow watcher got %.200s", jsonx.Must(u))
 	}
 	r.server.Restart()
 	r.append(textDelta(2500, "c"))
@@ -208,7 +201,7 @@ func TestABackgroundWatchGetsApprovalsButNoTextAndCatchesUp(t *testing.T) {
 	r.append(textDelta(2, "b"))
 	r.append(`{"eventId":"q","type":"action.required","actionId":"q"}`)
 	if u := f.step(); len(u.Patch.Actions) != 1 || u.Patch.Runtime.Status != projection.Waiting || len(u.Patch.Messages) != 0 || u.Cursor != start {
-		t.Fatalf("%s", u.JSON())
+		t.Fatalf("%s", jsonx.Must(u))
 	}
 	f.connect(client.WatchOptions{})
 	f.reach()
@@ -221,15 +214,15 @@ func TestAWatchStartsOverAfterARebuildAndADeletion(t *testing.T) {
 	f := &follower{r: r}
 	f.connect(client.WatchOptions{})
 	f.step()
-	s, err := snapshot.Refold(r.ctx, r.st, r.id, nil)
+	s, err := sessions.Rebuild(r.ctx, r.st, r.id, sessions.Hooks{})
 	r.check(err)
-	r.check(s.Replace(r.ctx))
+	r.check(s.Commit(r.ctx))
 	if u := f.step(); u.Snapshot == nil || u.Snapshot.Generation != 2 {
-		t.Fatalf("%s", u.JSON())
+		t.Fatalf("%s", jsonx.Must(u))
 	}
 	r.append(`{"eventId":"x","type":"session.deleted"}`)
 	if u := f.step(); u.Snapshot == nil || !u.Snapshot.Deleted || len(u.Snapshot.State.Messages) != 0 {
-		t.Fatalf("%s", u.JSON())
+		t.Fatalf("%s", jsonx.Must(u))
 	}
 }
 

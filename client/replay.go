@@ -1,26 +1,22 @@
 package client
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
-	"errors"
-	"math"
+	"io"
+	"time"
 
 	"github.com/agentfold/agentfold/envelope"
-	"github.com/agentfold/agentfold/internal/base/jsonx"
-	"github.com/agentfold/agentfold/internal/storage/eventlog"
+	"github.com/agentfold/agentfold/internal/read/replay"
 	"github.com/agentfold/agentfold/projection"
 	"github.com/agentfold/agentfold/snapshot"
 )
 
-const (
-	// MaxReplayEvents is the most events in one page of a replay.
-	MaxReplayEvents = 2000
-	// A page's events and pending actions together fit a stock NATS message.
-	replayEventBytes   = 768 << 10
-	replayPendingBytes = 192 << 10
-)
+// ErrNoRef means that a session has nothing under a ref, or that its log no longer holds it.
+var ErrNoRef = replay.ErrNoRef
+
+// ErrStaleCursor means that a cursor does not belong to the session's history as it is now.
+var ErrStaleCursor = replay.ErrStaleCursor
 
 // ReplayRequest says where a replay starts: after Cursor, or else after LastSeq, or else at the session's start.
 type ReplayRequest struct {
@@ -52,250 +48,48 @@ type ReplayPage struct {
 	Pending []projection.Action `json:"pending"`
 }
 
-// Replay returns one page of a session's events. It needs no worker, and folds only from the nearest earlier mark.
+// Replay returns one page of a session's events, with at most 2,000. It needs no running worker.
 func (c *Client) Replay(ctx context.Context, session string, request ReplayRequest) (*ReplayPage, error) {
-	now, err := c.fold(ctx, session, nil)
+	st, err := c.openFor(ctx, session)
 	if err != nil {
 		return nil, err
 	}
-	return c.replayThrough(ctx, session, now, request)
+	page, err := c.replays.Page(ctx, st, session, replay.Request(request))
+	return (*ReplayPage)(page), err
 }
 
-// replayThrough returns a page that ends no later than now.
-func (c *Client) replayThrough(ctx context.Context, session string, now *snapshot.Session, request ReplayRequest) (page *ReplayPage, err error) {
-	r := &replay{now: now, session: session, instance: request.InstanceID, limit: MaxReplayEvents}
-	if request.Limit > 0 {
-		r.limit = min(request.Limit, r.limit)
-	}
-	if err := r.plan(request); err != nil {
+// Ref returns the whole JSON value behind a tool's InputRef or OutputRef, or behind a replayed event's PayloadRef.
+func (c *Client) Ref(ctx context.Context, session, ref string) (json.RawMessage, error) {
+	st, err := c.openFor(ctx, session)
+	if err != nil {
 		return nil, err
 	}
-	f := c.paused.take(session, request.Cursor)
-	if f != nil && !r.page.Reset && f.leadsTo(ctx, now) {
-		f.resume(r)
-	} else {
-		f = &replayFold{page: r}
-		if f.past, err = now.Rewind(ctx, f.observe, r.earlyEnough); err == nil {
-			r.begin(f.past)
-			f.bytes = f.past.Bytes()
-		}
-	}
-	trimmed := errors.Is(err, snapshot.ErrTrimmed)
-	if trimmed {
-		err = c.replaySurvivors(ctx, r)
-	} else if err == nil && !r.full {
-		err = f.past.FoldWhile(ctx, func(m envelope.Message) bool { return !r.full && now.Position().Covers(m) })
-	}
-	if err = cmp.Or(err, r.err); err != nil {
+	return replay.Refs(ctx, st, session)(ref)
+}
+
+// At is a moment of a session's past: a cursor, or else a time of the log.
+type At struct {
+	Cursor string
+	Time   time.Time
+}
+
+// SnapshotAt returns the whole state as it was at a moment. It fails with snapshot.ErrTrimmed if the log has lost that.
+func (c *Client) SnapshotAt(ctx context.Context, session string, at At) (*snapshot.Head, error) {
+	now, err := c.existing(ctx, session)
+	if err != nil {
 		return nil, err
 	}
-	page = r.finish()
-	if page.More && !trimmed {
-		c.paused.pause(f, page.Cursor)
-	}
-	return page, nil
+	return replay.StateAt(ctx, now, at.Cursor, at.Time)
 }
 
-// replay collects one page from the outcomes of a fold.
-type replay struct {
-	now      *snapshot.Session
-	session  string
-	instance string
-	limit    int
-
-	// The page starts after the event numbered after. If epoch is set, it starts in that epoch; if lastSeq is too, after
-	// that sequence of runtime.
-	after, epoch, lastSeq int64
-	runtime               string
-
-	pending      []projection.Action // now, oldest first
-	stillPending map[[2]string]bool  // those, by their ids and their requests'
-
-	offset int64 // what to add to the outcomes' numbers
-	page   ReplayPage
-	bytes  int
-	full   bool
-	err    error
-}
-
-func (r *replay) plan(request ReplayRequest) (err error) {
-	fold := r.now.Projector()
-	if r.pending, err = fold.PendingActions(math.MaxInt); err != nil {
-		return err
-	}
-	r.stillPending = map[[2]string]bool{}
-	for i := range r.pending {
-		r.stillPending[[2]string{r.pending[i].ActionID, r.pending[i].SourceEventID}] = true
-	}
-	current := fold.Runtime()
-	r.page.Epoch = current.Epoch
-	if n, numbered := current.EpochLabel.Number(); numbered {
-		r.page.Epoch = n
-	}
-	r.page.Reset = !request.Epoch.IsZero() && request.Epoch.String() != current.EpochLabel.String() && request.Epoch != envelope.EpochNumber(r.page.Epoch)
-	switch {
-	case request.Cursor != "":
-		cursor, err := snapshot.ParseCursor(request.Cursor)
-		if reaches(r.now.Cursor(), cursor) || cursor.Count == 0 {
-			r.after = cursor.Count
-		} else {
-			r.page.Reset = true
-		}
-		return err
-	case request.LastSeq > 0 && !r.page.Reset:
-		r.runtime = cmp.Or(request.InstanceID, fold.Sequenced())
-		through, err := fold.Through(r.runtime)
-		if err != nil {
-			return err
-		}
-		// A caller that is ahead of the runtime has counted in an earlier epoch.
-		if r.page.Reset = through < request.LastSeq && (through == 0 || current.Epoch > 1 && request.Epoch.IsZero()); !r.page.Reset {
-			r.lastSeq = request.LastSeq
-		}
-		r.epoch = current.Epoch
-	case !request.Epoch.IsZero():
-		r.epoch = current.Epoch
-	}
-	if r.page.Reset {
-		r.instance = ""
-	}
-	return nil
-}
-
-func (r *replay) earlyEnough(s *snapshot.Session) bool {
-	state := s.Projector().Runtime()
-	if r.epoch == 0 && r.lastSeq == 0 {
-		return s.Cursor().Count <= r.after
-	}
-	if state.Epoch < r.epoch {
-		return true
-	}
-	through, err := s.Projector().Through(r.runtime)
-	r.err = cmp.Or(r.err, err)
-	return through < r.lastSeq || r.lastSeq > 0 && through == r.lastSeq && state.LatestSequence == through && s.Projector().Sequenced() == r.runtime
-}
-
-// begin notes that a fold may start right at the sequence.
-func (r *replay) begin(past *snapshot.Session) {
-	if through, _ := past.Projector().Through(r.runtime); past.Projector().Runtime().Epoch == r.epoch && through >= r.lastSeq {
-		r.lastSeq = 0
-	}
-}
-
-func (r *replay) observe(o *projection.Outcome) {
-	e := o.Event
-	if r.full || o.Verdict != projection.Applied && o.Verdict != projection.Silent || o.Epoch < r.epoch {
-		return
-	}
-	if r.lastSeq > 0 {
-		if e.RuntimeID != r.runtime || e.Sequence < r.lastSeq {
-			return
-		}
-		had := e.Sequence == r.lastSeq
-		if r.lastSeq = 0; had {
-			return
-		}
-	}
-	number := o.Number + r.offset
-	if o.Verdict != projection.Applied || number <= r.after || r.instance != "" && e.RuntimeID != "" && e.RuntimeID != r.instance || r.settled(o) {
-		return
-	}
-	event := r.encode(o)
-	if r.bytes += len(event) + 1; len(r.page.Events) == r.limit || r.bytes > replayEventBytes {
-		r.full, r.after = true, number-1
-		return
-	}
-	r.page.Events = append(r.page.Events, event)
-}
-
-// settled reports whether an event is a request that is no longer pending.
-func (r *replay) settled(o *projection.Outcome) bool {
-	if o.Event.Type != envelope.ActionRequired || o.Action == nil {
-		return false
-	}
-	return !r.stillPending[[2]string{o.Action.ActionID, o.Action.SourceEventID}]
-}
-
-func (r *replay) encode(o *projection.Outcome) []byte {
-	e := *o.Event
-	e.EventID, e.SessionID = o.EventID, r.session
-	if e.Timestamp.IsZero() {
-		e.Timestamp = o.LoggedAt
-	}
-	if len(e.Payload) < replayEventBytes {
-		if len(e.Payload) > 0 {
-			e.PayloadRef = ""
-		}
-		if event := e.AppendJSON(nil); len(event) < replayEventBytes {
-			return event
-		}
-	}
-	e.Payload, e.PayloadRef = nil, payloadRef(o.Position)
-	if event := e.AppendJSON(nil); len(event) < replayEventBytes {
-		return event
-	}
-	return (&envelope.Event{
-		Type: e.Type, EventID: e.EventID, SessionID: e.SessionID, Epoch: e.Epoch, RuntimeID: e.RuntimeID,
-		Sequence: e.Sequence, Timestamp: e.Timestamp, PayloadRef: e.PayloadRef,
-	}).AppendJSON(nil)
-}
-
-func (r *replay) finish() *ReplayPage {
-	cursor := r.now.Cursor()
-	if r.full {
-		cursor.Count = r.after
-	}
-	r.page.Cursor, r.page.More = cursor.String(), r.full
-	if r.page.Events == nil {
-		r.page.Events = []json.RawMessage{}
-	}
-	pending := r.pending
-	r.page.Pending = pending[:0]
-	for room := replayPendingBytes; len(pending) > 0; pending = pending[1:] {
-		action := pending[0]
-		if len(action.Request) > room { // the snapshot has it whole
-			action.Request = nil
-		}
-		if room -= len(jsonx.Must(&action)); room < 0 {
-			break
-		}
-		r.page.Pending = append(r.page.Pending, action)
-	}
-	return &r.page
-}
-
-// replaySurvivors serves a replay whose start lies in or near the trimmed part of the log. No state is left to fold on
-// from, so it folds the surviving messages alone, and numbers their events backwards from the present.
-func (c *Client) replaySurvivors(ctx context.Context, r *replay) error {
-	st, err := c.open(ctx)
+// Export writes a session's whole log as JSON Lines: duplicates, fenced and invalid events and ticks too, each with the
+// time at which it was stored. Published to another session, it gives the same views. Credentials are left out, and
+// so is a deletion with all that came before it. If the log has lost some of the session, it writes the rest and fails
+// with snapshot.ErrTrimmed.
+func (c *Client) Export(ctx context.Context, session string, w io.Writer) error {
+	now, err := c.existing(ctx, session)
 	if err != nil {
 		return err
 	}
-	fold := func(observe func(*projection.Outcome)) (*projection.Projector, error) {
-		p := projection.New(projection.Options{SessionID: r.session, Observe: observe, Payload: snapshot.Payloads(ctx, st, r.session)})
-		return p, eventlog.Read(ctx, st, r.session, 0, func(m envelope.Message) error {
-			if !r.now.Position().Covers(m) {
-				return nil
-			}
-			defer p.Finish() // nothing that a hole waits for is left
-			return p.ApplyMessage(m)
-		})
-	}
-	firstSeq := map[int64]int64{} // of the runtime, by epoch
-	p, err := fold(func(o *projection.Outcome) {
-		if o.Event.RuntimeID == r.runtime && firstSeq[o.Epoch] == 0 && o.Verdict != projection.Fenced {
-			firstSeq[o.Epoch] = o.Event.Sequence
-		}
-	})
-	if err != nil {
-		return err
-	}
-	r.offset = r.now.Cursor().Count - p.Hydration().EventCount
-	if r.page.Gap = r.after < r.offset; r.epoch > 0 || r.lastSeq > 0 {
-		r.epoch = p.Runtime().Epoch
-		through, _ := r.now.Projector().Through(r.runtime)
-		r.page.Gap = cmp.Or(firstSeq[r.epoch], through+1) > r.lastSeq+1 || r.lastSeq == 0 && r.epoch <= 1 && r.offset > 0
-	}
-	_, err = fold(r.observe)
-	return err
+	return replay.Export(ctx, c.store.Load(), now, w)
 }

@@ -11,10 +11,10 @@ import (
 
 	"github.com/agentfold/agentfold/client"
 	"github.com/agentfold/agentfold/envelope"
+	"github.com/agentfold/agentfold/internal/state/sessions"
 	"github.com/agentfold/agentfold/internal/storage/eventlog"
 	"github.com/agentfold/agentfold/internal/testkit/testbed"
 	"github.com/agentfold/agentfold/projection"
-	"github.com/agentfold/agentfold/snapshot"
 )
 
 var shortLease = client.SessionOptions{Lease: 600 * time.Millisecond}
@@ -152,7 +152,7 @@ func TestAKilledRuntimeTurnsStale(t *testing.T) {
 	if state := d.untilStatus("s", projection.Stale); state.Tools[0].Status != projection.Interrupted || state.Hydration.Status != projection.Stale {
 		t.Errorf("the tool is %s, and the hydration %s", state.Tools[0].Status, state.Hydration.Status)
 	}
-	if differences := must(snapshot.Verify(d.ctx, d.server.Store(), "s"))(t); len(differences) > 0 {
+	if differences := must(sessions.Blank(d.server.Store(), "s", nil).Verify(d.ctx))(t); len(differences) > 0 {
 		t.Errorf("a rebuild differs: %q", differences)
 	}
 }

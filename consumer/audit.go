@@ -9,8 +9,10 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/agentfold/agentfold/internal/base/retry"
+	"github.com/agentfold/agentfold/internal/state/sessions"
 	"github.com/agentfold/agentfold/internal/storage/eventlog"
 	"github.com/agentfold/agentfold/internal/storage/store"
+	"github.com/agentfold/agentfold/projection"
 	"github.com/agentfold/agentfold/snapshot"
 	"github.com/agentfold/agentfold/subjects"
 )
@@ -83,14 +85,14 @@ func (t *term) audit(id string, thorough bool) {
 	}
 	err := t.collect(id)
 	if err == nil && thorough {
-		_, err = snapshot.Read(t.ctx, t.st, id)
+		_, err = sessions.Read(t.ctx, t.st, id)
 	}
 	if thorough && errors.Is(err, store.ErrNotFound) {
-		if _, unlogged := eventlog.First(t.ctx, t.st, id); unlogged == nil {
+		if _, unlogged := eventlog.Next(t.ctx, t.st, id, 0); unlogged == nil {
 			err = errNoHead
 		}
 	}
-	if !errors.Is(err, snapshot.ErrDamaged) {
+	if !errors.Is(err, snapshot.ErrDamaged) && !errors.Is(err, sessions.ErrOutdated) {
 		return
 	}
 	t.mu.Lock()
@@ -104,16 +106,19 @@ func (t *term) audit(id string, thorough bool) {
 }
 
 func (t *term) collect(id string) error {
-	head, err := snapshot.ReadHead(t.ctx, t.st, id)
+	head, err := sessions.ReadHead(t.ctx, t.st, id)
 	if err != nil {
 		return err
+	}
+	if head.Projector < projection.Version {
+		return sessions.ErrOutdated
 	}
 	if len(head.Pages) == 0 { // most sessions never had a page, and one read shows that
 		if _, revision, _ := t.st.Snapshots.Get(t.ctx, subjects.PageKey(id, "*")); revision == 0 {
 			return nil
 		}
 	}
-	removed, err := snapshot.Collect(t.ctx, t.st, id)
+	removed, err := sessions.Collect(t.ctx, t.st, id)
 	if err == nil {
 		t.metrics.orphans.Add(float64(removed))
 	}

@@ -121,7 +121,7 @@ func (r *rig) furnish(session, tag string) {
 func (r *rig) has(session, tag string) string {
 	_, objectErr := r.st.Object(r.ctx, session, tag)
 	_, _, markErr := r.st.Marks.Get(r.ctx, subjects.MarkKey(tag, session))
-	first, _ := eventlog.First(r.ctx, r.st, session)
+	first, _ := eventlog.Next(r.ctx, r.st, session, 0)
 	return fmt.Sprintf("events %v, pages %v, object %v, mark %v, inbox %q",
 		string(first.Data) == prompt(tag), len(r.keys(subjects.PageKey(session, "*"))) > 0, objectErr == nil, markErr == nil, r.inbox(session))
 }

@@ -6,6 +6,7 @@ import (
 	"runtime"
 	"time"
 
+	"github.com/agentfold/agentfold/internal/state/sessions"
 	"github.com/agentfold/agentfold/internal/storage/store"
 	"github.com/agentfold/agentfold/snapshot"
 )
@@ -53,7 +54,7 @@ func (t *term) fail(s *slot, err error) {
 		t.metrics.conflicts.Inc()
 		// The winner may have deleted the session, after which this worker's pages and inbox items must go too.
 		s.hurry, s.littered, s.erased, s.damage = true, true, 0, nil
-	case !s.behind && (errors.Is(err, errBehind) || errors.Is(err, snapshot.ErrDamaged)):
+	case !s.behind && (errors.Is(err, errBehind) || errors.Is(err, snapshot.ErrDamaged) || errors.Is(err, sessions.ErrOutdated)):
 		t.setAside(s)
 	case errors.Is(err, snapshot.ErrNewer):
 		if t.metrics.mayLog() {

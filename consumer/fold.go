@@ -8,13 +8,10 @@ import (
 
 	"github.com/agentfold/agentfold/envelope"
 	"github.com/agentfold/agentfold/internal/base/jsonx"
-	"github.com/agentfold/agentfold/internal/state/erase"
-	"github.com/agentfold/agentfold/internal/state/inbox"
+	"github.com/agentfold/agentfold/internal/state/sessions"
 	"github.com/agentfold/agentfold/internal/storage/eventlog"
 	"github.com/agentfold/agentfold/internal/storage/store"
-	"github.com/agentfold/agentfold/internal/worker/fleet"
 	"github.com/agentfold/agentfold/projection"
-	"github.com/agentfold/agentfold/snapshot"
 )
 
 // errBehind means that a session's head does not reach up to the messages in hand.
@@ -22,16 +19,13 @@ var errBehind = errors.New("the snapshot is behind the reader")
 
 // folding is a session in memory, and what its fold has brought about since the last commit.
 type folding struct {
-	*snapshot.Session
+	*sessions.Writer
 	id string
 
-	inbox      inbox.Forwarder
-	accepted   func() // if set, called as soon as the inbox has an item
-	announce   bool   // a runtime may have to learn that it is fenced
-	epoch      int64
-	verdicts   verdicts
-	events     int // for the pace
-	savedBytes int // Bytes after the last commit or spill
+	announce bool // a runtime may have to learn that it is fenced
+	epoch    int64
+	verdicts verdicts
+	events   int // for the pace
 
 	// inDoubt means that the head was written by someone who may have died before doing what follows a commit.
 	inDoubt    bool
@@ -40,13 +34,13 @@ type folding struct {
 	wrote      bool
 }
 
-type opener func(context.Context, *store.Store, string, func(*projection.Outcome)) (*snapshot.Session, error)
-
-// open starts a folding with snapshot.Load or snapshot.Refold.
-func (t *term) open(ctx context.Context, id string, with opener) (*folding, error) {
-	f := &folding{id: id}
-	var err error
-	if f.Session, err = with(ctx, t.st, id, f.observe); err != nil {
+// open starts a folding with sessions.Resume or sessions.Repair.
+func (t *term) open(id string, with func(sessions.Hooks) (*sessions.Writer, error)) (f *folding, err error) {
+	f = &folding{id: id}
+	f.Writer, err = with(sessions.Hooks{
+		Observe: f.observe, BeforeCommit: t.intact, Forwarded: func(items int) { t.metrics.forwarded.Add(float64(items)) },
+	})
+	if err != nil {
 		return nil, err
 	}
 	f.epoch = f.Projector().Runtime().Epoch
@@ -57,31 +51,17 @@ func (t *term) open(ctx context.Context, id string, with opener) (*folding, erro
 func (f *folding) observe(o *projection.Outcome) {
 	f.events++
 	f.verdicts.count(o.Verdict)
-	if f.inbox.Observe(o); f.accepted != nil && f.inbox.Pending() {
-		f.accepted()
-	}
 	if o.Verdict == projection.Fenced || o.Verdict == projection.Silent && o.Event.Type == envelope.SessionDeleted {
 		f.announce = true
 	}
 }
 
-func (f *folding) urgent() bool { return f.inbox.Pending() || f.Urgent() }
-
-// apply folds a message, after telling the session of any loss in the log that lies before it.
-func (f *folding) apply(ctx context.Context, m envelope.Message, lost *fleet.Trimmed) error {
-	if lost != nil && m.Seq > lost.Through {
-		f.NoteTrimmed(lost.Through)
+func (j *job) trimmedThrough() uint64 {
+	if j.trimmed == nil {
+		return 0
 	}
-	if err := f.Apply(ctx, m); err != nil || f.Bytes()-f.savedBytes < spillBytes {
-		return err
-	}
-	// Small messages can refer to large payloads, so the bound on mail is no bound on what folding it takes.
-	err := f.Spill(ctx)
-	f.savedBytes = f.Bytes()
-	return err
+	return j.trimmed.Through
 }
-
-const spillBytes = 8 << 20
 
 // fold applies a job's new mail, after restoring the session if need be.
 func (t *term) fold(j *job) (err error) {
@@ -90,8 +70,9 @@ func (t *term) fold(j *job) (err error) {
 			return err
 		}
 	}
+	j.state.TrimmedThrough = j.trimmedThrough()
 	for _, m := range j.mail[j.folded:] {
-		if err := j.state.apply(t.ctx, m, j.trimmed); err != nil {
+		if err := j.state.Apply(t.ctx, m); err != nil {
 			return err
 		}
 	}
@@ -100,7 +81,7 @@ func (t *term) fold(j *job) (err error) {
 
 // restore loads a session, and makes sure that the mail continues it.
 func (t *term) restore(j *job) (*folding, error) {
-	f, err := t.open(t.ctx, j.id, snapshot.Load)
+	f, err := t.open(j.id, func(h sessions.Hooks) (*sessions.Writer, error) { return sessions.Resume(t.ctx, t.st, j.id, h) })
 	if err != nil {
 		return nil, err
 	}
@@ -109,7 +90,7 @@ func (t *term) restore(j *job) (*folding, error) {
 		next = j.mail[0].Seq
 	}
 	f.restoredAt, f.paged = next, len(f.Head().Pages) > 0
-	if at := f.Position(); f.Stored() {
+	if at := f.Coverage(); at.Messages > 0 {
 		if at.Seq < j.committed.seq && at.Time.Before(j.committed.time) {
 			return nil, errBehind
 		}
@@ -117,7 +98,7 @@ func (t *term) restore(j *job) (*folding, error) {
 		return f, t.confirmBucket()
 	}
 	// No head is what a new session has, but also one whose head or bucket was deleted.
-	first, err := eventlog.First(t.ctx, t.st, j.id)
+	first, err := eventlog.Next(t.ctx, t.st, j.id, 0)
 	if errors.Is(err, store.ErrNotFound) {
 		return f, nil
 	}
@@ -127,14 +108,8 @@ func (t *term) restore(j *job) (*folding, error) {
 	return f, err
 }
 
-// commit stores a state. The inbox comes first: once the head has passed an answer, nobody folds it again.
+// commit stores a state.
 func (t *term) commit(ctx context.Context, f *folding, mail []envelope.Message) error {
-	if err := t.intact(); err != nil {
-		return err
-	}
-	if err := t.forward(ctx, f); err != nil {
-		return err
-	}
 	dirty := f.Dirty()
 	if err := f.Commit(ctx); err != nil {
 		return err
@@ -142,26 +117,14 @@ func (t *term) commit(ctx context.Context, f *folding, mail []envelope.Message) 
 	if dirty {
 		f.wrote = true
 		t.metrics.committed(&f.verdicts, mail, t.now())
-	} else if f.inDoubt {
-		if err := f.Summarize(ctx); err != nil {
-			return err
-		}
 	}
 	if runtime := f.Projector().Runtime(); f.announce || runtime.Epoch != f.epoch || f.inDoubt && runtime.Epoch > 0 {
-		notice := epochNotice{Epoch: runtime.Epoch, EpochLabel: runtime.EpochLabel, Seq: f.Position().Seq}
+		notice := epochNotice{Epoch: runtime.Epoch, EpochLabel: runtime.EpochLabel, Seq: f.Coverage().Seq}
 		_ = t.conn.Publish(t.st.NS.Epoch(f.id), jsonx.Must(notice)) // if it is lost, the next fenced event brings another
 		f.epoch = runtime.Epoch
 	}
-	f.announce, f.inDoubt, f.savedBytes = false, false, f.Bytes()
+	f.announce, f.inDoubt = false, false
 	return nil
-}
-
-func (t *term) forward(ctx context.Context, f *folding) error {
-	forwarded, err := f.inbox.Flush(ctx, t.st, f.id)
-	if forwarded > 0 {
-		t.metrics.forwarded.Add(float64(forwarded))
-	}
-	return err
 }
 
 // epochNotice tells a session's runtimes which epoch was current at a place in the log.
@@ -184,7 +147,7 @@ func (t *term) move(subject string, mail []envelope.Message) error {
 		if _, err := t.st.Append(t.ctx, m.Session, fmt.Sprint("moved ", m.Seq, " ", m.Time.Format(time.RFC3339Nano)), m.Data); err != nil {
 			return err
 		}
-		if err := erase.Messages(t.ctx, t.st, subject, m.Seq+1); err != nil {
+		if err := eventlog.Purge(t.ctx, t.st, subject, m.Seq+1); err != nil {
 			return err
 		}
 	}

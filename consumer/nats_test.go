@@ -10,6 +10,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/agentfold/agentfold/internal/base/jsonx"
+	"github.com/agentfold/agentfold/internal/state/sessions"
 	"github.com/agentfold/agentfold/internal/storage/eventlog"
 	"github.com/agentfold/agentfold/internal/storage/store"
 	"github.com/agentfold/agentfold/internal/worker/fleet"
@@ -110,9 +111,9 @@ func TestLoserOfAConflictAppliesItsEventsAgain(t *testing.T) {
 	b := r.start()
 	b.link.Hold()
 	r.count("s", 1, 30)
-	a, err := snapshot.Load(r.ctx, r.st, "s", nil)
+	a, err := sessions.Resume(r.ctx, r.st, "s", sessions.Hooks{})
 	r.check(err)
-	r.check(a.CatchUp(r.ctx))
+	r.check(a.Advance(r.ctx, nil))
 	r.count("s", 31, 50)
 	b.link.HoldAt(r.headWrite("s"))
 	b.link.Release()

@@ -9,6 +9,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/agentfold/agentfold/envelope"
+	"github.com/agentfold/agentfold/internal/storage/eventlog"
 	"github.com/agentfold/agentfold/internal/storage/store"
 	"github.com/agentfold/agentfold/internal/worker/fleet"
 )
@@ -82,7 +84,7 @@ func (t *term) resume(ctx context.Context, p *partition) (trouble string, err er
 		return "the log was recreated", nil
 	}
 	stream := t.st.Log.Stream(p.number)
-	at, log, err := t.st.Locate(ctx, stream, store.Position{Seq: c.Seq})
+	at, log, err := eventlog.Locate(ctx, t.st, "", envelope.Position{Seq: c.Seq})
 	if ignore(err, store.ErrRewound) != nil {
 		return "", err
 	}

@@ -57,7 +57,8 @@ func (t *term) startReader(ctx context.Context, share []int) (stop func()) {
 	go func() {
 		defer close(done)
 		err := eventlog.Follow(ctx, t.st, share, store.Reader{
-			After:       store.Position{ID: t.st.LogID, Seq: from.seq},
+			After:       envelope.Position{Seq: from.seq},
+			StreamID:    t.st.LogID,
 			Handle:      func(r *store.Record) error { return t.receive(ctx, r) },
 			Idle:        t.idle,
 			Trimmed:     func(through uint64) error { return t.trimmed(ctx, through) },
@@ -179,7 +180,7 @@ func (t *term) shedLargest() {
 	}
 }
 
-func (t *term) idle(p store.Position) error {
+func (t *term) idle(p envelope.Position) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if p.Time.IsZero() { // the message there has been purged

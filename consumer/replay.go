@@ -10,8 +10,8 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/agentfold/agentfold/client"
 	"github.com/agentfold/agentfold/internal/base/jsonx"
+	"github.com/agentfold/agentfold/internal/read/replay"
 	"github.com/agentfold/agentfold/snapshot"
 	"github.com/agentfold/agentfold/subjects"
 )
@@ -26,11 +26,7 @@ const (
 
 // answerReplays serves the Sync subjects until ctx ends.
 func (w *Worker) answerReplays(ctx context.Context) error {
-	c, err := client.New(w.conn, client.Config{Namespace: w.opened.NS})
-	if err != nil {
-		return err
-	}
-	defer c.Close()
+	var pager replay.Pager
 	requests := make(chan *nats.Msg, replayQueue)
 	sub, err := w.conn.QueueSubscribe(w.opened.NS.AllSyncs(), "workers", func(msg *nats.Msg) {
 		switch {
@@ -52,7 +48,7 @@ func (w *Worker) answerReplays(ctx context.Context) error {
 			for {
 				select {
 				case msg := <-requests:
-					w.replay(ctx, c, msg)
+					w.replay(ctx, &pager, msg)
 				case <-ctx.Done():
 					return
 				}
@@ -70,14 +66,14 @@ func (w *Worker) answerReplays(ctx context.Context) error {
 
 const stopping = "the worker is stopping; ask again"
 
-func (w *Worker) replay(ctx context.Context, c *client.Client, msg *nats.Msg) {
+func (w *Worker) replay(ctx context.Context, pager *replay.Pager, msg *nats.Msg) {
 	w.metrics.replays.Inc()
 	session := w.opened.NS.Session(msg.Subject)
 	if err := subjects.CheckSession(session); err != nil {
 		refuse(msg, "bad_request", err.Error())
 		return
 	}
-	var request client.ReplayRequest
+	var request replay.Request
 	if body := bytes.TrimSpace(msg.Data); len(body) > 0 && (jsonx.Unmarshal(body, &request) != nil || request.LastSeq < 0 || request.Limit < 0) {
 		refuse(msg, "bad_request", `a replay request is a JSON object such as {"lastSeq": 41, "epoch": 2} or {"cursor": "…"}, with no negative number`)
 		return
@@ -85,7 +81,7 @@ func (w *Worker) replay(ctx context.Context, c *client.Client, msg *nats.Msg) {
 	patient, cancel := context.WithTimeout(ctx, replayPatience)
 	defer cancel()
 	err := contain(func() error {
-		page, err := c.Replay(patient, session, request)
+		page, err := pager.Page(patient, w.opened, session, request)
 		if err != nil {
 			return err
 		}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/agentfold/agentfold/envelope"
 	"github.com/agentfold/agentfold/internal/base/jsonx"
+	"github.com/agentfold/agentfold/internal/state/sessions"
 	"github.com/agentfold/agentfold/internal/storage/eventlog"
 	"github.com/agentfold/agentfold/projection"
 	"github.com/agentfold/agentfold/snapshot"
@@ -63,7 +64,7 @@ func script(random *rand.Rand, length int) (events []string) {
 }
 
 // neverStopped folds a session's log in one go, with no snapshot.
-func (r *rig) neverStopped(session string, through snapshot.LogPosition) string {
+func (r *rig) neverStopped(session string, through snapshot.Coverage) string {
 	p := projection.New(projection.Options{SessionID: session})
 	r.check(eventlog.Read(r.ctx, r.st, session, 0, func(m envelope.Message) error {
 		if !through.Covers(m) {
@@ -97,7 +98,7 @@ func TestStoppingAfterAnyEventChangesNothing(t *testing.T) {
 			for cut := 1; cut < len(events); cut++ {
 				head := r.await(fmt.Sprint("s", cut))
 				if string(jsonx.Must(head.State)) != r.neverStopped(head.SessionID, head.Log) {
-					differences, err := snapshot.Verify(r.ctx, r.st, head.SessionID)
+					differences, err := sessions.Blank(r.st, head.SessionID, nil).Verify(r.ctx)
 					t.Fatalf("stopping after event %d changes the state: %v, %v", cut, differences, err)
 				}
 			}

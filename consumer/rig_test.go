@@ -15,6 +15,7 @@ import (
 	"github.com/agentfold/agentfold/client"
 	"github.com/agentfold/agentfold/envelope"
 	"github.com/agentfold/agentfold/internal/base/jsonx"
+	"github.com/agentfold/agentfold/internal/state/sessions"
 	"github.com/agentfold/agentfold/internal/storage/eventlog"
 	"github.com/agentfold/agentfold/internal/storage/store"
 	"github.com/agentfold/agentfold/internal/testkit/testbed"
@@ -161,10 +162,10 @@ func (r *rig) await(session string) (head *snapshot.Head) {
 	last, err := eventlog.Last(r.ctx, r.st, session)
 	r.check(err)
 	r.eventually("the snapshot of "+session+" to hold its log", func() bool {
-		if head, err = snapshot.ReadHead(r.ctx, r.st, session); err != nil || !head.Log.Covers(last) {
+		if head, err = sessions.ReadHead(r.ctx, r.st, session); err != nil || !head.Log.Covers(last) {
 			return false
 		}
-		head, err = snapshot.Read(r.ctx, r.st, session)
+		head, err = sessions.Read(r.ctx, r.st, session)
 		return err == nil
 	})
 	return head
@@ -175,7 +176,7 @@ func (r *rig) until(session, what string, cond func(*snapshot.Head) bool) (head 
 	r.Helper()
 	r.eventually(session+" "+what, func() bool {
 		var err error
-		head, err = snapshot.ReadHead(r.ctx, r.st, session)
+		head, err = sessions.ReadHead(r.ctx, r.st, session)
 		return err == nil && cond(head)
 	})
 	return head
@@ -186,7 +187,7 @@ func (r *rig) expect(session, text string) *snapshot.Head {
 	r.Helper()
 	head := r.await(session)
 	equal(r, "the text of "+session, textOf(head), text)
-	differences, err := snapshot.Verify(r.ctx, r.st, session)
+	differences, err := sessions.Blank(r.st, session, nil).Verify(r.ctx)
 	r.check(err)
 	equal(r, "the difference from a clean fold", strings.Join(differences, "; "), "")
 	return head

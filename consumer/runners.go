@@ -158,7 +158,7 @@ func (t *term) work(s *slot, commit bool) {
 	default:
 		t.keep(s, j.state)
 		s.folded = len(j.mail)
-		s.hurry = s.hurry || j.state.urgent() && t.pace.interval < rushFrom
+		s.hurry = s.hurry || j.state.Urgent() && t.pace.interval < rushFrom
 	}
 	t.place(s)
 	t.evict(time.Time{})
@@ -178,15 +178,15 @@ func (t *term) settle(s *slot, state *folding) {
 		return
 	}
 	t.keep(s, state)
-	at := state.Position()
+	at := state.Coverage()
 	s.committed = position{at.Seq, at.Time}
 	if state.wrote {
 		state.wrote = false
 		t.wrote()
 	}
 	s.summaryDue = state.SummaryDue()
-	t.setDeadline(s, state.Deadline())
-	if seq, ok := state.Deleted(); ok {
+	t.setDeadline(s, state.Projector().Deadline())
+	if seq := state.Projector().Overview().DeletedAt; seq != 0 {
 		s.deleted = seq
 		t.requestErasure(s)
 	}

@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/agentfold/agentfold/internal/state/erase"
+	"github.com/agentfold/agentfold/internal/storage/eventlog"
 	"github.com/agentfold/agentfold/internal/worker/fleet"
 )
 
@@ -28,7 +28,7 @@ func (t *term) trimmed(ctx context.Context, through uint64) error {
 		if from > through {
 			continue
 		}
-		if onPurpose, err := erase.Explains(ctx, t.st, from, through); err != nil {
+		if onPurpose, err := eventlog.WasPurged(ctx, t.st, from, through); err != nil {
 			return err
 		} else if !onPurpose {
 			lost[p], earliest = from, min(earliest, from)

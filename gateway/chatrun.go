@@ -8,6 +8,8 @@ import (
 	"net/http"
 
 	"github.com/agentfold/agentfold/client"
+	"github.com/agentfold/agentfold/internal/read/replay"
+	"github.com/agentfold/agentfold/internal/read/watch"
 	"github.com/agentfold/agentfold/internal/web/auth"
 	"github.com/agentfold/agentfold/internal/web/chat"
 )
@@ -74,7 +76,7 @@ func (r *chatRun) serve() error {
 }
 
 func (r *chatRun) follow() error {
-	for update, err := range r.server.client.Watch(r.ctx, r.session, client.WatchOptions{Whole: true}) {
+	for update, err := range r.server.watches.Watch(r.ctx, r.server.store, r.session, watch.Options{Whole: true}) {
 		switch {
 		case err != nil:
 			return err
@@ -149,7 +151,7 @@ func (r *chatRun) record(plan *chat.Plan) error {
 
 func (r *chatRun) fetch(ref string) (json.RawMessage, error) {
 	if r.refs == nil {
-		r.refs = r.server.client.Refs(r.ctx, r.session)
+		r.refs = replay.Refs(r.ctx, r.server.store, r.session)
 	}
 	value, err := r.refs(ref)
 	if errors.Is(err, client.ErrNoRef) {

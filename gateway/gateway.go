@@ -18,6 +18,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/agentfold/agentfold/client"
+	"github.com/agentfold/agentfold/internal/read/watch"
 	"github.com/agentfold/agentfold/internal/storage/store"
 )
 
@@ -59,6 +60,7 @@ const (
 type Server struct {
 	client   *client.Client
 	store    *store.Store
+	watches  watch.Hub
 	sessions *client.SessionIndex
 	status   sharedStatus
 	log      *slog.Logger

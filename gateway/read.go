@@ -8,6 +8,8 @@ import (
 
 	"github.com/agentfold/agentfold/client"
 	"github.com/agentfold/agentfold/envelope"
+	"github.com/agentfold/agentfold/internal/read/replay"
+	"github.com/agentfold/agentfold/internal/read/watch"
 	"github.com/agentfold/agentfold/internal/web/auth"
 	"github.com/agentfold/agentfold/snapshot"
 )
@@ -41,7 +43,7 @@ func (s *Server) getSnapshot(c *call) error {
 // firstFrame reads a session as a stream starts, so it is as new as the log however far the workers lag. A session with no
 // events gives an empty snapshot.
 func (s *Server) firstFrame(ctx context.Context, session string) (*snapshot.Head, error) {
-	for update, err := range s.client.Watch(ctx, session, client.WatchOptions{Whole: true}) {
+	for update, err := range s.watches.Watch(ctx, s.store, session, watch.Options{Whole: true}) {
 		if err != nil {
 			return nil, err
 		}
@@ -67,7 +69,7 @@ func (s *Server) streamState(c *call) error {
 	if err != nil {
 		return err
 	}
-	for update, err := range s.client.Watch(c.ctx, c.session, client.WatchOptions{Cursor: c.resumeFrom("cursor"), Background: view != ""}) {
+	for update, err := range s.watches.Watch(c.ctx, s.store, c.session, watch.Options{Cursor: c.resumeFrom("cursor"), Background: view != ""}) {
 		if err != nil {
 			return err
 		}
@@ -110,7 +112,7 @@ func (s *Server) getRef(c *call) error {
 
 func (s *Server) replay(c *call) error {
 	lastSeq, badSeq := c.number("lastSeq", 0, 1<<53)
-	limit, badLimit := c.number("limit", 1, client.MaxReplayEvents)
+	limit, badLimit := c.number("limit", 1, replay.MaxEvents)
 	if err := errors.Join(badSeq, badLimit); err != nil {
 		return err
 	}

@@ -14,7 +14,7 @@ import (
 )
 
 // Version rises whenever the same events would fold to another state.
-const Version = 1
+const Version = 2
 
 // ErrNoPayload is what Options.Payload returns for an object that does not exist.
 var ErrNoPayload = errors.New("no such stored payload")

@@ -1,26 +1,15 @@
-// Package snapshot stores a projection as KV values: a small head, and immutable pages with the rows that have left it.
-// docs/format.md describes them for readers in any language.
-//
-// The types are public. The functions serve the worker and the client package, which is how a program reads snapshots.
+// Package snapshot defines how a session's state is stored in KV: a small head, immutable pages with the rows that have
+// left the head, and a summary for the list of sessions. The client package reads them, and docs/format.md describes them
+// for readers in any language.
 package snapshot
 
 import (
-	"bytes"
-	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"strconv"
-	"strings"
 	"time"
 
-	"github.com/zeebo/xxh3"
-
 	"github.com/agentfold/agentfold/envelope"
-	"github.com/agentfold/agentfold/internal/base/jsonx"
-	"github.com/agentfold/agentfold/internal/storage/store"
 	"github.com/agentfold/agentfold/projection"
-	"github.com/agentfold/agentfold/subjects"
 )
 
 // Format is the version of the layout of heads and pages.
@@ -30,8 +19,10 @@ const Format = 1
 const MaxHeadBytes = 64 << 10
 
 var (
-	// ErrDamaged says that a head or one of its pages is corrupt or missing. The log can mend that.
+	// ErrDamaged says that a head or one of its pages is corrupt or missing. A rebuild from the log repairs that.
 	ErrDamaged = errors.New("the snapshot is damaged")
+	// ErrNoPage says that a page is not there. Its head may have been replaced since it was read.
+	ErrNoPage = fmt.Errorf("%w: a page is missing", ErrDamaged)
 	// ErrNewer says that a newer agentfold wrote the snapshot.
 	ErrNewer = errors.New("the snapshot was written by a newer agentfold; upgrade this program")
 	// ErrTrimmed says that the log no longer holds all that a snapshot was built from.
@@ -40,7 +31,8 @@ var (
 
 // Head is the value of a session's key.
 type Head struct {
-	Format    int    `json:"format"`
+	Format int `json:"format"`
+	// Projector is the projection.Version of the program that wrote the head.
 	Projector int    `json:"projector"`
 	SessionID string `json:"sessionId"`
 	Epoch     int64  `json:"epoch"`
@@ -52,13 +44,13 @@ type Head struct {
 	Complete bool `json:"complete"`
 	// Deleted marks the empty head that a deleted session leaves.
 	Deleted bool             `json:"deleted,omitzero"`
-	Log     LogPosition      `json:"log"`
+	Log     Coverage         `json:"log"`
 	Pages   []PageRef        `json:"pages,omitempty"`
 	State   projection.State `json:"state,omitzero"`
 }
 
-// LogPosition says how much of the log a head holds.
-type LogPosition struct {
+// Coverage says how much of the log a head holds.
+type Coverage struct {
 	ID   string    `json:"id,omitempty"` // of the log's creation
 	Seq  uint64    `json:"seq"`          // of the last message that was folded
 	Time time.Time `json:"time,omitzero"`
@@ -71,121 +63,31 @@ type LogPosition struct {
 	Trimmed uint64 `json:"trimmed,omitzero"`
 }
 
-// Covers reports whether a message of the session has been folded. The time tells a recreated log from the old one.
-func (p LogPosition) Covers(m envelope.Message) bool { return m.Seq <= p.Seq && !m.Time.After(p.Time) }
+// Last returns the position of the last message that was folded.
+func (c Coverage) Last() envelope.Position { return envelope.Position{Seq: c.Seq, Time: c.Time} }
 
-// storedHead adds what only the fold reads.
-type storedHead struct {
-	Head
-	Index []PageRef       `json:"index,omitempty"`
-	Marks []PageRef       `json:"marks,omitempty"`
-	Fold  json.RawMessage `json:"fold,omitzero"`
+// Covers reports whether a message of the session has been folded. After the log has lost its newest messages, Seq is 0
+// until the session's next one, and only the time can tell.
+func (c Coverage) Covers(m envelope.Message) bool {
+	return !m.Position().After(c.Last()) || c.Seq == 0 && c.Messages > 0 && !m.Time.After(c.Time)
 }
 
-// stateMember follows all of a stored head but its state and its fold.
-const stateMember = `,"state":`
-
-// append writes the head around a state and a fold that are JSON already.
-func (h *storedHead) append(dst []byte, saved *projection.Saved) []byte {
-	dst = jsonx.Append(dst, h)
-	dst = append(append(dst[:len(dst)-1], stateMember...), saved.State...)
-	dst = append(append(dst, `,"fold":`...), saved.Fold...)
-	return append(dst, '}')
+// PageRef names a page.
+type PageRef struct {
+	ID string `json:"id"`
+	// Pieces, if set, says that the page is the values of the keys ID, ID_1, ID_2 and so on, joined.
+	Pieces int `json:"pieces,omitzero"`
+	// Level is 0 for a page of rows, and more for a page that lists others.
+	Level int `json:"level,omitzero"`
+	// Last is the number of the last page of rows at or under this one, and Rev the highest rev of their rows.
+	Last int64 `json:"last"`
+	Rev  int64 `json:"rev,omitzero"`
+	// Bytes is the size of this page alone.
+	Bytes int `json:"bytes"`
 }
 
-// decodeHead leaves State empty unless it is wanted: decoding that is most of the cost.
-func decodeHead(data []byte, id string, withState bool) (*storedHead, error) {
-	h := new(storedHead)
-	var into any = h
-	if !withState {
-		into = &struct {
-			*storedHead
-			State struct{} `json:"state"`
-		}{storedHead: h}
-	}
-	if err := jsonx.Unmarshal(data, into); err != nil {
-		// A newer format may give any member another type.
-		members, _ := jsonx.Object(nil).Parse(data)
-		format, _ := members.Get("format").Int()
-		projector, _ := members.Get("projector").Int()
-		h = &storedHead{Head: Head{Format: int(format), Projector: int(projector)}}
-	}
-	switch {
-	case h.Format > Format || h.Projector > projection.Version:
-		return nil, fmt.Errorf("%w: it has format %d and projector %d, and this one knows %d and %d",
-			ErrNewer, h.Format, h.Projector, Format, projection.Version)
-	case h.Format < 1 || h.Projector < 1 || h.Generation < 1 || h.SessionID != id || len(h.Fold) == 0:
-		return nil, fmt.Errorf("%w: its head is not one that agentfold wrote for this session", ErrDamaged)
-	}
-	return h, nil
-}
-
-// getHead also returns the key's revision with ErrDamaged and store.ErrNotFound.
-func getHead(ctx context.Context, st *store.Store, id string) (*storedHead, uint64, error) {
-	return fetchHead(ctx, st, id, true)
-}
-
-func fetchHead(ctx context.Context, st *store.Store, id string, withState bool) (*storedHead, uint64, error) {
-	data, revision, err := st.Snapshots.Get(ctx, subjects.SessionKey(id))
-	if err != nil {
-		return nil, revision, err
-	}
-	h, err := decodeHead(data, id, withState)
-	return h, revision, err
-}
-
-// ReadHead returns a session's head, or store.ErrNotFound.
-func ReadHead(ctx context.Context, st *store.Store, id string) (*Head, error) {
-	h, _, err := getHead(ctx, st, id)
-	if err != nil {
-		return nil, err
-	}
-	return &h.Head, nil
-}
-
-// Glance is what a head says of itself.
-type Glance struct {
-	Generation int64       `json:"generation"`
-	Cursor     string      `json:"cursor"`
-	Log        LogPosition `json:"log"`
-}
-
-// ReadGlance is a cheap read for a caller that polls. It may come from a replica that lags, and checks nothing.
-func ReadGlance(ctx context.Context, st *store.Store, id string) (g Glance, err error) {
-	data, err := st.Snapshots.GetAny(ctx, subjects.SessionKey(id))
-	if err == nil {
-		if before, _, ok := bytes.Cut(data, []byte(stateMember)); ok {
-			data = append(before, '}')
-		}
-		err = jsonx.Unmarshal(data, &g)
-	}
-	return g, err
-}
-
-// Cursor is a place in a session's history. Its text is opaque to readers.
-type Cursor struct {
-	// History is the same for two cursors only if their counts count the same events into the same state.
-	History string
-	Count   int64
-}
-
-// ErrBadCursor says that text is no cursor.
-var ErrBadCursor = errors.New("that is not a cursor that agentfold gave out")
-
-// ParseCursor reads the text of a cursor.
-func ParseCursor(text string) (Cursor, error) {
-	history, count, _ := strings.Cut(text, ".")
-	n, err := strconv.ParseInt(count, 36, 64)
-	if err != nil || n < 0 || history == "" {
-		return Cursor{}, ErrBadCursor
-	}
-	return Cursor{history, n}, nil
-}
-
-// String returns the cursor's text.
-func (c Cursor) String() string { return c.History + "." + strconv.FormatInt(c.Count, 36) }
-
-func (h *Head) history() string {
-	hash := xxh3.HashString(fmt.Sprint(h.Log.Origin.UnixNano(), h.Generation, h.Projector))
-	return strconv.FormatUint(hash>>33, 36)
+// Page holds rows, or lists older pages, oldest first.
+type Page struct {
+	Pages []PageRef       `json:"pages,omitempty"`
+	Rows  projection.Rows `json:"rows,omitzero"`
 }

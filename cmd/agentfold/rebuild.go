@@ -22,8 +22,8 @@ func newRebuildCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "rebuild [flags] [SESSION]",
 		Short: "Fold the log again into new snapshots",
-		Long: `Fold one session, or all, again from the log. Use it after "agentfold verify" has found a difference, and after an
-upgrade that changed the projector.
+		Long: `Fold one session, or all, again from the log. Use it after "agentfold verify" has found a difference, or to bring
+all sessions to a new projector at once.
 
 Publishers and workers go on meanwhile, and none is needed. Readers keep each old snapshot until the new one has caught
 up; its generation then rises. It is safe to interrupt. A snapshot that holds events which the log has lost is kept,

@@ -15,6 +15,7 @@ import (
 	"github.com/agentfold/agentfold/envelope"
 	"github.com/agentfold/agentfold/internal/base/jsonx"
 	"github.com/agentfold/agentfold/internal/cli/transcript"
+	"github.com/agentfold/agentfold/internal/read/replay"
 	"github.com/agentfold/agentfold/snapshot"
 )
 
@@ -33,8 +34,8 @@ requests that have ended. With --raw, print its whole log as JSON Lines, which g
   agentfold replay --json --last-seq 40 s1
   agentfold replay --raw s1 | agentfold publish s1-copy`,
 		Args: cobra.MatchAll(oneSession, func(*cobra.Command, []string) error {
-			if request.LastSeq < 0 || request.Limit < 0 || request.Limit > client.MaxReplayEvents {
-				return fmt.Errorf("--last-seq cannot be negative, and --limit must be from 1 to %d", client.MaxReplayEvents)
+			if request.LastSeq < 0 || request.Limit < 0 || request.Limit > replay.MaxEvents {
+				return fmt.Errorf("--last-seq cannot be negative, and --limit must be from 1 to %d", replay.MaxEvents)
 			}
 			return nil
 		}),

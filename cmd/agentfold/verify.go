@@ -16,7 +16,8 @@ func newVerifyCommand() *cobra.Command {
 		Use:   "verify [flags] [SESSION]",
 		Short: "Compare snapshots with a fresh fold of the log",
 		Long: `Fold one session, or all, again from the log, and name every place in which a snapshot differs. It writes nothing, and
-can run beside publishers and workers. The exit code is 1 if a snapshot differs or cannot be checked.`,
+can run beside publishers and workers. The exit code is 1 if a snapshot differs or cannot be checked. A snapshot of an
+older projector is checked only for damage.`,
 		Example: `  agentfold verify
   agentfold verify s1 || agentfold rebuild s1`,
 	}
@@ -28,8 +29,11 @@ can run beside publishers and workers. The exit code is 1 if a snapshot differs 
 			}
 		}
 		fmt.Fprintf(w, "Verified %s: %d with differences, %d that cannot be checked.\n", counted(r.Sessions, "session"), differ, len(r.Problems)-differ)
+		if r.Outdated > 0 {
+			fmt.Fprintf(w, "Whole, but written by an older projector: %s. Workers upgrade them; \"agentfold rebuild\" does it now.\n", counted(r.Outdated, "session"))
+		}
 		if differ > 0 {
-			fmt.Fprintln(w, `Mend them with "agentfold rebuild SESSION", or "agentfold rebuild" for all.`)
+			fmt.Fprintln(w, `Repair them with "agentfold rebuild SESSION", or "agentfold rebuild" for all.`)
 		}
 	})
 }

@@ -16,10 +16,10 @@ import (
 
 	"github.com/agentfold/agentfold/envelope"
 	"github.com/agentfold/agentfold/internal/base/jsonx"
+	"github.com/agentfold/agentfold/internal/state/sessions"
 	"github.com/agentfold/agentfold/internal/storage/eventlog"
 	"github.com/agentfold/agentfold/internal/testkit/testbed"
 	"github.com/agentfold/agentfold/projection"
-	"github.com/agentfold/agentfold/snapshot"
 )
 
 // plainEvent is what a program without agentfold would decode an event into.
@@ -116,14 +116,14 @@ func BenchmarkLongSession(b *testing.B) {
 	defer d.stop()
 	lines := newWorkload(2, tokenStream(long+rounds*measured)).lines()[1] // UUIDs, which cost most
 	// advance folds and commits some events as a worker does, and returns the time that each of the two took.
-	advance := func(s *snapshot.Session, lines [][]byte, commitEvery int) (fold, commit time.Duration) {
+	advance := func(s *sessions.Writer, lines [][]byte, commitEvery int) (fold, commit time.Duration) {
 		id := s.Head().SessionID
 		for chunk := range slices.Chunk(lines, pack) {
 			_, err := d.st.Append(b.Context(), id, "", bytes.Join(chunk, []byte("\n")))
 			d.check(err)
 		}
 		messages := 0
-		d.check(eventlog.Read(b.Context(), d.st, id, s.Position().Seq, func(m envelope.Message) (err error) {
+		d.check(eventlog.Read(b.Context(), d.st, id, s.Coverage().Seq, func(m envelope.Message) (err error) {
 			fold += timed(func() { err = s.Apply(b.Context(), m) })
 			if messages++; err == nil && messages%commitEvery == 0 {
 				commit += timed(func() { err = s.Commit(b.Context()) })
@@ -133,8 +133,8 @@ func BenchmarkLongSession(b *testing.B) {
 		d.check(s.Commit(b.Context()))
 		return fold, commit
 	}
-	grown := func(id string, events int) *snapshot.Session {
-		s, err := snapshot.Load(b.Context(), d.st, id, nil)
+	grown := func(id string, events int) *sessions.Writer {
+		s, err := sessions.Resume(b.Context(), d.st, id, sessions.Hooks{})
 		d.check(err)
 		advance(s, lines[:events], 5)
 		return s
@@ -143,7 +143,7 @@ func BenchmarkLongSession(b *testing.B) {
 	var folds, commits [2][]float64
 	for round := range rounds {
 		for i, run := range []struct {
-			s    *snapshot.Session
+			s    *sessions.Writer
 			from int
 		}{{big, long + round*measured}, {grown(sessionName(round), 1000), 1000}} {
 			fold, commit := advance(run.s, lines[run.from:run.from+measured], 1)

@@ -13,10 +13,10 @@ import (
 	"github.com/agentfold/agentfold/client"
 	"github.com/agentfold/agentfold/envelope"
 	"github.com/agentfold/agentfold/internal/base/jsonx"
+	"github.com/agentfold/agentfold/internal/state/sessions"
 	"github.com/agentfold/agentfold/internal/storage/store"
 	"github.com/agentfold/agentfold/internal/testkit/testbed"
 	"github.com/agentfold/agentfold/projection"
-	"github.com/agentfold/agentfold/snapshot"
 	"github.com/agentfold/agentfold/subjects"
 )
 
@@ -211,7 +211,7 @@ func (d *deployment) verify(w *workload) {
 		}
 		head, err = d.client.Snapshot(d.Context(), sessionName(i))
 		d.check(err)
-		differences, err := snapshot.Verify(d.Context(), d.st, head.SessionID)
+		differences, err := sessions.Blank(d.st, head.SessionID, nil).Verify(d.Context())
 		if d.check(err); len(differences) > 0 || textOf(head.State) != textOf(want) || len(head.State.Tools) != len(want.Tools) {
 			d.Fatalf("%s is wrong: %v", head.SessionID, differences)
 		}

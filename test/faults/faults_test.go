@@ -21,6 +21,7 @@ import (
 
 	"github.com/agentfold/agentfold/envelope"
 	"github.com/agentfold/agentfold/internal/base/jsonx"
+	"github.com/agentfold/agentfold/internal/state/sessions"
 	"github.com/agentfold/agentfold/internal/storage/store"
 	"github.com/agentfold/agentfold/internal/testkit/testbed"
 	"github.com/agentfold/agentfold/projection"
@@ -148,7 +149,7 @@ func (r *trial) awaitSnapshots() {
 	for id, events := range r.load.acknowledged() {
 		testbed.Eventually(r.t, func() bool {
 			r.supervise()
-			head, err := snapshot.Read(r.t.Context(), r.st, id)
+			head, err := sessions.Read(r.t.Context(), r.st, id)
 			return err == nil && head.State.Hydration.EventCount >= events
 		}, id, "to hold", events, "events")
 	}
@@ -215,7 +216,7 @@ func (r *trial) check(s *session) {
 		if errors.Join(err, jsonx.Unmarshal(value, &summary)) != nil || summary.EventCount < s.events {
 			return false
 		}
-		head, err = snapshot.Read(ctx, r.st, s.id)
+		head, err = sessions.Read(ctx, r.st, s.id)
 		return err == nil && (!s.abandoned || head.State.Hydration.Status == projection.Stale)
 	}, s.id, "to hold and list", s.events, "events; stale:", s.abandoned)
 
@@ -228,7 +229,7 @@ func (r *trial) check(s *session) {
 	if count := head.State.Hydration.EventCount; count != s.events || text.String() != s.text.String() {
 		t.Errorf("%s has %d events and %d bytes of text; acknowledged were %d and %d", s.id, count, text.Len(), s.events, s.text.Len())
 	}
-	if differences, err := snapshot.Verify(ctx, r.st, s.id); err != nil || len(differences) > 0 {
+	if differences, err := sessions.Blank(r.st, s.id, nil).Verify(ctx); err != nil || len(differences) > 0 {
 		t.Errorf("%s differs from a clean fold: %v, %v", s.id, differences, err)
 	}
 	var prompts []string

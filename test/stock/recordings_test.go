@@ -143,7 +143,7 @@ func (r *rig) snapshotItems(t *testing.T, session string) (items []item) {
 	testbed.Check(t, r.client.Await(t.Context(), session))
 	head, err := r.client.Snapshot(t.Context(), session)
 	testbed.Check(t, err)
-	refs := r.client.Refs(t.Context(), session)
+	refs := func(ref string) (json.RawMessage, error) { return r.client.Ref(t.Context(), session, ref) }
 	whole := func(value json.RawMessage, ref string) json.RawMessage {
 		if ref != "" {
 			value, err = refs(ref)

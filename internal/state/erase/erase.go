@@ -8,9 +8,9 @@ import (
 
 	"github.com/agentfold/agentfold/envelope"
 	"github.com/agentfold/agentfold/internal/state/inbox"
+	"github.com/agentfold/agentfold/internal/state/sessions"
 	"github.com/agentfold/agentfold/internal/storage/eventlog"
 	"github.com/agentfold/agentfold/internal/storage/store"
-	"github.com/agentfold/agentfold/snapshot"
 	"github.com/agentfold/agentfold/subjects"
 )
 
@@ -21,16 +21,16 @@ func Session(ctx context.Context, st *store.Store, session string, seq uint64) e
 	deletion, err := eventlog.At(ctx, st, seq)
 	if errors.Is(err, store.ErrNotFound) || err == nil && !deletes(deletion, session) {
 		// A later deletion took it, or the log has changed and the sequence means something else now.
-		_, err = snapshot.Collect(ctx, st, session)
+		_, err = sessions.Collect(ctx, st, session)
 		return err
 	}
 	if err != nil {
 		return err
 	}
-	if err := Messages(ctx, st, st.Log.Stored(session), seq); err != nil {
+	if err := eventlog.Purge(ctx, st, st.Log.Stored(session), seq); err != nil {
 		return fmt.Errorf("removing the events: %w", err)
 	}
-	if _, err := snapshot.Collect(ctx, st, session); err != nil {
+	if _, err := sessions.Collect(ctx, st, session); err != nil {
 		return fmt.Errorf("removing the pages: %w", err)
 	}
 	if err := st.RemoveObjectsBefore(ctx, session, deletion.Time); err != nil {
@@ -39,7 +39,7 @@ func Session(ctx context.Context, st *store.Store, session string, seq uint64) e
 	if err := inbox.Purge(ctx, st, deletion); err != nil {
 		return fmt.Errorf("removing the inbox: %w", err)
 	}
-	if err := marks(ctx, st, deletion); err != nil {
+	if err := readMarks(ctx, st, deletion); err != nil {
 		return fmt.Errorf("removing the read marks: %w", err)
 	}
 	return nil
@@ -56,8 +56,8 @@ func deletes(m envelope.Message, session string) bool {
 	return false
 }
 
-// marks removes key by key, so that the gateways that watch a user's marks hear of it.
-func marks(ctx context.Context, st *store.Store, deletion envelope.Message) error {
+// readMarks removes key by key, so that the gateways that watch a user's marks hear of it.
+func readMarks(ctx context.Context, st *store.Store, deletion envelope.Message) error {
 	prefix := "$KV." + st.Marks.Name + "."
 	for after := uint64(0); ; {
 		r, err := st.Get(ctx, st.Marks.Stream, store.Query{Seq: after + 1, Next: prefix + "mark.*." + subjects.InKey(deletion.Session)})

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/agentfold/agentfold/envelope"
 	"github.com/agentfold/agentfold/internal/base/jsonx"
@@ -12,41 +13,41 @@ import (
 	"github.com/agentfold/agentfold/projection"
 )
 
-// markHeader holds an item's mark.
-const markHeader = "Agentfold-Accepted"
+// sourceHeader holds the place in the log of the event that brought an item.
+const sourceHeader = "Agentfold-Accepted"
 
-// mark is the place in the log of the event that brought an item.
-type mark struct {
-	seq   uint64
-	time  int64 // Unix nanoseconds
-	index int
+func formatSource(p envelope.Position) string {
+	return fmt.Sprintf("%d %d %d", p.Seq, p.Time.UnixNano(), p.Index)
 }
 
-func (m mark) String() string { return fmt.Sprintf("%d %d %d", m.seq, m.time, m.index) }
-
-func markOf(r store.Record) (m mark, ok bool) {
-	_, err := fmt.Sscan(r.Header.Get(markHeader), &m.seq, &m.time, &m.index)
-	return m, err == nil
-}
-
-// after goes by the sequence, which survives a clock that steps back, or by the time, which survives a new log.
-func (m mark) after(o mark) bool {
-	return m.seq > o.seq || m.time > o.time || m.seq == o.seq && m.time == o.time && m.index > o.index
+func sourceOf(r store.Record) (p envelope.Position, ok bool) {
+	var nanos int64
+	_, err := fmt.Sscan(r.Header.Get(sourceHeader), &p.Seq, &nanos, &p.Index)
+	p.Time = time.Unix(0, nanos)
+	return p, err == nil
 }
 
 // Forwarder collects what one session's fold accepts. Whoever moves a head must Flush before writing it, since nobody
 // folds those events again. The zero value is ready.
-type Forwarder struct{ items []item }
+type Forwarder struct {
+	// Forwarded is the last message that a stored head has included. Its items, and all before, have been sent.
+	Forwarded envelope.Position
+
+	items []item
+}
 
 type item struct {
-	mark
-	data []byte
+	source envelope.Position
+	data   []byte
 }
 
 // Observe takes an outcome of the fold. An event that was exported from another log is history, and goes to no runtime.
 func (f *Forwarder) Observe(o *projection.Outcome) {
 	if o.Inbox != nil && o.Event.LoggedAt.IsZero() {
-		f.items = append(f.items, item{mark{o.Position.Seq, o.LoggedAt.UnixNano(), o.Position.Index}, jsonx.Must(o.Inbox)})
+		if source := (envelope.Position{Seq: o.Position.Seq, Time: o.LoggedAt}); source.After(f.Forwarded) {
+			source.Index = o.Position.Index
+			f.items = append(f.items, item{source, jsonx.Must(o.Inbox)})
+		}
 	}
 	if o.Verdict == projection.Silent && o.Event.Type == envelope.SessionDeleted {
 		f.items = nil
@@ -65,11 +66,12 @@ func (f *Forwarder) Flush(ctx context.Context, st *store.Store, session string) 
 	if err != nil && !errors.Is(err, store.ErrNotFound) {
 		return 0, fmt.Errorf("reading the inbox: %w", err)
 	}
-	last, _ := markOf(r)
+	last, _ := sourceOf(r)
 	for ; len(f.items) > 0; f.items = f.items[1:] {
-		if next := f.items[0]; next.after(last) {
+		if next := f.items[0]; next.source.After(last) {
 			// The message id stops a second owner that read the same last item.
-			if _, err := st.Deliver(ctx, session, next.String(), next.data, markHeader, next.String()); err != nil {
+			source := formatSource(next.source)
+			if _, err := st.Deliver(ctx, session, source, next.data, sourceHeader, source); err != nil {
 				return forwarded, fmt.Errorf("writing to the inbox: %w", err)
 			}
 			forwarded++
@@ -93,7 +95,7 @@ scan:
 			return err
 		}
 		for _, r := range records {
-			if m, marked := markOf(r); marked && m.time >= before.Time.UnixNano() || !marked && r.Time.After(before.Time) {
+			if source, ok := sourceOf(r); ok && !source.Time.Before(before.Time) || !ok && r.Time.After(before.Time) {
 				break scan
 			}
 			through = r.Seq

@@ -1,4 +1,5 @@
-// Package eventlog reads a namespace's log: one session's messages, its live tail, or whole partitions.
+// Package eventlog is the one way to a namespace's log: one session's messages, its live tail, or whole partitions. No
+// package above it names the log's stream.
 package eventlog
 
 import (
@@ -6,12 +7,12 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/nats-io/nats.go/jetstream"
+
 	"github.com/agentfold/agentfold/envelope"
 	"github.com/agentfold/agentfold/internal/storage/store"
+	"github.com/agentfold/agentfold/subjects"
 )
-
-// ErrRewound means that the log was recreated or lost its tail, so it does not continue from the reader's position.
-var ErrRewound = store.ErrRewound
 
 // ErrRemoved means that a session's messages were purged or trimmed while they were being read.
 var ErrRemoved = errors.New("the session's events were removed while they were being read")
@@ -20,24 +21,41 @@ func message(session string, r store.Record) envelope.Message {
 	return envelope.Message{Session: session, Seq: r.Seq, Time: r.Time, Data: r.Data}
 }
 
-func streamOf(st *store.Store, session string) string {
-	return st.Log.Stream(st.Log.Partition(session))
+// Info asks the log's leader for its configuration and state.
+func Info(ctx context.Context, st *store.Store) (*jetstream.StreamInfo, error) {
+	return st.Info(ctx, st.NS.LogStream())
+}
+
+// Locate checks that the log continues from a position, as store.Locate does.
+func Locate(ctx context.Context, st *store.Store, logID string, p envelope.Position) (envelope.Position, *jetstream.StreamInfo, error) {
+	return st.Locate(ctx, st.NS.LogStream(), logID, p)
+}
+
+// Batch returns the next few messages after a sequence whose stored subject matches filter, or store.ErrNotFound.
+func Batch(ctx context.Context, st *store.Store, filter string, after uint64) ([]store.Record, error) {
+	return st.Batch(ctx, st.NS.LogStream(), filter, after+1)
+}
+
+// HasMisspelled reports whether the log has messages that were published under another spelling of a session's id. A
+// worker moves them to the session's own subject.
+func HasMisspelled(ctx context.Context, st *store.Store, session string) (bool, error) {
+	for _, spelled := range subjects.OtherSpellings(session) {
+		if _, err := st.Get(ctx, st.NS.LogStream(), store.Query{Last: st.Log.StoredAs(spelled)}); !errors.Is(err, store.ErrNotFound) {
+			return err == nil, err
+		}
+	}
+	return false, nil
 }
 
 // Last returns a session's newest message, from the leader, or store.ErrNotFound.
 func Last(ctx context.Context, st *store.Store, session string) (envelope.Message, error) {
-	r, err := st.Get(ctx, streamOf(st, session), store.Query{Last: st.Log.Stored(session)})
+	r, err := st.Get(ctx, st.NS.LogStream(), store.Query{Last: st.Log.Stored(session)})
 	return message(session, r), err
-}
-
-// First returns a session's oldest message, from the leader, or store.ErrNotFound.
-func First(ctx context.Context, st *store.Store, session string) (envelope.Message, error) {
-	return Next(ctx, st, session, 0)
 }
 
 // Next returns a session's first message after a sequence, from the leader, or store.ErrNotFound.
 func Next(ctx context.Context, st *store.Store, session string, after uint64) (envelope.Message, error) {
-	r, err := st.Get(ctx, streamOf(st, session), store.Query{Seq: after + 1, Next: st.Log.Stored(session)})
+	r, err := st.Get(ctx, st.NS.LogStream(), store.Query{Seq: after + 1, Next: st.Log.Stored(session)})
 	return message(session, r), err
 }
 
@@ -52,25 +70,27 @@ func At(ctx context.Context, st *store.Store, seq uint64) (envelope.Message, err
 }
 
 // Read calls fn with a session's messages after a sequence, through the one that was its last at the call. It returns nil
-// only if it got there.
+// only if it got there, or if fn returned store.Stop.
 func Read(ctx context.Context, st *store.Store, session string, after uint64, fn func(envelope.Message) error) error {
 	last, err := Last(ctx, st, session)
 	if errors.Is(err, store.ErrNotFound) {
 		return nil
 	}
-	if err != nil {
-		return err
+	if err == nil {
+		err = readThrough(ctx, st, after, last, fn)
 	}
-	return readThrough(ctx, st, after, last, fn)
+	if errors.Is(err, store.Stop) {
+		return nil
+	}
+	return err
 }
 
 func readThrough(ctx context.Context, st *store.Store, after uint64, last envelope.Message, fn func(envelope.Message) error) error {
-	stream, subject := streamOf(st, last.Session), st.Log.Stored(last.Session)
 	for after < last.Seq {
 		if after+1 == last.Seq {
 			return fn(last)
 		}
-		records, err := st.Batch(ctx, stream, subject, after+1)
+		records, err := Batch(ctx, st, st.Log.Stored(last.Session), after)
 		if errors.Is(err, store.ErrNotFound) {
 			return ErrRemoved
 		}
@@ -93,15 +113,15 @@ func readThrough(ctx context.Context, st *store.Store, after uint64, last envelo
 // Follow reads some partitions of the log, or all of them if none are given, as store.Follow does. It sets the reader's
 // Stream and Filters; st.Log.ParseStored tells a record's session.
 func Follow(ctx context.Context, st *store.Store, partitions []int, r store.Reader) error {
-	return st.Follow(ctx, aim(st, partitions, r))
+	return st.Follow(ctx, onLog(st, partitions, r))
 }
 
-// Scan is Follow until nothing is pending.
+// Scan reads as Follow does, until nothing is pending.
 func Scan(ctx context.Context, st *store.Store, partitions []int, r store.Reader) error {
-	return st.Scan(ctx, aim(st, partitions, r))
+	return st.Scan(ctx, onLog(st, partitions, r))
 }
 
-func aim(st *store.Store, partitions []int, r store.Reader) store.Reader {
+func onLog(st *store.Store, partitions []int, r store.Reader) store.Reader {
 	r.Stream, r.Filters = st.NS.LogStream(), nil
 	if len(partitions) < st.Log.Partitions {
 		for _, partition := range partitions {

@@ -46,8 +46,8 @@ func tail(t *testing.T, st *store.Store, session string, after uint64) <-chan st
 		err := eventlog.Tail(t.Context(), st, session, after, func(m envelope.Message) error {
 			send(strings.TrimSpace(string(m.Data)))
 			return nil
-		}, func() { send("caught up") })
-		if errors.Is(err, eventlog.ErrRewound) {
+		}, func() error { send("caught up"); return nil })
+		if errors.Is(err, store.ErrRewound) {
 			err = errors.New("rewound")
 		}
 		send(err.Error())
@@ -73,7 +73,7 @@ func TestReadGivesOneSessionAcrossBatches(t *testing.T) {
 	if m, err := eventlog.At(t.Context(), st, 3); err != nil || m.Session != "a b.*" || string(m.Data) != "1" {
 		t.Fatalf("%+v, %v", m, err)
 	}
-	if m, err := eventlog.First(t.Context(), st, "other"); err != nil || m.Seq != 2 {
+	if m, err := eventlog.Next(t.Context(), st, "other", 0); err != nil || m.Seq != 2 {
 		t.Fatalf("%+v, %v", m, err)
 	}
 }

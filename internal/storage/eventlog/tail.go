@@ -25,16 +25,16 @@ const (
 
 // Tail calls fn with each of a session's messages after a sequence, once and in order, until ctx ends or fn fails. It
 // calls caughtUp, unless that is nil, once it has delivered what was there at the start. It rides out any outage, and
-// returns ErrRewound if the log no longer continues from what it has delivered.
+// returns store.ErrRewound if the log no longer continues from what it has delivered.
 //
 // The callbacks run one at a time and never after Tail has returned, but fn may run on another goroutine than the caller's.
 //
 // It needs no consumer. The server repeats each stored message, at most once, with the sequence of the one before it;
 // whenever that chain breaks, or may have, the log fills the hole.
-func Tail(ctx context.Context, st *store.Store, session string, after uint64, fn func(envelope.Message) error, caughtUp func()) error {
+func Tail(ctx context.Context, st *store.Store, session string, after uint64, fn func(envelope.Message) error, caughtUp func() error) error {
 	ctx, end := context.WithCancelCause(ctx)
 	defer end(nil)
-	t := &tail{st: st, session: session, fn: fn, at: store.Position{Seq: after}}
+	t := &tail{st: st, session: session, fn: fn, at: envelope.Position{Seq: after}}
 	t.signs.reconnects = st.Conn.Stats().Reconnects
 	// step runs one thing at a time, until the tail ends. Messages are handled on the subscription's own goroutine, which
 	// spares each a wake-up of this one.
@@ -48,7 +48,7 @@ func Tail(ctx context.Context, st *store.Store, session string, after uint64, fn
 		if err := do(); err != nil && (t.failed || !errors.Is(err, store.ErrUnavailable)) {
 			end(err)
 		} else if err != nil {
-			t.signs = signs{doubt: true}
+			t.signs = lossSigns{outage: true}
 		}
 	}
 	mu.Lock()
@@ -68,7 +68,7 @@ func Tail(ctx context.Context, st *store.Store, session string, after uint64, fn
 }
 
 // begin subscribes before it reads the log, so that no message falls between the two.
-func (t *tail) begin(ctx context.Context, caughtUp func(), handle nats.MsgHandler) (err error) {
+func (t *tail) begin(ctx context.Context, caughtUp func() error, handle nats.MsgHandler) (err error) {
 	if t.sub, err = t.st.Conn.Subscribe(t.st.NS.Tail(t.session), handle); err != nil {
 		return err
 	}
@@ -78,21 +78,20 @@ func (t *tail) begin(ctx context.Context, caughtUp func(), handle nats.MsgHandle
 	if err := t.backfill(ctx); err != nil {
 		return err
 	}
-	if caughtUp != nil {
-		caughtUp()
-	}
 	// On a cluster the subscription may reach the leader only after the backfill has, so the first tick looks again.
-	t.checked = time.Time{}
-	return nil
+	if t.checked = (time.Time{}); caughtUp == nil {
+		return nil
+	}
+	return caughtUp()
 }
 
-// signs are what changes when a republished message may have been lost.
-type signs struct {
+// lossSigns are the things that change when a republished message may have been lost.
+type lossSigns struct {
 	reconnects uint64
 	dropped    int
 	leader     string
 	log        string
-	doubt      bool
+	outage     bool
 }
 
 type tail struct {
@@ -102,14 +101,15 @@ type tail struct {
 	fn      func(envelope.Message) error
 	failed  bool // fn has
 
-	at      store.Position
-	signs   signs
+	at      envelope.Position
+	logID   string
+	signs   lossSigns
 	checked time.Time // when the tail was last known to have everything
 	logSeq  uint64    // the whole log's last sequence at the last backfill
 }
 
 func (t *tail) deliver(m envelope.Message) error {
-	t.at.Seq, t.at.Time = m.Seq, m.Time
+	t.at = m.Position()
 	err := t.fn(m)
 	t.failed = err != nil
 	return err
@@ -118,7 +118,7 @@ func (t *tail) deliver(m envelope.Message) error {
 func (t *tail) receive(ctx context.Context, msg *nats.Msg) error {
 	r, previous, ok := store.Stamped(msg)
 	switch {
-	case ok && r.Seq <= t.at.Seq && !r.Time.After(t.at.Time):
+	case ok && !r.Position().After(t.at):
 		return nil // a backfill got there first
 	case ok && r.Seq > t.at.Seq && previous == t.at.Seq && t.st.Conn.Stats().Reconnects == t.signs.reconnects:
 		t.checked = time.Now()
@@ -138,8 +138,8 @@ func (t *tail) check(ctx context.Context) error {
 	return t.backfill(ctx)
 }
 
-func (t *tail) signsNow(info *jetstream.StreamInfo) signs {
-	now := signs{reconnects: t.st.Conn.Stats().Reconnects, log: store.ID(info)}
+func (t *tail) signsNow(info *jetstream.StreamInfo) lossSigns {
+	now := lossSigns{reconnects: t.st.Conn.Stats().Reconnects, log: store.ID(info)}
 	now.dropped, _ = t.sub.Dropped()
 	if info.Cluster != nil {
 		now.leader = info.Cluster.Leader
@@ -150,12 +150,12 @@ func (t *tail) signsNow(info *jetstream.StreamInfo) signs {
 // backfill makes sure that the log still continues from the tail's position, and reads on from there.
 func (t *tail) backfill(ctx context.Context) error {
 	reconnects := t.st.Conn.Stats().Reconnects
-	at, info, err := t.st.Locate(ctx, streamOf(t.st, t.session), t.at)
+	at, info, err := Locate(ctx, t.st, t.logID, t.at)
 	if err != nil {
 		return t.explain(err)
 	}
 	t.at, t.signs, t.logSeq, t.checked = at, t.signsNow(info), info.State.LastSeq, time.Now()
-	t.signs.reconnects = reconnects
+	t.logID, t.signs.reconnects = store.ID(info), reconnects
 	for {
 		if err := Read(ctx, t.st, t.session, t.at.Seq, t.deliver); t.failed || !errors.Is(err, ErrRemoved) {
 			return err
@@ -165,8 +165,8 @@ func (t *tail) backfill(ctx context.Context) error {
 
 // explain reports a log that was deleted under the tail as rewound.
 func (t *tail) explain(err error) error {
-	if errors.Is(err, store.ErrNotSetUp) && t.at.ID != "" {
-		return errors.Join(ErrRewound, err)
+	if errors.Is(err, store.ErrNotSetUp) && t.logID != "" {
+		return errors.Join(store.ErrRewound, err)
 	}
 	return err
 }

@@ -5,14 +5,17 @@ import (
 	"context"
 	"errors"
 	"time"
+
+	"github.com/agentfold/agentfold/envelope"
 )
 
 // Reader says what Follow reads and whom it tells. The callbacks run one at a time on Follow's goroutine, and an error
 // from one ends Follow with that error. All but Handle may be nil.
 type Reader struct {
 	Stream      string
-	Filters     []string // stored subjects; none reads everything, which is fastest
-	After       Position // the zero value is the stream's start
+	Filters     []string          // stored subjects; none reads everything, which is fastest
+	After       envelope.Position // the zero value is the stream's start
+	StreamID    string            // the ID of the stream that After belongs to, if it is known
 	HeadersOnly bool
 	// Scoped makes only the calls that a permission can hold to the one filter. The reader then cannot check its
 	// position, so it ignores After and starts from the beginning after every interruption: Handle must skip repeats.
@@ -27,7 +30,7 @@ type Reader struct {
 	// CaughtUp is called once, when nothing is pending for the first time.
 	CaughtUp func() error
 	// Idle is called at every heartbeat with nothing pending. Its position has also passed what the filters leave out.
-	Idle func(Position) error
+	Idle func(envelope.Position) error
 	// Trimmed says that the stream's messages through a sequence were removed before the reader had passed them all.
 	// Whether any matched the filters cannot be known. Reading goes on.
 	Trimmed func(through uint64) error
@@ -55,11 +58,13 @@ func fromCallback(err error) error {
 // the same idea, but often never resumes when its server stays dead.
 func (s *Store) Follow(ctx context.Context, r Reader) error { return s.follow(ctx, r, true) }
 
-// Scan is Follow until nothing is pending. It gives up with ErrUnavailable during a long outage.
+// Stop is what a callback returns to end a scan or a read early, which is then no failure.
+var Stop = errors.New("read far enough") //nolint:staticcheck // it is a signal, like fs.SkipAll
+
+// Scan reads as Follow does, until nothing is pending. It gives up with ErrUnavailable during a long outage.
 func (s *Store) Scan(ctx context.Context, r Reader) error {
-	done := errors.New("caught up")
-	r.CaughtUp = func() error { return done }
-	if err := s.follow(ctx, r, false); !errors.Is(err, done) {
+	r.CaughtUp = func() error { return Stop }
+	if err := s.follow(ctx, r, false); !errors.Is(err, Stop) {
 		return err
 	}
 	return nil
@@ -90,7 +95,7 @@ type follower struct {
 	Reader
 	store *Store
 
-	at       Position // everything through here has been handled
+	at       envelope.Position // everything through here has been handled
 	caughtUp bool
 	target   uint64 // a consumer on a replica has not caught up before it gets here, whatever it has pending
 
@@ -135,14 +140,14 @@ func (f *follower) read(ctx context.Context) error {
 
 func (f *follower) locate(ctx context.Context) error {
 	if f.Scoped {
-		f.at = Position{}
+		f.at = envelope.Position{}
 		return nil
 	}
-	at, info, err := f.store.Locate(ctx, f.Stream, f.at)
+	at, info, err := f.store.Locate(ctx, f.Stream, f.StreamID, f.at)
 	if err != nil {
 		return err
 	}
-	f.at, f.replicated = at, info.Config.Replicas > 1
+	f.at, f.StreamID, f.replicated = at, ID(info), info.Config.Replicas > 1
 	f.leaderLast, f.leaderChecked = info.State.LastSeq, time.Now()
 	if f.replicated && !f.caughtUp && f.CaughtUp != nil {
 		f.target = info.State.LastSeq

@@ -11,6 +11,7 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/agentfold/agentfold/envelope"
 	"github.com/agentfold/agentfold/internal/storage/store"
 	"github.com/agentfold/agentfold/internal/testkit/testbed"
 )
@@ -77,7 +78,7 @@ func TestFollowNoticesALostTailThatHasGrownBack(t *testing.T) {
 	testbed.Check(t, os.CopyFS(earlier, os.DirFS(srv.Dir)))
 	srv.Start()
 	appendAll(t, st, "s", "2")
-	at, _, err := st.Locate(ctx, st.NS.LogStream(), store.Position{Seq: 2})
+	at, _, err := st.Locate(ctx, st.NS.LogStream(), "", envelope.Position{Seq: 2})
 	testbed.Check(t, err)
 
 	srv.Stop()
@@ -93,8 +94,8 @@ func TestFollowReportsOnlyATrimPastItsPosition(t *testing.T) {
 	st := testbed.Store(t)
 	appendAll(t, st, "s", "1", "2", "3", "4")
 	testbed.Check(t, st.Purge(t.Context(), st.NS.LogStream(), ">", 4))
-	testbed.Receive(t, follow(t, st, store.Reader{After: store.Position{Seq: 3}}), "4", "caught up")
-	testbed.Receive(t, follow(t, st, store.Reader{After: store.Position{Seq: 1}}), "trimmed through 3", "4", "caught up")
+	testbed.Receive(t, follow(t, st, store.Reader{After: envelope.Position{Seq: 3}}), "4", "caught up")
+	testbed.Receive(t, follow(t, st, store.Reader{After: envelope.Position{Seq: 1}}), "trimmed through 3", "4", "caught up")
 }
 
 func TestAnIdleReaderPassesWhatItsFiltersLeaveOut(t *testing.T) {
@@ -102,11 +103,11 @@ func TestAnIdleReaderPassesWhatItsFiltersLeaveOut(t *testing.T) {
 	st := testbed.Store(t)
 	appendAll(t, st, "mine", "1")
 	done := errors.New("done")
-	var at store.Position
+	var at envelope.Position
 	err := st.Follow(t.Context(), store.Reader{
 		Stream: st.NS.LogStream(), Filters: []string{st.Log.Stored("mine"), st.Log.Stored("also mine")},
 		Handle: func(*store.Record) error { appendAll(t, st, "other", "2", "3"); return nil },
-		Idle: func(p store.Position) error {
+		Idle: func(p envelope.Position) error {
 			if at = p; p.Seq == 3 {
 				return done
 			}
@@ -114,7 +115,7 @@ func TestAnIdleReaderPassesWhatItsFiltersLeaveOut(t *testing.T) {
 		},
 	})
 	last, _ := st.Get(t.Context(), st.NS.LogStream(), store.Query{Seq: 3})
-	if !errors.Is(err, done) || !at.Time.Equal(last.Time) || at.ID != st.LogID {
+	if !errors.Is(err, done) || !at.Time.Equal(last.Time) {
 		t.Fatalf("at %+v, %v", at, err)
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/agentfold/agentfold/envelope"
 	"github.com/agentfold/agentfold/internal/base/retry"
 )
 
@@ -23,6 +24,9 @@ type Record struct {
 	Pending uint64 // from Follow and Batch: how many more matched when the server sent this one
 	Queued  uint64 // from Follow: about how many have arrived since, and wait in this process, if that is many
 }
+
+// Position returns the record's place in its stream.
+func (r *Record) Position() envelope.Position { return envelope.Position{Seq: r.Seq, Time: r.Time} }
 
 // Query selects one message: by Seq, the last on a subject, or the next on a subject from Seq on.
 type Query struct {
@@ -145,17 +149,9 @@ func (s *Store) directBatch(ctx context.Context, stream string, q Query) (record
 	}
 }
 
-// Position is a place in a stream. Sequences come again after a stream is recreated or loses its tail; ID and Time tell
-// the two apart. Either may be zero if it is not known.
-type Position struct {
-	ID   string    `json:"id,omitempty"` // of the stream's creation
-	Seq  uint64    `json:"seq"`
-	Time time.Time `json:"time,omitzero"` // of the message at Seq
-}
-
-// Locate checks a position against a stream and fills in what it lacks. It returns ErrRewound if the stream does not
-// continue from there.
-func (s *Store) Locate(ctx context.Context, stream string, p Position) (Position, *jetstream.StreamInfo, error) {
+// Locate checks that a stream continues from a position, and fills in the position's time if it lacks one. id, unless it
+// is empty, names the creation of the stream that the position belongs to. The stream's info comes with ErrRewound too.
+func (s *Store) Locate(ctx context.Context, stream, id string, p envelope.Position) (envelope.Position, *jetstream.StreamInfo, error) {
 	info, err := s.Info(ctx, stream)
 	if err == nil && info.State.LastSeq < p.Seq && info.Config.Replicas > 1 {
 		// A leader that is being replaced can answer with an old state, so one answer is no proof.
@@ -166,7 +162,7 @@ func (s *Store) Locate(ctx context.Context, stream string, p Position) (Position
 	if err != nil {
 		return p, nil, err
 	}
-	if p.ID != "" && p.ID != ID(info) || info.State.LastSeq < p.Seq {
+	if id != "" && id != ID(info) || info.State.LastSeq < p.Seq {
 		return p, info, rewound(stream)
 	}
 	switch r, err := s.Get(ctx, stream, Query{Seq: p.Seq}); {
@@ -178,6 +174,5 @@ func (s *Store) Locate(ctx context.Context, stream string, p Position) (Position
 	default:
 		p.Time = r.Time
 	}
-	p.ID = ID(info)
 	return p, info, nil
 }

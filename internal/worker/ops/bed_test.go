@@ -10,6 +10,7 @@ import (
 
 	"github.com/agentfold/agentfold/client"
 	"github.com/agentfold/agentfold/consumer"
+	"github.com/agentfold/agentfold/internal/state/sessions"
 	"github.com/agentfold/agentfold/internal/storage/store"
 	"github.com/agentfold/agentfold/internal/testkit/testbed"
 	"github.com/agentfold/agentfold/internal/worker/ops"
@@ -85,7 +86,7 @@ func (b *bed) fold(sessions ...string) {
 
 func (b *bed) read(session string) *snapshot.Head {
 	b.t.Helper()
-	return must(snapshot.Read(b.ctx, b.st, session))(b.t)
+	return must(sessions.Read(b.ctx, b.st, session))(b.t)
 }
 
 // tamper replaces text in a stored value.

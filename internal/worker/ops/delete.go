@@ -11,6 +11,7 @@ import (
 	"github.com/agentfold/agentfold/internal/base/jsonx"
 	"github.com/agentfold/agentfold/internal/base/retry"
 	"github.com/agentfold/agentfold/internal/state/erase"
+	"github.com/agentfold/agentfold/internal/state/sessions"
 	"github.com/agentfold/agentfold/internal/storage/eventlog"
 	"github.com/agentfold/agentfold/internal/storage/store"
 	"github.com/agentfold/agentfold/snapshot"
@@ -22,7 +23,7 @@ func Delete(ctx context.Context, st *store.Store, id string) error {
 	if err := exists(ctx, st, id); err != nil {
 		return err
 	}
-	label, err := fence(ctx, st, id)
+	label, err := epochToFence(ctx, st, id)
 	if err != nil {
 		return err
 	}
@@ -35,7 +36,7 @@ func Delete(ctx context.Context, st *store.Store, id string) error {
 		// Deleting is how an operator makes room, so here the events go first.
 		var last envelope.Message
 		if last, err = eventlog.Last(ctx, st, id); err == nil {
-			err = erase.Messages(ctx, st, st.Log.Stored(id), last.Seq+1)
+			err = eventlog.Purge(ctx, st, st.Log.Stored(id), last.Seq+1)
 		}
 		if err == nil || errors.Is(err, store.ErrNotFound) || errors.Is(err, store.ErrFull) {
 			seq, err = st.Append(ctx, id, event.EventID+"+", event.AppendJSON(nil))
@@ -44,14 +45,10 @@ func Delete(ctx context.Context, st *store.Store, id string) error {
 	if err != nil {
 		return err
 	}
-	for {
-		if err = commitDeletion(ctx, st, id, seq); !errors.Is(err, store.ErrConflict) && !errors.Is(err, eventlog.ErrRemoved) {
-			break
-		}
-		if err = retry.Sleep(ctx, 20*time.Millisecond); err != nil {
-			break
-		}
-	}
+	err = retry.Backoff{Min: 20 * time.Millisecond}.Do(ctx, func() (bool, error) {
+		_, err := sessions.Repair(ctx, st, id, nil, 0, sessions.Hooks{}) // a worker may be committing the deletion too
+		return errors.Is(err, store.ErrConflict) || errors.Is(err, eventlog.ErrRemoved), err
+	})
 	if err == nil {
 		err = erase.Session(ctx, st, id, seq)
 	}
@@ -61,16 +58,16 @@ func Delete(ctx context.Context, st *store.Store, id string) error {
 	return nil
 }
 
-// fence returns the epoch label that must stay fenced: the current one, or else that of the deletion before. It goes by the
+// epochToFence returns the epoch label that must stay fenced: the current one, or else that of the deletion before. It goes by the
 // log, which the snapshot may be behind.
-func fence(ctx context.Context, st *store.Store, id string) (label string, err error) {
-	s, err := snapshot.Load(ctx, st, id, nil)
+func epochToFence(ctx context.Context, st *store.Store, id string) (label string, err error) {
+	s, err := sessions.Load(ctx, st, id, nil)
 	if err == nil {
-		err = s.CatchUp(ctx)
+		err = s.Advance(ctx, nil)
 	}
 	if errors.Is(err, snapshot.ErrDamaged) {
-		s = snapshot.Blank(st, id, nil)
-		err = s.CatchUp(ctx)
+		s = sessions.Blank(st, id, nil)
+		err = s.Advance(ctx, nil)
 	}
 	if err != nil {
 		return "", err
@@ -79,8 +76,7 @@ func fence(ctx context.Context, st *store.Store, id string) (label string, err e
 	if _, numbered := epoch.Number(); !numbered && !epoch.IsZero() {
 		return epoch.String(), nil
 	}
-	seq, _ := s.Deleted()
-	earlier, err := eventlog.At(ctx, st, seq)
+	earlier, err := eventlog.At(ctx, st, s.Projector().Overview().DeletedAt)
 	if err != nil && !errors.Is(err, store.ErrNotFound) {
 		return "", err
 	}
@@ -90,30 +86,4 @@ func fence(ctx context.Context, st *store.Store, id string) (label string, err e
 		}
 	}
 	return label, nil
-}
-
-// commitDeletion makes the head hold the deletion, unless a worker was first. It folds nothing after the deletion: that
-// may hold something for the inbox.
-func commitDeletion(ctx context.Context, st *store.Store, id string, seq uint64) error {
-	s, err := snapshot.Load(ctx, st, id, nil)
-	if err == nil {
-		err = s.Locate(ctx)
-	}
-	if err == nil {
-		err = s.FoldWhile(ctx, func(m envelope.Message) bool { return m.Seq <= seq })
-	}
-	if err == nil {
-		err = s.Commit(ctx)
-	}
-	if err == nil {
-		return s.Summarize(ctx)
-	}
-	if !errors.Is(err, snapshot.ErrDamaged) {
-		return err
-	}
-	report, err := Rebuild(ctx, st, Options{Session: id})
-	if err == nil && len(report.Problems) > 0 {
-		err = errors.New(report.Problems[0].Details[0])
-	}
-	return err
 }

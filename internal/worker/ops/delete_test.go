@@ -10,11 +10,11 @@ import (
 	"github.com/agentfold/agentfold/client"
 	"github.com/agentfold/agentfold/envelope"
 	"github.com/agentfold/agentfold/internal/base/jsonx"
+	"github.com/agentfold/agentfold/internal/state/sessions"
 	"github.com/agentfold/agentfold/internal/storage/eventlog"
 	"github.com/agentfold/agentfold/internal/storage/store"
 	"github.com/agentfold/agentfold/internal/testkit/testbed"
 	"github.com/agentfold/agentfold/internal/worker/ops"
-	"github.com/agentfold/agentfold/snapshot"
 	"github.com/agentfold/agentfold/subjects"
 )
 
@@ -49,8 +49,8 @@ func TestADeletedSessionLeavesNothingAndStaysDeleted(t *testing.T) {
 			}
 			// This is a worker that holds the session, with a commit to make, and is frozen.
 			b.publish("s", say("last", "secret"))
-			frozen := must(snapshot.Load(b.ctx, b.st, "s", nil))(t)
-			testbed.Check(t, frozen.CatchUp(b.ctx))
+			frozen := must(sessions.Resume(b.ctx, b.st, "s", sessions.Hooks{}))(t)
+			testbed.Check(t, frozen.Advance(b.ctx, nil))
 
 			switch condition {
 			case "with a worker":
@@ -109,7 +109,7 @@ func TestAnIDCanBeUsedAgainAfterDeletion(t *testing.T) {
 	if state := b.read("s").State; len(state.Messages) != 1 || state.Messages[0].Text != "new" {
 		t.Fatalf("%s", jsonx.Must(state))
 	}
-	if first := must(eventlog.First(b.ctx, b.st, "s"))(t); !bytes.Contains(first.Data, []byte(envelope.SessionDeleted)) {
+	if first := must(eventlog.Next(b.ctx, b.st, "s", 0))(t); !bytes.Contains(first.Data, []byte(envelope.SessionDeleted)) {
 		t.Fatalf("the log starts with %s", first.Data)
 	}
 }

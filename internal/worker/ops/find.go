@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/agentfold/agentfold/internal/state/sessions"
 	"github.com/agentfold/agentfold/internal/storage/eventlog"
 	"github.com/agentfold/agentfold/internal/storage/store"
 	"github.com/agentfold/agentfold/snapshot"
@@ -39,7 +40,7 @@ func exists(ctx context.Context, st *store.Store, id string) error {
 
 // readHead returns an empty head, of generation 0, in place of one that is missing or cannot be read.
 func readHead(ctx context.Context, st *store.Store, id string) (*snapshot.Head, error) {
-	head, err := snapshot.ReadHead(ctx, st, id)
+	head, err := sessions.ReadHead(ctx, st, id)
 	for _, unusable := range []error{store.ErrNotFound, store.ErrNotSetUp, snapshot.ErrDamaged, snapshot.ErrNewer} {
 		if errors.Is(err, unusable) {
 			return &snapshot.Head{}, nil

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/agentfold/agentfold/envelope"
+	"github.com/agentfold/agentfold/internal/storage/eventlog"
 	"github.com/agentfold/agentfold/internal/storage/store"
 	"github.com/agentfold/agentfold/internal/worker/fleet"
 	"github.com/agentfold/agentfold/snapshot"
@@ -42,7 +43,7 @@ func (l Lag) like(messages uint64) Lag {
 }
 
 // measureLag takes the workers' word for their partitions, and reads the log past the checkpoints of the others. Neither
-// counts the sessions that are set aside.
+// counts the sessions that are quarantined.
 func (s *Status) measureLag(ctx context.Context, st *store.Store) error {
 	log, snapshots := s.Streams[0], s.Streams[1]
 	if log.Missing {
@@ -55,7 +56,7 @@ func (s *Status) measureLag(ctx context.Context, st *store.Store) error {
 	}
 	if reported > 0 {
 		const sampled = 64
-		records, err := st.Batch(ctx, log.Name, st.Log.AllStored(), log.last+1-min(log.last, reported, sampled))
+		records, err := eventlog.Batch(ctx, st, st.Log.AllStored(), log.last-min(log.last, reported, sampled))
 		if err != nil && !errors.Is(err, store.ErrNotFound) {
 			return err
 		}
@@ -97,7 +98,7 @@ func (s *Status) measureLag(ctx context.Context, st *store.Store) error {
 	return err
 }
 
-// lagBehind measures what a checkpoint has passed of the sessions that it lists as set aside.
+// lagBehind measures what a checkpoint has passed of the sessions that it lists as quarantined.
 func lagBehind(ctx context.Context, st *store.Store, checkpoint fleet.Checkpoint) (sum Lag, err error) {
 	for _, id := range checkpoint.Behind {
 		head, err := readHead(ctx, st, id)
@@ -117,7 +118,7 @@ func lagBehind(ctx context.Context, st *store.Store, checkpoint fleet.Checkpoint
 // asking after a long run of others.
 func foldedByHead(ctx context.Context, st *store.Store) func(store.Record) (bool, error) {
 	const longRun = 64
-	positions, run := map[string]snapshot.LogPosition{}, 0
+	positions, run := map[string]snapshot.Coverage{}, 0
 	return func(r store.Record) (bool, error) {
 		position, known := positions[r.Subject]
 		if _, session, _, invalid := st.Log.ParseStored(r.Subject); !known && invalid == nil && run < longRun {
@@ -142,7 +143,7 @@ func lagAfter(ctx context.Context, st *store.Store, subject string, after uint64
 	const batches = 4
 	var decoder envelope.Decoder
 	for counted := 0; ; {
-		records, err := st.Batch(ctx, st.NS.LogStream(), subject, after+1)
+		records, err := eventlog.Batch(ctx, st, subject, after)
 		if errors.Is(err, store.ErrNotFound) {
 			return lag, nil
 		}

@@ -8,9 +8,9 @@ import (
 	"github.com/agentfold/agentfold/internal/storage/store"
 )
 
-// lane folds a share of a sweep's sessions, which it knows by their stored subjects. One goroutine owns it during a pass.
+// lane folds a share of a scan's sessions, which it knows by their stored subjects. One goroutine owns it during a pass.
 type lane struct {
-	*sweep
+	*scan
 	budget, bytes int
 
 	jobs    map[string]*job
@@ -18,6 +18,9 @@ type lane struct {
 	waiting map[string]uint64 // for the next pass, with the sequence of their first message
 	done    map[string]bool
 }
+
+// worthSpilling is how much a job must have grown before a lane that is short of memory has it write pages.
+const worthSpilling = 64 << 10
 
 func (l *lane) run(ctx context.Context, batches <-chan []store.Record) error {
 	l.waiting, l.order = map[string]uint64{}, nil
@@ -51,15 +54,15 @@ func (l *lane) take(ctx context.Context, r *store.Record) (err error) {
 			return err
 		}
 	}
-	m := envelope.Message{Seq: r.Seq, Time: r.Time, Data: r.Data}
-	if !j.through.Covers(m) {
+	if r.Seq > j.through {
 		return l.end(ctx, r.Subject, nil)
 	}
-	spillAt := spillBytes
-	if l.bytes > l.budget/2 {
-		spillAt = tightSpillBytes
+	err = j.Apply(ctx, envelope.Message{Seq: r.Seq, Time: r.Time, Data: r.Data})
+	if err == nil && j.spill != nil && l.bytes > l.budget/2 && j.Bytes() > j.spilledBytes+worthSpilling {
+		err = j.spill(ctx)
+		j.spilledBytes = j.Bytes()
 	}
-	if err := j.apply(ctx, m, spillAt); err != nil || m.Seq == j.through.Seq {
+	if err != nil || r.Seq == j.through {
 		return l.end(ctx, r.Subject, err)
 	}
 	now := j.Bytes()

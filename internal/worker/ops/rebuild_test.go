@@ -13,6 +13,7 @@ import (
 
 	"github.com/agentfold/agentfold/internal/base/jsonx"
 	"github.com/agentfold/agentfold/internal/base/retry"
+	"github.com/agentfold/agentfold/internal/state/sessions"
 	"github.com/agentfold/agentfold/internal/testkit/testbed"
 	"github.com/agentfold/agentfold/internal/worker/ops"
 	"github.com/agentfold/agentfold/snapshot"
@@ -22,17 +23,17 @@ import (
 func TestVerifyNamesEachKindOfTamperingAndRebuildMendsIt(t *testing.T) {
 	t.Parallel()
 	b := newBed(t)
-	sessions := []string{"fine", "text", "page", "no page", "garbage", "gone", "rolled back", "summary", "unlisted"}
-	for _, session := range sessions {
+	ids := []string{"fine", "text", "page", "no page", "garbage", "gone", "rolled back", "summary", "unlisted"}
+	for _, session := range ids {
 		if b.publish(session, say(1, "hello")); strings.HasSuffix(session, "page") {
 			b.long(session)
 		}
 	}
-	b.fold(sessions...)
+	b.fold(ids...)
 	old, _, _ := b.st.Snapshots.Get(b.ctx, subjects.SessionKey("rolled back"))
 	b.publish("rolled back", say(2, "more"))
 	b.fold("rolled back")
-	b.clean(ops.Verify, ops.Options{}, len(sessions))
+	b.clean(ops.Verify, ops.Options{}, len(ids))
 
 	heads := b.st.Snapshots
 	b.tamper(heads, subjects.SessionKey("text"), "hello", "HELLO")
@@ -60,9 +61,9 @@ func TestVerifyNamesEachKindOfTamperingAndRebuildMendsIt(t *testing.T) {
 	}
 
 	oldPages := b.pages("page")
-	b.clean(ops.Rebuild, ops.Options{}, len(sessions))
-	b.clean(ops.Verify, ops.Options{}, len(sessions))
-	for _, session := range sessions {
+	b.clean(ops.Rebuild, ops.Options{}, len(ids))
+	b.clean(ops.Verify, ops.Options{}, len(ids))
+	for _, session := range ids {
 		if head := b.read(session); head.Generation != 2 {
 			t.Errorf("%s has the generation %d", session, head.Generation)
 		}
@@ -75,27 +76,27 @@ func TestVerifyNamesEachKindOfTamperingAndRebuildMendsIt(t *testing.T) {
 func TestRebuildMendsUnderLoadAndNoReaderGoesBack(t *testing.T) {
 	t.Parallel()
 	b := newBed(t)
-	sessions := []string{"a", "b", "c", "d"}
-	for _, session := range sessions {
+	ids := []string{"a", "b", "c", "d"}
+	for _, session := range ids {
 		b.publish(session, say("first", "hello"))
 		b.long(session)
 	}
-	b.fold(sessions...)
+	b.fold(ids...)
 	b.tamper(b.st.Snapshots, subjects.PageKey("a", must(b.c.Head(b.ctx, "a"))(t).Pages[0].ID), "secret", "SECRET")
 	b.worker()
 
 	loading, stop := context.WithCancel(b.ctx)
 	defer stop()
 	var load errgroup.Group
-	published := make([]int64, len(sessions))
-	for i, session := range sessions {
+	published := make([]int64, len(ids))
+	for i, session := range ids {
 		load.Go(func() error {
 			var last snapshot.Head
 			for ; retry.Sleep(loading, 2*time.Millisecond) == nil; published[i]++ {
 				if _, err := b.st.Append(b.ctx, session, "", []byte(say(published[i], "more"))); err != nil {
 					return err
 				}
-				head, err := snapshot.ReadHead(b.ctx, b.st, session)
+				head, err := sessions.ReadHead(b.ctx, b.st, session)
 				if err != nil {
 					return err
 				}
@@ -111,18 +112,18 @@ func TestRebuildMendsUnderLoadAndNoReaderGoesBack(t *testing.T) {
 	if report := must(ops.Verify(b.ctx, b.st, ops.Options{}))(t); len(report.Problems) != 1 || report.Problems[0].SessionID != "a" {
 		t.Fatalf("%+v", report)
 	}
-	b.clean(ops.Rebuild, ops.Options{}, len(sessions))
+	b.clean(ops.Rebuild, ops.Options{}, len(ids))
 	b.clean(ops.Rebuild, ops.Options{Session: "b"}, 1)
-	b.clean(ops.Verify, ops.Options{}, len(sessions))
+	b.clean(ops.Verify, ops.Options{}, len(ids))
 	stop()
 	testbed.Check(t, load.Wait())
-	for i, session := range sessions {
+	for i, session := range ids {
 		testbed.Check(t, b.c.Await(b.ctx, session))
 		if head := b.read(session); head.State.Hydration.EventCount != 41+published[i] || head.Generation < 2 {
 			t.Errorf("%s: %+v in the generation %d, after %d more", session, head.State.Hydration, head.Generation, published[i])
 		}
 	}
-	b.clean(ops.Verify, ops.Options{}, len(sessions))
+	b.clean(ops.Verify, ops.Options{}, len(ids))
 }
 
 func TestSessionsThatDoNotFitInMemoryTakeMorePasses(t *testing.T) {

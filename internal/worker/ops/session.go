@@ -10,7 +10,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/agentfold/agentfold/envelope"
-	"github.com/agentfold/agentfold/internal/storage/eventlog"
+	"github.com/agentfold/agentfold/internal/state/sessions"
 	"github.com/agentfold/agentfold/internal/storage/store"
 	"github.com/agentfold/agentfold/internal/worker/fleet"
 	"github.com/agentfold/agentfold/projection"
@@ -75,8 +75,8 @@ func ReadSession(ctx context.Context, st *store.Store, id string) (*SessionStatu
 }
 
 func (s *SessionStatus) fold(ctx context.Context, st *store.Store) error {
-	var stored snapshot.LogPosition
-	switch head, err := snapshot.ReadHead(ctx, st, s.SessionID); {
+	var stored snapshot.Coverage
+	switch head, err := sessions.ReadHead(ctx, st, s.SessionID); {
 	case err == nil:
 		head.State, head.Pages = projection.State{}, nil
 		s.Snapshot, stored = head, head.Log
@@ -88,20 +88,20 @@ func (s *SessionStatus) fold(ctx context.Context, st *store.Store) error {
 		return err
 	}
 
-	var fold *snapshot.Session
-	fold = snapshot.Blank(st, s.SessionID, func(o *projection.Outcome) { s.observe(o, fold.Projector().Runtime()) })
+	var fold *sessions.Fold
+	fold = sessions.Blank(st, s.SessionID, func(o *projection.Outcome) { s.observe(o, fold.Projector().Runtime()) })
 	var decoder envelope.Decoder
-	err := eventlog.Read(ctx, st, s.SessionID, 0, func(m envelope.Message) error {
+	err := fold.Advance(ctx, func(m envelope.Message) bool {
 		if !stored.Covers(m) {
 			s.Lag.count(&decoder, store.Record{Time: m.Time, Data: m.Data})
 		}
-		return fold.Apply(ctx, m)
+		return true
 	})
 	if err != nil {
 		return err
 	}
-	_, deleted := fold.Deleted()
-	origin := fold.Position().Origin
+	deleted := fold.Projector().Overview().DeletedAt != 0
+	origin := fold.Coverage().Origin
 	s.Trimmed = stored.Partial || stored.Messages > 0 && !deleted && !origin.Equal(stored.Origin)
 	s.Runtime, s.Hydration = fold.Projector().Runtime(), fold.Projector().Hydration()
 	leases, err := fold.Projector().Leases()

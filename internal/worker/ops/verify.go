@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/agentfold/agentfold/internal/base/jsonx"
+	"github.com/agentfold/agentfold/internal/state/sessions"
 	"github.com/agentfold/agentfold/internal/storage/eventlog"
 	"github.com/agentfold/agentfold/internal/storage/store"
 	"github.com/agentfold/agentfold/snapshot"
@@ -24,8 +25,8 @@ func Verify(ctx context.Context, st *store.Store, o Options) (*Report, error) {
 		if err != nil {
 			return nil, err
 		}
-		clean := snapshot.Blank(st, id, nil)
-		return &job{Session: clean, through: head.Log, finish: func(ctx context.Context) (*Problem, error) {
+		clean := sessions.Blank(st, id, nil)
+		return &job{fold: clean, through: head.Log.Seq, finish: func(ctx context.Context) (*Problem, error) {
 			differences, err := verify(ctx, st, clean, id, checkpoints.passed(st, id))
 			if len(differences) == 0 {
 				return nil, err
@@ -33,16 +34,16 @@ func Verify(ctx context.Context, st *store.Store, o Options) (*Report, error) {
 			return &Problem{Details: differences, Rebuild: true}, err
 		}}, nil
 	}
-	return (&sweep{Options: o, st: st, open: open}).run(ctx)
+	return (&scan{Options: o, st: st, open: open}).run(ctx)
 }
 
-func verify(ctx context.Context, st *store.Store, clean *snapshot.Session, id string, passed uint64) ([]string, error) {
+func verify(ctx context.Context, st *store.Store, clean *sessions.Fold, id string, passed uint64) ([]string, error) {
 	differences, err := clean.Verify(ctx)
 	missing := errors.Is(err, store.ErrNotFound)
 	if len(differences) > 0 || err != nil && !missing {
 		return differences, err
 	}
-	next, err := eventlog.Next(ctx, st, id, clean.Position().Seq)
+	next, err := eventlog.Next(ctx, st, id, clean.Coverage().Seq)
 	switch {
 	case errors.Is(err, store.ErrNotFound):
 	case err != nil:
@@ -56,10 +57,10 @@ func verify(ctx context.Context, st *store.Store, clean *snapshot.Session, id st
 }
 
 // verifySummary compares the session's entry in the list, if that claims to be of the same moment.
-func verifySummary(ctx context.Context, st *store.Store, clean *snapshot.Session, id string, passed uint64) ([]string, error) {
+func verifySummary(ctx context.Context, st *store.Store, clean *sessions.Fold, id string, passed uint64) ([]string, error) {
 	value, _, err := st.Sessions.Get(ctx, subjects.SessionKey(id))
 	if errors.Is(err, store.ErrNotFound) {
-		if seq := clean.Position().Seq; seq != 0 && seq <= passed && !clean.Head().Deleted {
+		if seq := clean.Coverage().Seq; seq != 0 && seq <= passed && !clean.Head().Deleted {
 			return []string{"it is missing from the list of sessions"}, nil
 		}
 		return nil, nil // it is written after the head
@@ -68,9 +69,9 @@ func verifySummary(ctx context.Context, st *store.Store, clean *snapshot.Session
 	}
 	var s snapshot.Summary
 	unreadable := jsonx.Unmarshal(value, &s) != nil
-	runtime, hydration, at := clean.Projector().Runtime(), clean.Projector().Hydration(), clean.Position()
-	if unreadable || s.SessionID != id || s.Seq == at.Seq && s.LoggedAt.Equal(at.Time) &&
-		(s.Status != runtime.Status || s.PendingActions != runtime.PendingActions || s.EventCount != hydration.EventCount) {
+	want := clean.Summary()
+	if unreadable || s.SessionID != id || s.Seq == want.Seq && s.LoggedAt.Equal(want.LoggedAt) &&
+		(s.Status != want.Status || s.PendingActions != want.PendingActions || s.EventCount != want.EventCount) {
 		return []string{"its summary in the list of sessions is not what the log gives"}, nil
 	}
 	return nil, nil

@@ -1,4 +1,4 @@
-package erase
+package eventlog
 
 import (
 	"context"
@@ -12,10 +12,10 @@ import (
 // Removing the log's oldest messages raises its first sequence, just as trimming does, and a reader that had not passed
 // them would report a loss. So the range that went on purpose is recorded: in the bucket of read marks, which unlike the
 // snapshots is never thrown away and made again from the log.
-const floorKey = "erased"
+const purgedKey = "erased"
 
-// floor says that every message from From through Through was removed on purpose.
-type floor struct {
+// purgedRange says that every message from From through Through was removed on purpose.
+type purgedRange struct {
 	Log     string `json:"log"`
 	From    uint64 `json:"from"`
 	Through uint64 `json:"through"`
@@ -24,8 +24,8 @@ type floor struct {
 // purging keeps one process's purges from narrowing each other's record.
 var purging sync.Mutex
 
-// Messages removes the log's messages on a stored subject that come before a sequence.
-func Messages(ctx context.Context, st *store.Store, subject string, before uint64) error {
+// Purge removes the log's messages on a stored subject that come before a sequence.
+func Purge(ctx context.Context, st *store.Store, subject string, before uint64) error {
 	purging.Lock()
 	defer purging.Unlock()
 	stream := st.NS.LogStream()
@@ -43,7 +43,7 @@ func Messages(ctx context.Context, st *store.Store, subject string, before uint6
 	if was == oldest.Seq {
 		// How far the first sequence will rise is not known yet, and a reader may look, or this process die, before it is.
 		// A full store must not stop the purge that makes room.
-		if err := record(ctx, st, was, before-1); err != nil && !errors.Is(err, store.ErrFull) {
+		if err := recordPurged(ctx, st, was, before-1); err != nil && !errors.Is(err, store.ErrFull) {
 			return err
 		}
 	}
@@ -54,38 +54,38 @@ func Messages(ctx context.Context, st *store.Store, subject string, before uint6
 	if err != nil || now == was {
 		return err
 	}
-	return record(ctx, st, was, now-1)
+	return recordPurged(ctx, st, was, now-1)
 }
 
-// Explains reports whether the log's messages from one sequence through another were all removed on purpose.
-func Explains(ctx context.Context, st *store.Store, from, through uint64) (bool, error) {
-	f, _, err := readFloor(ctx, st)
+// WasPurged reports whether the log's messages from one sequence through another were all removed on purpose.
+func WasPurged(ctx context.Context, st *store.Store, from, through uint64) (bool, error) {
+	f, _, err := readPurged(ctx, st)
 	return f.From <= from && through <= f.Through, err
 }
 
 func firstSeq(ctx context.Context, st *store.Store) (uint64, error) {
-	info, err := st.Info(ctx, st.NS.LogStream())
+	info, err := Info(ctx, st)
 	if err != nil {
 		return 0, err
 	}
 	return info.State.FirstSeq, nil
 }
 
-func readFloor(ctx context.Context, st *store.Store) (f floor, revision uint64, err error) {
-	value, revision, err := st.Marks.Get(ctx, floorKey)
+func readPurged(ctx context.Context, st *store.Store) (f purgedRange, revision uint64, err error) {
+	value, revision, err := st.Marks.Get(ctx, purgedKey)
 	if err != nil && !errors.Is(err, store.ErrNotFound) {
-		return floor{}, 0, err
+		return purgedRange{}, 0, err
 	}
 	if jsonx.Unmarshal(value, &f) != nil || f.Log != st.LogID {
-		f = floor{Log: st.LogID}
+		f = purgedRange{Log: st.LogID}
 	}
 	return f, revision, nil
 }
 
-// record joins a range to the recorded one if they touch. If not, something else was trimmed between them.
-func record(ctx context.Context, st *store.Store, from, through uint64) error {
+// recordPurged joins a range to the recorded one if they touch. If not, something else was trimmed between them.
+func recordPurged(ctx context.Context, st *store.Store, from, through uint64) error {
 	for {
-		f, revision, err := readFloor(ctx, st)
+		f, revision, err := readPurged(ctx, st)
 		if err != nil {
 			return err
 		}
@@ -93,7 +93,7 @@ func record(ctx context.Context, st *store.Store, from, through uint64) error {
 			f.From = from
 		}
 		f.From, f.Through = min(f.From, from), through
-		if _, err := st.Marks.Update(ctx, floorKey, jsonx.Must(f), revision); !errors.Is(err, store.ErrConflict) {
+		if _, err := st.Marks.Update(ctx, purgedKey, jsonx.Must(f), revision); !errors.Is(err, store.ErrConflict) {
 			return err
 		}
 	}

@@ -1,6 +1,8 @@
-package client
+// Package watch streams a session's state to viewers: a snapshot, then a patch for every message of the log.
+package watch
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"iter"
@@ -10,20 +12,16 @@ import (
 
 	"github.com/agentfold/agentfold/internal/base/jsonx"
 	"github.com/agentfold/agentfold/internal/base/retry"
+	"github.com/agentfold/agentfold/internal/state/sessions"
 	"github.com/agentfold/agentfold/internal/storage/store"
 	"github.com/agentfold/agentfold/projection"
 	"github.com/agentfold/agentfold/snapshot"
 )
 
-// WatchOptions tune Watch.
-type WatchOptions struct {
-	// Cursor resumes after an earlier Update: the first one is then only what has changed since, if that can be said.
-	Cursor string
-	// Background leaves out all but the status and the actions. The cursor then stays where it was, so that a watch
-	// that resumes from it catches up.
-	Background bool
-	// Whole makes every snapshot complete. Otherwise that of a long session has its newest rows, and names its pages.
-	Whole bool
+// Options are client.WatchOptions.
+type Options struct {
+	Cursor            string
+	Background, Whole bool
 }
 
 // Update is one step of a watched session: a Snapshot to start over from, or else a Patch for a projection.View.
@@ -62,35 +60,20 @@ func (u *Update) JSON() []byte {
 	return e.data
 }
 
-// Watch yields a session's state and then every change to it, as soon as the log has the event. It never goes
-// backwards, rides out outages, and ends only with ctx, the client, or an error that waiting cannot mend. A session
-// with no events yet is an empty snapshot.
-//
-// All watchers of a session share one tail of its log. One that falls behind costs the others nothing: its queue is
-// dropped, and its next update is all that changed meanwhile.
-func (c *Client) Watch(ctx context.Context, session string, o WatchOptions) iter.Seq2[*Update, error] {
+// Watch yields a session's state and then every change to it, as client.Watch describes.
+func (h *Hub) Watch(ctx context.Context, st *store.Store, session string, o Options) iter.Seq2[*Update, error] {
 	return func(yield func(*Update, error) bool) {
-		w := &watcher{client: c, session: session, options: o, yield: yield, shown: o.Cursor}
-		if o.Cursor != "" {
-			w.cursor, _ = snapshot.ParseCursor(o.Cursor) // one that cannot be read gets a snapshot, as a stale one does
+		w := &watcher{hub: h, st: st, session: session, options: o, yield: yield, shown: o.Cursor}
+		w.cursor, _ = snapshot.ParseCursor(o.Cursor) // one that cannot be read gets a snapshot, as a stale one does
+		var err error
+		for err == nil { // a tail that ended in order is followed by the next at once
+			err = retry.Backoff{Min: 50 * time.Millisecond, Max: 2 * time.Second}.Do(ctx, func() (bool, error) {
+				_, err := sessions.WithRepair(ctx, st, session, func() (any, error) { return nil, w.follow(ctx) })
+				return err != nil && w.started && !errors.Is(err, errStopped) && !errors.Is(err, snapshot.ErrNewer), err
+			})
 		}
-		for pause := time.Duration(0); ; pause = min(2*pause+50*time.Millisecond, 2*time.Second) {
-			_, err := mended(ctx, c, session, func() (struct{}, error) { return struct{}{}, w.follow(ctx) })
-			switch {
-			case errors.Is(err, errStopped):
-				return
-			case err == nil:
-				pause = 0
-			case ctx.Err() != nil || c.life.Err() != nil || !w.started || errors.Is(err, snapshot.ErrNewer):
-				if ctx.Err() == nil {
-					yield(nil, err)
-				} else {
-					yield(nil, context.Cause(ctx))
-				}
-				return
-			default:
-				_ = retry.Sleep(ctx, pause) // the next round returns the context's error
-			}
+		if !errors.Is(err, errStopped) {
+			yield(nil, cmp.Or(context.Cause(ctx), err))
 		}
 	}
 }
@@ -99,9 +82,10 @@ var errStopped = errors.New("the caller has left the loop")
 
 // watcher is one call of Watch.
 type watcher struct {
-	client  *Client
+	hub     *Hub
+	st      *store.Store
 	session string
-	options WatchOptions
+	options Options
 	yield   func(*Update, error) bool
 	started bool
 
@@ -115,14 +99,10 @@ type watcher struct {
 
 // follow serves the watcher from the session's tail, until that ends or the watcher falls behind it.
 func (w *watcher) follow(ctx context.Context) error {
-	st, err := w.client.openFor(ctx, w.session)
-	if err != nil {
-		return err
-	}
-	t := w.client.tails.acquire(w.client, st, w.session)
-	defer w.client.tails.release(t)
+	t := w.hub.acquire(w.st, w.session)
+	defer w.hub.release(t)
 	if w.cursor.History == "" && !w.options.Whole {
-		if err := w.showStored(ctx, st); err != nil {
+		if err := w.showStored(ctx); err != nil {
 			return err
 		}
 	}
@@ -132,19 +112,21 @@ func (w *watcher) follow(ctx context.Context) error {
 		if err == nil {
 			err = w.relay(ctx, t, v)
 		}
-		if t.detach(v); !errors.Is(err, errBehind) {
-			return ignore(err, errRenew)
+		if t.detach(v); errors.Is(err, errRenew) {
+			return nil
+		} else if !errors.Is(err, errBehind) {
+			return err
 		}
 	}
 }
 
 // showStored starts a long session from its head, which takes no folding. What is newer follows as a patch.
-func (w *watcher) showStored(ctx context.Context, st *store.Store) error {
-	s, err := snapshot.Load(ctx, st, w.session, nil)
+func (w *watcher) showStored(ctx context.Context) error {
+	s, err := sessions.Load(ctx, w.st, w.session, nil)
 	if err != nil || s.Projector().Complete() {
 		return err
 	}
-	head, err := s.Screen(ctx)
+	head, err := s.FirstScreen(ctx)
 	if err != nil {
 		return err
 	}
@@ -157,19 +139,19 @@ func (w *watcher) attach(ctx context.Context, t *tail, v *viewer) error {
 		return err
 	}
 	var (
-		now    snapshot.Cursor
-		moment *snapshot.Moment
-		head   *snapshot.Head
+		now     snapshot.Cursor
+		capture *sessions.Capture
+		head    *snapshot.Head
 	)
 	resumes := false
-	err := t.attach(v, func(s *snapshot.Session) (err error) {
+	err := t.attach(v, func(s *sessions.Fold) (err error) {
 		now = s.Cursor()
-		if resumes = reaches(now, w.cursor); resumes {
-			moment = s.Moment(w.cursor.Count)
+		if resumes = now.Reaches(w.cursor); resumes {
+			capture = s.Capture(w.cursor.Count)
 		} else if w.options.Whole {
-			moment = s.Moment(0)
+			capture = s.Capture(0)
 		} else {
-			head, err = s.Screen(t.ctx)
+			head, err = s.FirstScreen(t.ctx)
 		}
 		return err
 	})
@@ -177,9 +159,9 @@ func (w *watcher) attach(ctx context.Context, t *tail, v *viewer) error {
 		return err
 	}
 	if resumes {
-		patch, err := moment.Patch(ctx)
+		patch, err := capture.Patch(ctx)
 		if err != nil {
-			return t.doubt(ctx, err)
+			return t.renewAfter(ctx, err)
 		}
 		if patch == nil {
 			w.cursor = snapshot.Cursor{}
@@ -188,8 +170,8 @@ func (w *watcher) attach(ctx context.Context, t *tail, v *viewer) error {
 		return w.send(&change{cursor: now, text: now.String(), patch: patch, full: encoding{value: patch}}, false)
 	}
 	if head == nil {
-		if head, err = moment.Whole(ctx); err != nil {
-			return t.doubt(ctx, err)
+		if head, err = capture.Whole(ctx); err != nil {
+			return t.renewAfter(ctx, err)
 		}
 	}
 	return w.reset(head, now)
@@ -216,8 +198,8 @@ func (w *watcher) relay(ctx context.Context, t *tail, v *viewer) error {
 
 func (w *watcher) reset(head *snapshot.Head, at snapshot.Cursor) error {
 	w.cursor, w.shown = at, head.Cursor
-	w.runtime, w.hydration = standing(head.State.Runtime), head.State.Hydration.Status
-	return w.give(&Update{Cursor: head.Cursor, Snapshot: head, encoded: &encoding{value: head}})
+	w.runtime, w.hydration = withoutLatest(head.State.Runtime), head.State.Hydration.Status
+	return w.emit(&Update{Cursor: head.Cursor, Snapshot: head, encoded: &encoding{value: head}})
 }
 
 func (w *watcher) send(c *change, more bool) error {
@@ -228,7 +210,7 @@ func (w *watcher) send(c *change, more bool) error {
 	u := &Update{Cursor: c.text, Patch: c.patch, More: more, encoded: &c.full}
 	if d, _ := c.short.value.(*projection.Delta); d != nil && w.streaming[d.Order] {
 		u.encoded = &c.short
-		return w.give(u)
+		return w.emit(u)
 	}
 	for i := range c.patch.Messages {
 		part := &c.patch.Messages[i]
@@ -238,19 +220,19 @@ func (w *watcher) send(c *change, more bool) error {
 			delete(w.streaming, part.Order)
 		}
 	}
-	return w.give(u)
+	return w.emit(u)
 }
 
-// standing is the runtime without what changes at every event.
-func standing(r projection.Runtime) projection.Runtime {
+// withoutLatest clears the members of a runtime that change at every event.
+func withoutLatest(r projection.Runtime) projection.Runtime {
 	r.LatestEventID, r.LatestSequence = "", 0
 	return r
 }
 
 func (w *watcher) sendInBackground(p *projection.Patch) error {
 	patch := &projection.Patch{Rows: projection.Rows{Actions: p.Actions}}
-	if p.Runtime != nil && standing(*p.Runtime) != w.runtime {
-		w.runtime, patch.Runtime = standing(*p.Runtime), p.Runtime
+	if p.Runtime != nil && withoutLatest(*p.Runtime) != w.runtime {
+		w.runtime, patch.Runtime = withoutLatest(*p.Runtime), p.Runtime
 	}
 	if p.Hydration != nil && p.Hydration.Status != w.hydration {
 		w.hydration, patch.Hydration = p.Hydration.Status, p.Hydration
@@ -258,10 +240,10 @@ func (w *watcher) sendInBackground(p *projection.Patch) error {
 	if len(patch.Actions) == 0 && patch.Runtime == nil && patch.Hydration == nil {
 		return nil
 	}
-	return w.give(&Update{Cursor: w.shown, Patch: patch, encoded: &encoding{value: patch}})
+	return w.emit(&Update{Cursor: w.shown, Patch: patch, encoded: &encoding{value: patch}})
 }
 
-func (w *watcher) give(u *Update) error {
+func (w *watcher) emit(u *Update) error {
 	if w.started = true; !w.yield(u, nil) {
 		return errStopped
 	}

@@ -1,4 +1,4 @@
-package snapshot
+package sessions
 
 import (
 	"context"
@@ -7,48 +7,38 @@ import (
 	"slices"
 
 	"github.com/agentfold/agentfold/internal/base/jsonx"
-	"github.com/agentfold/agentfold/internal/storage/store"
 	"github.com/agentfold/agentfold/projection"
+	"github.com/agentfold/agentfold/snapshot"
 )
 
 const maxDifferences = 20
 
-// Verify folds a session's log as far as its snapshot goes, and names each place in which the two differ. It returns
-// store.ErrNotFound if there is no snapshot, and ErrTrimmed if the log has lost events that the snapshot holds.
-func Verify(ctx context.Context, st *store.Store, id string) (differences []string, err error) {
-	return Blank(st, id, nil).Verify(ctx)
-}
-
-// Blank returns an empty session that is only for folding, in memory. observe may be nil.
-func Blank(st *store.Store, id string, observe func(*projection.Outcome)) *Session {
-	return empty(st, id, observe)
-}
-
-// Verify is the function Verify for a Blank session, which may have been given the start of its log already.
-func (s *Session) Verify(ctx context.Context) (differences []string, err error) {
-	stored, err := read(ctx, s.st, s.id, func(h *storedHead) error {
-		_, err := restore(s.st, h, nil)
-		if err == nil {
-			_, err = s.contents(ctx, h.Index)
-		}
-		return err
-	})
-	if errors.Is(err, ErrDamaged) {
+// Verify folds a session's log as far as its snapshot goes, and names each place in which the two differ. The fold must
+// have begun Blank. It returns store.ErrNotFound if there is no snapshot, snapshot.ErrTrimmed if the log has lost events
+// that the snapshot holds, and ErrOutdated for a whole snapshot of an older projector, which is expected to differ.
+func (f *Fold) Verify(ctx context.Context) (differences []string, err error) {
+	stored, err := read(ctx, f.st, f.id, func(h *storedHead) error { return f.checkPrivate(ctx, h) })
+	switch {
+	case errors.Is(err, snapshot.ErrDamaged):
 		return []string{err.Error()}, nil
-	} else if err != nil {
+	case err != nil:
 		return nil, err
+	case stored.Projector < projection.Version:
+		return nil, ErrOutdated
 	}
-	if err := s.FoldWhile(ctx, stored.Log.Covers); err != nil {
-		return nil, err
+	if f.head.Log.Seq != stored.Log.Seq {
+		if err := f.Advance(ctx, Through(stored.Log.Seq)); err != nil {
+			return nil, err
+		}
 	}
-	if s.lacks(stored.Log) {
-		return nil, ErrTrimmed
+	want := f.Head()
+	if f.lacks(stored.Log) || want.Log.Seq == stored.Log.Seq && want.Log.Time.After(stored.Log.Time) {
+		return nil, snapshot.ErrTrimmed
 	}
-	want := s.Head()
 	if want.Epoch != stored.Epoch || want.Deleted != stored.Deleted || want.Log.Seq != stored.Log.Seq || want.Log.Messages != stored.Log.Messages {
 		differences = append(differences, "the head's epoch or position is not what the log gives")
 	}
-	return compare(differences, "state", jsonx.Must(stored.State), jsonx.Must(s.projector.State())), nil
+	return compare(differences, "state", jsonx.Must(stored.State), jsonx.Must(f.projector.State())), nil
 }
 
 // compare names the paths at which two JSON values differ. It quotes no value, since the result may go to a log.

@@ -1,4 +1,4 @@
-package snapshot_test
+package sessions_test
 
 import (
 	"bytes"
@@ -17,6 +17,7 @@ import (
 
 	"github.com/agentfold/agentfold/envelope"
 	"github.com/agentfold/agentfold/internal/base/jsonx"
+	"github.com/agentfold/agentfold/internal/state/sessions"
 	"github.com/agentfold/agentfold/internal/storage/eventlog"
 	"github.com/agentfold/agentfold/internal/storage/store"
 	"github.com/agentfold/agentfold/internal/testkit/eventgen"
@@ -47,15 +48,15 @@ func (b *bench) publish(data string) uint64 {
 	return seq
 }
 
-func (b *bench) load() *snapshot.Session {
-	s, err := snapshot.Load(b.ctx, b.st, b.id, nil)
+func (b *bench) load() *sessions.Writer {
+	s, err := sessions.Resume(b.ctx, b.st, b.id, sessions.Hooks{})
 	b.check(err)
 	return s
 }
 
-func (b *bench) commit(s *snapshot.Session) *snapshot.Session {
+func (b *bench) commit(s *sessions.Writer) *sessions.Writer {
 	b.Helper()
-	b.check(s.CatchUp(b.ctx))
+	b.check(s.Advance(b.ctx, nil))
 	b.check(s.Commit(b.ctx))
 	return s
 }
@@ -76,7 +77,7 @@ func (b *bench) generate(seed uint64, events int) {
 
 func (b *bench) read() *snapshot.Head {
 	b.Helper()
-	head, err := snapshot.Read(b.ctx, b.st, b.id)
+	head, err := sessions.Read(b.ctx, b.st, b.id)
 	b.check(err)
 	return head
 }
@@ -90,7 +91,7 @@ func (b *bench) clean() []byte {
 func (b *bench) isRight() {
 	b.Helper()
 	if !bytes.Equal(jsonx.Must(b.read().State), b.clean()) {
-		differences, err := snapshot.Verify(b.ctx, b.st, b.id)
+		differences, err := sessions.Blank(b.st, b.id, nil).Verify(b.ctx)
 		b.Fatal("the snapshot is not a clean fold of the log:", differences, err)
 	}
 }
@@ -102,9 +103,9 @@ func (b *bench) pages() []string {
 }
 
 func (b *bench) rebuild() error {
-	s, err := snapshot.Refold(b.ctx, b.st, b.id, nil)
+	s, err := sessions.Rebuild(b.ctx, b.st, b.id, sessions.Hooks{})
 	b.check(err)
-	return s.Replace(b.ctx)
+	return s.Commit(b.ctx)
 }
 
 func delta(id int, text string) string {
@@ -118,7 +119,7 @@ func TestStoppingAnywhereGivesTheStateOfNeverStopping(t *testing.T) {
 		b.id = fmt.Sprint("s", seed)
 		b.generate(seed, 700)
 		b.isRight()
-		if removed, err := snapshot.Collect(b.ctx, b.st, b.id); removed != 0 || err != nil {
+		if removed, err := sessions.Collect(b.ctx, b.st, b.id); removed != 0 || err != nil {
 			t.Errorf("seed %d: %d pages were left over: %v", seed, removed, err)
 		}
 	}
@@ -162,7 +163,7 @@ func TestALoserCannotMoveTheHeadOrRemoveTheWinnersPages(t *testing.T) {
 	b := newBench(t)
 	b.publish(delta(0, strings.Repeat("a", 50_000)))
 	frozen := b.load()
-	b.check(frozen.CatchUp(b.ctx))
+	b.check(frozen.Advance(b.ctx, nil))
 	b.publish(delta(1, strings.Repeat("b", 50_000)))
 	b.commit(b.load())
 	won := len(b.pages())
@@ -172,9 +173,9 @@ func TestALoserCannotMoveTheHeadOrRemoveTheWinnersPages(t *testing.T) {
 	// These pages build on the current head, so a commit may yet name them.
 	busy := b.load()
 	b.publish(delta(2, strings.Repeat("c", 50_000)))
-	b.check(busy.CatchUp(b.ctx))
+	b.check(busy.Advance(b.ctx, nil))
 	b.check(busy.Spill(b.ctx))
-	if removed, err := snapshot.Collect(b.ctx, b.st, b.id); removed == 0 || err != nil || len(b.pages()) <= won {
+	if removed, err := sessions.Collect(b.ctx, b.st, b.id); removed == 0 || err != nil || len(b.pages()) <= won {
 		t.Fatalf("%d removed, %d left: %v", removed, len(b.pages()), err)
 	}
 	b.commit(busy)
@@ -187,25 +188,58 @@ func TestANewerHeadIsRefusedAndADamagedOneRebuilt(t *testing.T) {
 	key := subjects.SessionKey(b.id)
 	good, _, _ := b.st.Snapshots.Get(b.ctx, key)
 	for value, want := range map[string]error{
-		`{"format":2,"state":"another kind"}`:                              snapshot.ErrNewer,
-		strings.Replace(string(good), `"projector":1`, `"projector":2`, 1): snapshot.ErrNewer,
-		string(good[:len(good)/2]):                                         snapshot.ErrDamaged,
-		`{}`:                                                               snapshot.ErrDamaged,
+		`{"format":2,"state":"another kind"}`:                             snapshot.ErrNewer,
+		strings.Replace(string(good), `"projector":`, `"projector":9`, 1): snapshot.ErrNewer,
+		string(good[:len(good)/2]):                                        snapshot.ErrDamaged,
+		`{}`:                                                              snapshot.ErrDamaged,
 	} {
 		b.check(b.st.Snapshots.Put(b.ctx, key, []byte(value)))
-		if _, err := snapshot.Load(b.ctx, b.st, b.id, nil); !errors.Is(err, want) {
+		if _, err := sessions.Load(b.ctx, b.st, b.id, nil); !errors.Is(err, want) {
 			t.Errorf("%.40s: %v", value, err)
 		}
 	}
 	b.check(b.st.Snapshots.Put(b.ctx, key, []byte("nonsense")))
 	b.check(b.rebuild())
 	b.isRight()
-	if removed, err := snapshot.Collect(b.ctx, b.st, b.id); removed == 0 || err != nil || b.read().Generation != 2 {
+	if removed, err := sessions.Collect(b.ctx, b.st, b.id); removed == 0 || err != nil || b.read().Generation != 2 {
 		t.Errorf("%d old pages were removed: %v", removed, err)
 	}
 	b.check(b.st.Snapshots.Remove(b.ctx, b.pages()[0]))
-	if _, err := snapshot.Collect(b.ctx, b.st, b.id); !errors.Is(err, snapshot.ErrDamaged) {
+	if _, err := sessions.Collect(b.ctx, b.st, b.id); !errors.Is(err, snapshot.ErrDamaged) {
 		t.Errorf("with a page missing: %v", err)
+	}
+}
+
+// outdate makes the stored head that of the first projector, with a text that the log does not give.
+func (b *bench) outdate() {
+	key := subjects.SessionKey(b.id)
+	head, _, _ := b.st.Snapshots.Get(b.ctx, key)
+	head = bytes.Replace(head, fmt.Appendf(nil, `"projector":%d`, projection.Version), []byte(`"projector":1`), 1)
+	b.check(b.st.Snapshots.Put(b.ctx, key, bytes.Replace(head, []byte(`"text":"ab"`), []byte(`"text":"AB"`), 1)))
+}
+
+func TestAnOlderProjectorsHeadIsReadAndThenRebuiltOrElseContinued(t *testing.T) {
+	for trimmed, want := range map[bool]string{false: "abc", true: "ABc"} {
+		b := newBench(t)
+		b.publish(delta(0, "a"))
+		second := b.publish(delta(1, "b"))
+		b.commit(b.load())
+		b.outdate()
+		if b.publish(delta(2, "c")); trimmed {
+			b.check(b.st.Purge(b.ctx, b.st.NS.LogStream(), b.st.Log.Stored(b.id), second))
+		}
+		now, err := sessions.Current(b.ctx, b.st, b.id, nil)
+		b.check(err)
+		_, resumed := sessions.Resume(b.ctx, b.st, b.id, sessions.Hooks{})
+		_, verified := sessions.Blank(b.st, b.id, nil).Verify(b.ctx)
+		if text := now.Projector().State().Messages[0].Text; text != "ABc" || !errors.Is(resumed, sessions.ErrOutdated) || !errors.Is(verified, sessions.ErrOutdated) {
+			t.Errorf("a reader has %q, a writer %v, and verify %v", text, resumed, verified)
+		}
+		_, err = sessions.Repair(b.ctx, b.st, b.id, nil, 0, sessions.Hooks{})
+		b.check(err)
+		if h := b.read(); h.State.Messages[0].Text != want || h.Projector != projection.Version || h.Generation != 2 {
+			t.Errorf("trimmed %t: %+v", trimmed, h)
+		}
 	}
 }
 
@@ -216,7 +250,7 @@ func TestVerifyNamesWhatWasChanged(t *testing.T) {
 	key := subjects.SessionKey(b.id)
 	head, _, _ := b.st.Snapshots.Get(b.ctx, key)
 	b.check(b.st.Snapshots.Put(b.ctx, key, bytes.Replace(head, []byte(`"text":"true"`), []byte(`"text":"false"`), 1)))
-	if differences, err := snapshot.Verify(b.ctx, b.st, b.id); fmt.Sprint(differences, err) != "[state.messages[0].text differs] <nil>" {
+	if differences, err := sessions.Blank(b.st, b.id, nil).Verify(b.ctx); fmt.Sprint(differences, err) != "[state.messages[0].text differs] <nil>" {
 		t.Error(differences, err)
 	}
 }
@@ -227,7 +261,7 @@ func TestATrimmedLogReplacesOnlyADamagedSnapshot(t *testing.T) {
 	second := b.publish(delta(1, "b"))
 	b.commit(b.load())
 	b.check(b.st.Purge(b.ctx, b.st.NS.LogStream(), b.st.Log.Stored(b.id), second))
-	if _, verified := snapshot.Verify(b.ctx, b.st, b.id); !errors.Is(b.rebuild(), snapshot.ErrTrimmed) || !errors.Is(verified, snapshot.ErrTrimmed) {
+	if _, verified := sessions.Blank(b.st, b.id, nil).Verify(b.ctx); !errors.Is(b.rebuild(), snapshot.ErrTrimmed) || !errors.Is(verified, snapshot.ErrTrimmed) {
 		t.Fatal("a whole snapshot was given up")
 	}
 	b.check(b.st.Snapshots.Purge(b.ctx, subjects.PageKey(b.id, "*")))
@@ -279,7 +313,7 @@ func TestTheJoinRuleInTheDocsGivesTheState(t *testing.T) {
 	b.check(b.st.Snapshots.Each(b.ctx, ">", func(key string, value []byte, _ uint64) error {
 		return os.WriteFile(filepath.Join(dir, key[strings.LastIndexByte(key, '.')+1:]), value, 0o600)
 	}))
-	doc, err := os.ReadFile("../docs/format.md")
+	doc, err := os.ReadFile("../../../docs/format.md")
 	b.check(err)
 	script := regexp.MustCompile("(?s)```js\n(.*?)```").FindSubmatch(doc)[1]
 	cmd := exec.Command(node, "--input-type=module", "-e", string(script)+`

@@ -1,4 +1,4 @@
-package client
+package watch
 
 import (
 	"context"
@@ -9,6 +9,8 @@ import (
 
 	"github.com/agentfold/agentfold/envelope"
 	"github.com/agentfold/agentfold/internal/base/retry"
+	"github.com/agentfold/agentfold/internal/base/syncx"
+	"github.com/agentfold/agentfold/internal/state/sessions"
 	"github.com/agentfold/agentfold/internal/storage/eventlog"
 	"github.com/agentfold/agentfold/internal/storage/store"
 	"github.com/agentfold/agentfold/projection"
@@ -19,7 +21,7 @@ const (
 	// A viewer's queue is dropped when it passes either bound.
 	queuedChanges = 2048
 	queuedBytes   = 8 << 20
-	// headCheck is the longest between two looks of a tail for a rebuild, which leaves no trace in the log.
+	// A rebuild leaves no trace in the log, so a tail reads the stored head at least every headCheck.
 	headCheck = 4 * time.Second
 )
 
@@ -44,8 +46,8 @@ type viewer struct {
 	wake    chan struct{}
 }
 
-// tails holds the tail of each session that is being watched.
-type tails struct {
+// Hub holds one tail for each session that is being watched, which all its viewers share. The zero value is ready.
+type Hub struct {
 	mu      sync.Mutex
 	running map[string]*tail
 }
@@ -56,11 +58,11 @@ type tail struct {
 	id    string
 	ctx   context.Context
 	end   context.CancelCauseFunc
-	users int // guarded by tails.mu
+	users int // guarded by Hub.mu
 
 	mu      sync.Mutex
-	moved   signal
-	session *snapshot.Session
+	moved   syncx.Signal
+	session *sessions.Fold
 	feed    *projection.Feed // nil until it has caught up
 	history string
 	bytes   int // of the session, when it had caught up
@@ -68,66 +70,67 @@ type tail struct {
 	err     error // why it has ended
 }
 
-func (ts *tails) acquire(c *Client, st *store.Store, id string) *tail {
-	ts.mu.Lock()
-	defer ts.mu.Unlock()
-	t := ts.running[id]
+func (h *Hub) acquire(st *store.Store, id string) *tail {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	t := h.running[id]
 	if t == nil || t.ctx.Err() != nil {
 		t = &tail{st: st, id: id, viewers: map[*viewer]struct{}{}}
-		t.ctx, t.end = context.WithCancelCause(c.life)
-		set(&ts.running, id, t)
+		t.ctx, t.end = context.WithCancelCause(context.Background())
+		if h.running == nil {
+			h.running = map[string]*tail{}
+		}
+		h.running[id] = t
 		go t.run()
 	}
 	t.users++
 	return t
 }
 
-func (ts *tails) release(t *tail) {
-	ts.mu.Lock()
-	defer ts.mu.Unlock()
+func (h *Hub) release(t *tail) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
 	if t.users--; t.users == 0 {
 		t.end(errRenew)
-		if ts.running[t.id] == t {
-			delete(ts.running, t.id)
+		if h.running[t.id] == t {
+			delete(h.running, t.id)
 		}
 	}
 }
 
 func (t *tail) run() {
-	s, err := snapshot.Load(t.ctx, t.st, t.id, nil)
-	if err == nil {
-		err = s.Locate(t.ctx)
-	}
+	s, err := sessions.Load(t.ctx, t.st, t.id, nil)
 	if err == nil {
 		t.session = s
-		err = eventlog.Tail(t.ctx, t.st, t.id, s.Position().Seq, t.apply, t.caughtUp)
+		err = s.Follow(t.ctx, t.apply, t.caughtUp)
 	}
-	if errors.Is(err, eventlog.ErrRewound) || errors.Is(err, eventlog.ErrRemoved) {
+	if errors.Is(err, store.ErrRewound) || errors.Is(err, eventlog.ErrRemoved) {
 		err = errRenew
 	}
 	t.end(err)
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.err = context.Cause(t.ctx)
-	t.moved.notify()
+	t.moved.Notify()
 	for v := range t.viewers {
-		v.rouse()
+		v.wakeUp()
 	}
 }
 
-func (t *tail) caughtUp() {
+func (t *tail) caughtUp() error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.feed, t.history = t.session.Projector().Feed(), t.session.Cursor().History
 	t.bytes = t.session.Bytes()
-	t.moved.notify()
+	t.moved.Notify()
 	go t.checkHead()
+	return nil
 }
 
 func (t *tail) apply(m envelope.Message) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	fresh := t.session.Position().Messages == 0
+	fresh := t.session.Coverage().Messages == 0
 	if err := t.session.Apply(t.ctx, m); err != nil {
 		t.end(err)
 		t.err = err // no viewer may read the session after this
@@ -137,7 +140,7 @@ func (t *tail) apply(m envelope.Message) error {
 		return nil
 	}
 	cursor := t.session.Cursor()
-	if _, deleted := t.session.Deleted(); fresh && !deleted { // the first message is what gives a session its history
+	if fresh && t.session.Projector().Overview().DeletedAt == 0 { // the first message is what gives a session its history
 		t.history = cursor.History
 	}
 	if cursor.History != t.history {
@@ -145,14 +148,14 @@ func (t *tail) apply(m envelope.Message) error {
 		t.err = errRenew
 		return errRenew
 	}
-	t.moved.notify()
+	t.moved.Notify()
 	if patch, delta := t.feed.Next(); patch != nil {
 		c := &change{cursor: cursor, text: cursor.String(), patch: patch, full: encoding{value: patch}, short: encoding{value: delta}}
 		for v := range t.viewers {
 			v.push(c, len(m.Data))
 		}
 	}
-	if outgrown(t.session, t.bytes) {
+	if t.session.Outgrown(t.bytes) {
 		return errRenew
 	}
 	return nil
@@ -165,10 +168,10 @@ func (v *viewer) push(c *change, bytes int) {
 	if !v.behind {
 		v.changes = append(v.changes, c)
 	}
-	v.rouse()
+	v.wakeUp()
 }
 
-func (v *viewer) rouse() {
+func (v *viewer) wakeUp() {
 	select {
 	case v.wake <- struct{}{}:
 	default:
@@ -178,7 +181,10 @@ func (v *viewer) rouse() {
 // checkHead ends the tail once the stored head, at the tail's own place or later, is of another history.
 func (t *tail) checkHead() {
 	for retry.Sleep(t.ctx, headCheck/2+rand.N(headCheck/2)) == nil { // or tails that began together would ask together
-		head, err := snapshot.ReadGlance(t.ctx, t.st, t.id)
+		head, err := sessions.PeekHead(t.ctx, t.st, t.id)
+		if errors.Is(err, snapshot.ErrNewer) { // this program's patches would no longer lead to the stored state
+			t.end(err)
+		}
 		if err != nil {
 			continue
 		}
@@ -200,27 +206,32 @@ func (t *tail) await(ctx context.Context, cursor snapshot.Cursor) error {
 	defer t.mu.Unlock()
 	until := func(done func() bool) error {
 		for t.err == nil && !done() {
-			if err := t.moved.wait(ctx, &t.mu); err != nil {
+			if err := t.moved.Wait(ctx, &t.mu); err != nil {
 				return err
 			}
 		}
 		return t.err
 	}
 	shared := t.feed != nil
-	if err := until(func() bool { return t.feed != nil }); err != nil || !shared && cursor.History == "" || reaches(t.session.Cursor(), cursor) {
+	if err := until(func() bool { return t.feed != nil }); err != nil || !shared && cursor.History == "" || t.session.Cursor().Reaches(cursor) {
 		return err
 	}
 	t.mu.Unlock()
 	last, err := eventlog.Last(ctx, t.st, t.id)
 	t.mu.Lock()
-	if err != nil {
-		return ignore(err, store.ErrNotFound)
+	if errors.Is(err, store.ErrNotFound) {
+		return nil
+	} else if err != nil {
+		return err
 	}
-	return until(func() bool { return !last.Time.After(t.session.Position().Time) })
+	return until(func() bool {
+		at := t.session.Coverage()
+		return at.Seq > last.Seq && at.ID == t.st.LogID || at.Covers(last)
+	})
 }
 
 // attach gives a viewer every change after the state that look sees.
-func (t *tail) attach(v *viewer, look func(*snapshot.Session) error) error {
+func (t *tail) attach(v *viewer, look func(*sessions.Fold) error) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.err != nil {
@@ -252,8 +263,8 @@ func (t *tail) take(v *viewer) ([]*change, error) {
 	return changes, t.err
 }
 
-// doubt ends the tail after a viewer could not read its pages: a rebuild may have removed them.
-func (t *tail) doubt(ctx context.Context, err error) error {
+// renewAfter ends the tail after a viewer could not read its pages: a rebuild may have removed them.
+func (t *tail) renewAfter(ctx context.Context, err error) error {
 	if ctx.Err() == nil {
 		t.end(errRenew)
 	}

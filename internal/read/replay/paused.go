@@ -1,4 +1,4 @@
-package client
+package replay
 
 import (
 	"context"
@@ -6,21 +6,21 @@ import (
 	"sync"
 	"time"
 
+	"github.com/agentfold/agentfold/internal/state/sessions"
 	"github.com/agentfold/agentfold/projection"
-	"github.com/agentfold/agentfold/snapshot"
 )
 
 const (
-	mostPaused = 8
-	pausedFor  = 10 * time.Second
-	// mostAhead bounds the bytes of the events that a paused fold holds.
-	mostAhead = 2 << 20
+	maxPaused = 8
+	pausedFor = 10 * time.Second
+	// maxAheadBytes bounds the bytes of the events that a paused fold holds.
+	maxAheadBytes = 2 << 20
 )
 
-// replayFold is the fold behind a replay's pages. To start one reads the session's whole index, so it waits a little for
-// the request for the next page.
+// replayFold is the fold behind a replay's pages. Starting one reads the session's whole index, so it is kept for a
+// while in case the next page is asked for.
 type replayFold struct {
-	past   *snapshot.Session
+	past   *sessions.Fold
 	page   *replay // the one being filled
 	bytes  int     // of past, when it started
 	cursor string  // from which it can go on
@@ -31,7 +31,7 @@ type replayFold struct {
 }
 
 func (f *replayFold) observe(o *projection.Outcome) {
-	if f.page.observe(o); !f.page.full || f.aheadBytes > mostAhead {
+	if f.page.observe(o); !f.page.full || f.aheadBytes > maxAheadBytes {
 		return
 	}
 	kept := projection.Outcome{
@@ -46,8 +46,8 @@ func (f *replayFold) observe(o *projection.Outcome) {
 }
 
 // leadsTo reports whether folding on comes to now. Another caller may have paused the fold later than now was read.
-func (f *replayFold) leadsTo(ctx context.Context, now *snapshot.Session) bool {
-	return f.past.Position().Messages <= now.Position().Messages && now.Follows(ctx, f.past) == nil
+func (f *replayFold) leadsTo(ctx context.Context, now *sessions.Fold) bool {
+	return f.past.Coverage().Messages <= now.Coverage().Messages && f.past.LeadsTo(ctx, now) == nil
 }
 
 // resume starts a page with the events that the last one had no room for.
@@ -59,27 +59,27 @@ func (f *replayFold) resume(page *replay) {
 	}
 }
 
-// pausedFolds holds the folds that were paused last.
-type pausedFolds struct {
+// Pager serves pages of replays. It keeps the folds of the latest ones for their next page. The zero value is ready.
+type Pager struct {
 	mu    sync.Mutex
 	folds []*replayFold
 }
 
 // pause keeps a fold, unless that has lost events or outgrown what it would cost to start again.
-func (p *pausedFolds) pause(f *replayFold, cursor string) {
-	if f.aheadBytes > mostAhead || outgrown(f.past, f.bytes) {
+func (p *Pager) pause(f *replayFold, cursor string) {
+	if f.aheadBytes > maxAheadBytes || f.past.Outgrown(f.bytes) {
 		return
 	}
 	f.page, f.cursor = nil, cursor
 	id := f.past.Head().SessionID
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.folds = append(slices.Delete(p.folds, 0, max(len(p.folds)-mostPaused+1, 0)), f)
+	p.folds = append(slices.Delete(p.folds, 0, max(len(p.folds)-maxPaused+1, 0)), f)
 	time.AfterFunc(pausedFor, func() { p.take(id, cursor) })
 }
 
 // take returns the fold that was paused at a cursor, or nil.
-func (p *pausedFolds) take(session, cursor string) *replayFold {
+func (p *Pager) take(session, cursor string) *replayFold {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for i, f := range p.folds {

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/agentfold/agentfold/envelope"
+	"github.com/agentfold/agentfold/internal/state/sessions"
 	"github.com/agentfold/agentfold/internal/storage/eventlog"
 	"github.com/agentfold/agentfold/internal/storage/store"
 	"github.com/agentfold/agentfold/snapshot"
@@ -36,19 +37,21 @@ type Report struct {
 	Messages uint64    `json:"messages"` // read from the log, in all passes
 	Passes   int       `json:"passes"`
 	Problems []Problem `json:"problems"` // by session
+	// Outdated counts the whole snapshots that Verify could not compare, because an older projector wrote them.
+	Outdated int `json:"outdated,omitzero"`
 }
 
 // Problem is what is wrong with one session.
 type Problem struct {
 	SessionID string   `json:"sessionId"`
 	Details   []string `json:"details"`
-	// Rebuild says that a rebuild would mend it.
+	// Rebuild says that a rebuild would repair it.
 	Rebuild bool `json:"rebuild"`
 }
 
-// sweep folds every session from one scan of the log, since reading them one by one would read most of the log's blocks
+// scan folds every session from one read of the log, since reading them one by one would read most of the log's blocks
 // once for each. The sessions are spread over lanes, so that one's round trips do not hold up the others.
-type sweep struct {
+type scan struct {
 	Options
 	st   *store.Store
 	open func(ctx context.Context, id string) (*job, error)
@@ -59,7 +62,28 @@ type sweep struct {
 
 const lanes = 32
 
-func (s *sweep) run(ctx context.Context) (*Report, error) {
+// job is the work on one session.
+type job struct {
+	fold
+	through uint64                      // the last log sequence that it wants
+	spill   func(context.Context) error // frees memory; nil if the job may not write
+	// finish is called once the session is folded that far, or as far as the log goes. It returns what is wrong, if anything.
+	finish func(context.Context) (*Problem, error)
+
+	id                  string
+	first               uint64 // the sequence of its first message
+	bytes, spilledBytes int    // its size now, and after its lane last had it spill
+}
+
+// fold is a sessions.Fold or a sessions.Writer.
+type fold interface {
+	Apply(context.Context, envelope.Message) error
+	Advance(context.Context, func(envelope.Message) bool) error
+	Head() snapshot.Head
+	Bytes() int
+}
+
+func (s *scan) run(ctx context.Context) (*Report, error) {
 	s.report.Problems = []Problem{}
 	if s.Progress == nil {
 		s.Progress = func(int, uint64, uint64) {}
@@ -74,7 +98,7 @@ func (s *sweep) run(ctx context.Context) (*Report, error) {
 	return &s.report, err
 }
 
-func (s *sweep) one(ctx context.Context) error {
+func (s *scan) one(ctx context.Context) error {
 	if err := exists(ctx, s.st, s.Session); err != nil {
 		return err
 	}
@@ -87,29 +111,22 @@ func (s *sweep) one(ctx context.Context) error {
 	})
 }
 
-// errEnough ends a read that has got what it wanted.
-var errEnough = errors.New("read far enough")
-
 // alone does a session's job from a read of its own.
-func (s *sweep) alone(ctx context.Context, id string, attempt int, progress func(seq, through uint64)) error {
+func (s *scan) alone(ctx context.Context, id string, attempt int, progress func(seq, through uint64)) error {
 	j, err := s.open(ctx, id)
 	if err == nil {
-		err = eventlog.Read(ctx, s.st, id, 0, func(m envelope.Message) error {
-			if !j.through.Covers(m) {
-				return errEnough
+		err = j.Advance(ctx, func(m envelope.Message) bool {
+			if m.Seq <= j.through {
+				progress(m.Seq, j.through)
 			}
-			progress(m.Seq, j.through.Seq)
-			return j.apply(ctx, m, spillBytes)
+			return m.Seq <= j.through
 		})
-	}
-	if errors.Is(err, errEnough) {
-		err = nil
 	}
 	return s.conclude(ctx, id, j, err, attempt)
 }
 
 // conclude finishes a job unless it has failed, and records the result. It returns only errors that concern every session.
-func (s *sweep) conclude(ctx context.Context, id string, j *job, err error, attempt int) error {
+func (s *scan) conclude(ctx context.Context, id string, j *job, err error, attempt int) error {
 	var problem *Problem
 	if err == nil {
 		problem, err = j.finish(ctx)
@@ -122,6 +139,7 @@ func (s *sweep) conclude(ctx context.Context, id string, j *job, err error, atte
 		problem = &Problem{Details: []string{err.Error()}}
 	case errors.Is(err, snapshot.ErrTrimmed):
 		problem = &Problem{Details: []string{err.Error() + ", so the snapshot is left as it is"}}
+	case errors.Is(err, sessions.ErrOutdated):
 	case err != nil:
 		return err
 	case problem == nil && j.Head().Deleted:
@@ -129,6 +147,9 @@ func (s *sweep) conclude(ctx context.Context, id string, j *job, err error, atte
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if errors.Is(err, sessions.ErrOutdated) {
+		s.report.Outdated++
+	}
 	if s.report.Sessions++; problem != nil {
 		problem.SessionID = id
 		s.report.Problems = append(s.report.Problems, *problem)
@@ -136,19 +157,19 @@ func (s *sweep) conclude(ctx context.Context, id string, j *job, err error, atte
 	return nil
 }
 
-func (s *sweep) all(ctx context.Context) error {
+func (s *scan) all(ctx context.Context) error {
 	// The heads come first, so that each has its messages within the scan, if the log still holds any.
 	heads, err := s.st.Snapshots.Keys(ctx, subjects.AllSessionKeys)
 	if err != nil {
 		return err
 	}
-	info, err := s.st.Info(ctx, s.st.NS.LogStream())
+	info, err := eventlog.Info(ctx, s.st)
 	if err != nil {
 		return err
 	}
 	var all [lanes]*lane
 	for i := range all {
-		all[i] = &lane{sweep: s, budget: int(cmp.Or(s.MemoryBytes, DefaultMemoryBytes) / lanes), jobs: map[string]*job{}, done: map[string]bool{}}
+		all[i] = &lane{scan: s, budget: int(cmp.Or(s.MemoryBytes, DefaultMemoryBytes) / lanes), jobs: map[string]*job{}, done: map[string]bool{}}
 	}
 	for from := info.State.FirstSeq; from != 0 && from <= info.State.LastSeq; {
 		s.report.Passes++
@@ -176,7 +197,7 @@ func (s *sweep) all(ctx context.Context) error {
 func laneOf(subject string) uint64 { return xxh3.HashString(subject) % lanes }
 
 // pass reads the log from one sequence through another, and hands it to the lanes in small batches.
-func (s *sweep) pass(ctx context.Context, all *[lanes]*lane, from, through uint64) error {
+func (s *scan) pass(ctx context.Context, all *[lanes]*lane, from, through uint64) error {
 	const batchMessages, batchBytes = 128, 128 << 10
 	g, ctx := errgroup.WithContext(ctx)
 	var queues [lanes]struct {
@@ -199,9 +220,9 @@ func (s *sweep) pass(ctx context.Context, all *[lanes]*lane, from, through uint6
 		}
 	}
 	g.Go(func() error {
-		err := eventlog.Scan(ctx, s.st, nil, store.Reader{After: store.Position{ID: s.st.LogID, Seq: from - 1}, Handle: func(r *store.Record) error {
+		err := eventlog.Scan(ctx, s.st, nil, store.Reader{StreamID: s.st.LogID, After: envelope.Position{Seq: from - 1}, Handle: func(r *store.Record) error {
 			if r.Seq > through {
-				return errEnough
+				return store.Stop
 			}
 			s.report.Messages++
 			i := laneOf(r.Subject)
@@ -212,7 +233,7 @@ func (s *sweep) pass(ctx context.Context, all *[lanes]*lane, from, through uint6
 			s.Progress(s.report.Passes, r.Seq-from+1, through-from+1)
 			return send(i)
 		}})
-		if err != nil && !errors.Is(err, errEnough) {
+		if err != nil {
 			return err
 		}
 		for i := range queues {

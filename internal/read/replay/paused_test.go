@@ -1,29 +1,29 @@
-package client
+package replay
 
 import (
 	"fmt"
 	"testing"
 
+	"github.com/agentfold/agentfold/internal/state/sessions"
 	"github.com/agentfold/agentfold/internal/testkit/testbed"
 )
 
 // Two callers share a cursor. While one is being served, the log grows and the other pauses a fold there.
 func TestAPageTakesNoEventsFromBeyondItsCursor(t *testing.T) {
 	ctx, st := t.Context(), testbed.Store(t)
-	c, err := New(st.Conn, Config{})
-	testbed.Check(t, err)
+	var pager Pager
 	publish := func(id int) {
 		_, err := st.Append(ctx, "s", "", fmt.Appendf(nil, `{"eventId":"%d","type":"model.delta","payload":{"delta":"a"}}`, id))
 		testbed.Check(t, err)
 	}
 	publish(1)
-	now, err := c.fold(ctx, "s", nil)
+	now, err := sessions.Current(ctx, st, "s", nil)
 	testbed.Check(t, err)
 	publish(2)
-	other, err := c.Replay(ctx, "s", ReplayRequest{Limit: 1})
+	other, err := pager.Page(ctx, st, "s", Request{Limit: 1})
 	testbed.Check(t, err)
 
-	page, err := c.replayThrough(ctx, "s", now, ReplayRequest{Cursor: other.Cursor})
+	page, err := pager.pageThrough(ctx, st, now, Request{Cursor: other.Cursor})
 	testbed.Check(t, err)
 	if page.Cursor != other.Cursor || len(page.Events) > 0 {
 		t.Errorf("from %s to %s it has %s", other.Cursor, page.Cursor, page.Events)

@@ -1,0 +1,128 @@
+package replay
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"sync"
+
+	"github.com/agentfold/agentfold/envelope"
+	"github.com/agentfold/agentfold/internal/base/jsonx"
+	"github.com/agentfold/agentfold/internal/state/sessions"
+	"github.com/agentfold/agentfold/internal/storage/eventlog"
+	"github.com/agentfold/agentfold/internal/storage/store"
+	"github.com/agentfold/agentfold/projection"
+	"github.com/agentfold/agentfold/snapshot"
+)
+
+// ErrNoRef means that a session has nothing under a ref, or that its log no longer holds it.
+var ErrNoRef = errors.New("there is no such ref")
+
+const payloadRefFormat = "payload-%d-%d"
+
+func payloadRef(at envelope.Position) string {
+	return fmt.Sprintf(payloadRefFormat, at.Seq, at.Index)
+}
+
+// Refs returns a function that gives the whole JSON value behind a ref. It reads the session once, when it first needs to,
+// and so knows no ref that is newer. It is not safe for concurrent use.
+func Refs(ctx context.Context, st *store.Store, session string) func(ref string) (json.RawMessage, error) {
+	load := sync.OnceValues(func() (*sessions.Fold, error) { return sessions.Current(ctx, st, session, nil) })
+	return func(ref string) (json.RawMessage, error) { return resolve(ctx, st, session, ref, load) }
+}
+
+func resolve(ctx context.Context, st *store.Store, session, ref string, load func() (*sessions.Fold, error)) (json.RawMessage, error) {
+	var at envelope.Position
+	if _, err := fmt.Sscanf(ref, payloadRefFormat, &at.Seq, &at.Index); err == nil {
+		e, err := eventAt(ctx, st, session, at)
+		if err != nil {
+			return nil, err
+		}
+		return e.Payload, nil
+	}
+	now, err := load()
+	if err != nil {
+		return nil, err
+	}
+	source, err := now.Projector().Source(ref)
+	switch {
+	case err != nil:
+		return nil, err
+	case source == nil:
+		return nil, ErrNoRef
+	case source.Streamed:
+		return streamedInput(ctx, now, source)
+	}
+	e, err := eventAt(ctx, st, session, source.Position)
+	if err != nil {
+		return nil, err
+	}
+	// A recreated log may have another event in that place.
+	if value := source.Value(ref, e); value != nil && e.EventID == source.EventID {
+		return value, nil
+	}
+	return nil, ErrNoRef
+}
+
+// eventAt returns one of a session's events, with its payload.
+func eventAt(ctx context.Context, st *store.Store, session string, at envelope.Position) (*envelope.Event, error) {
+	if at.Seq == 0 {
+		return nil, ErrNoRef
+	}
+	m, err := eventlog.At(ctx, st, at.Seq)
+	if err != nil && !errors.Is(err, store.ErrNotFound) {
+		return nil, err
+	}
+	if err == nil && m.Session == session {
+		for index, e := range new(envelope.Decoder).Events(m) {
+			if index == at.Index {
+				if err := inline(ctx, st, session, e); err != nil || len(e.Payload) > 0 {
+					return e, err
+				}
+				break
+			}
+		}
+	}
+	return nil, ErrNoRef
+}
+
+// inline gives an event the payload that it has in the object store, if that is still there.
+func inline(ctx context.Context, st *store.Store, session string, e *envelope.Event) error {
+	if e.PayloadRef == "" {
+		return nil
+	}
+	payload, err := st.Object(ctx, session, e.PayloadRef)
+	if err == nil && jsonx.Valid(payload) {
+		e.Payload, e.PayloadRef = payload, ""
+	} else if !errors.Is(err, store.ErrNotFound) {
+		return err
+	}
+	return nil
+}
+
+// streamedInput joins the deltas of arguments that no event gave whole. If they are no JSON, it returns them as text.
+func streamedInput(ctx context.Context, now *sessions.Fold, source *projection.Source) (json.RawMessage, error) {
+	text, ended := []byte(source.Start), false
+	past, err := now.Earlier(ctx, func(o *projection.Outcome) {
+		if o.Verdict != projection.Applied || o.Number < source.Number {
+			return
+		}
+		if o.ArgumentsOf == source.Tool {
+			text = append(text, o.Arguments...)
+		}
+		ended = ended || o.Ended == source.Tool
+	}, func(s *sessions.Fold) bool { return s.Cursor().Count < source.Number })
+	if err == nil {
+		err = past.Advance(ctx, func(envelope.Message) bool { return !ended })
+	}
+	switch {
+	case errors.Is(err, snapshot.ErrTrimmed):
+		return nil, ErrNoRef
+	case err != nil:
+		return nil, err
+	case jsonx.Deeper(text, envelope.MaxDepth) || !jsonx.Valid(text):
+		return jsonx.AppendString(nil, text), nil
+	}
+	return jsonx.Compact(text), nil
+}

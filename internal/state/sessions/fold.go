@@ -1,0 +1,193 @@
+// Package sessions is the one way to open a stored session and fold its log. The worker, the gateway, the client and the
+// commands all use it.
+//
+// A Fold starts from the stored head (Load), from an earlier one (Fold.Earlier) or from nothing (Blank). It goes forward
+// by messages that the caller has (Apply), by reading the log (Advance), or by following it (Follow). A Writer is a Fold
+// that can also be committed.
+package sessions
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/agentfold/agentfold/envelope"
+	"github.com/agentfold/agentfold/internal/storage/store"
+	"github.com/agentfold/agentfold/projection"
+	"github.com/agentfold/agentfold/snapshot"
+)
+
+// Observer is told what became of each event. Wherever this package takes one, it may be nil.
+type Observer = func(*projection.Outcome)
+
+// Fold is one session, folded up to some place in the log. One goroutine owns it. After any error it must be dropped.
+type Fold struct {
+	pageReader
+	head      storedHead // without State and Fold
+	projector *projection.Projector
+	ctx       context.Context  // of the call in progress: the projector reads pages, and takes no context
+	history   string           // caches head.history()
+	logID     string           // the log whose messages are known to continue the head's
+	deletedAt uint64           // the sequence of the last deletion
+	listed    snapshot.Summary // the stored summary, if it has been read
+	recent    *recentPages
+
+	fixedGeneration bool // a deletion or a loss does not raise the generation, which counts them already
+	holdsFetchSlot  bool
+	dirty           bool // it differs from the stored head
+	unsavedBytes    int  // of the messages folded since the last save
+}
+
+// Blank returns a fold of none of a session's messages.
+func Blank(st *store.Store, id string, observe Observer) *Fold {
+	f := &Fold{pageReader: pageReader{st, id}, logID: st.LogID}
+	f.head.Head = snapshot.Head{Format: snapshot.Format, Projector: projection.Version, SessionID: id, Generation: 1, Log: snapshot.Coverage{ID: st.LogID}}
+	f.projector = projection.NewArchived(archive{f}, f.options(observe))
+	return f
+}
+
+// Load returns the fold that a session's head holds, or a blank one if it has no head.
+func Load(ctx context.Context, st *store.Store, id string, observe Observer) (*Fold, error) {
+	f, _, err := load(ctx, st, id, observe)
+	return f, err
+}
+
+// load also returns the revision of the head's key.
+func load(ctx context.Context, st *store.Store, id string, observe Observer) (f *Fold, revision uint64, err error) {
+	h, revision, err := getHead(ctx, st, id, true)
+	if errors.Is(err, store.ErrNotFound) {
+		f = Blank(st, id, observe)
+		f.ctx = ctx
+		f.listed, _, err = readSummary(ctx, st, id)
+	} else if err == nil {
+		f, err = restore(ctx, st, h, observe)
+	}
+	return f, revision, err
+}
+
+func restore(ctx context.Context, st *store.Store, h *storedHead, observe Observer) (f *Fold, err error) {
+	f = &Fold{pageReader: pageReader{st, h.SessionID}, head: *h, ctx: ctx, logID: st.LogID}
+	f.head.State, f.head.Fold = projection.State{}, nil
+	if f.projector, err = projection.Restore(h.State, h.Fold, archive{f}, f.options(observe)); err != nil {
+		return nil, damaged(err)
+	}
+	f.deletedAt = f.projector.Overview().DeletedAt
+	return f, nil
+}
+
+func damaged(err error) error {
+	if errors.Is(err, projection.ErrCorrupt) {
+		return fmt.Errorf("%w: %w", snapshot.ErrDamaged, err)
+	}
+	return err
+}
+
+// archive gives the projector its pages and its index.
+type archive struct{ *Fold }
+
+func (a archive) Page(number int64) ([]byte, error) { return a.leaf(a.ctx, a.head.Pages, number) }
+func (a archive) Index() ([][]byte, error)          { return a.contents(a.ctx, a.head.Index) }
+
+// fetchSlots bounds how many of a process's sessions hold a stored payload at once, since each may have 64 MiB.
+var fetchSlots = make(chan struct{}, 2)
+
+func (f *Fold) options(observe Observer) projection.Options {
+	return projection.Options{SessionID: f.id, Observe: observe, Payload: func(ref string) ([]byte, error) {
+		if !f.holdsFetchSlot {
+			select {
+			case fetchSlots <- struct{}{}:
+				f.holdsFetchSlot = true
+			case <-f.ctx.Done():
+				return nil, context.Cause(f.ctx)
+			}
+		}
+		payload, err := f.st.Object(f.ctx, f.id, ref)
+		if f.unsavedBytes += len(payload); errors.Is(err, store.ErrNotFound) {
+			err = projection.ErrNoPayload
+		}
+		return payload, err
+	}}
+}
+
+func (f *Fold) releaseFetchSlot() {
+	if f.holdsFetchSlot {
+		f.holdsFetchSlot = false
+		<-fetchSlots
+	}
+}
+
+// Apply folds one of the session's messages, unless the fold holds it already. If the message shows that the log was
+// recreated or lost its newest messages, the state keeps what it has, reports that, and goes on.
+func (f *Fold) Apply(ctx context.Context, m envelope.Message) error {
+	f.ctx = ctx
+	at := &f.head.Log
+	if at.Covers(m) || at.ID != f.logID && !m.Time.After(at.Time) {
+		return nil
+	}
+	if m.Seq <= at.Seq || at.ID != f.logID {
+		if err := f.locate(ctx); err != nil || m.Seq <= at.Seq {
+			return err
+		}
+	}
+	if at.Messages == 0 {
+		if err := f.noteOrigin(m); err != nil {
+			return err
+		}
+	}
+	m.Session = f.id
+	defer f.releaseFetchSlot()
+	if err := f.projector.ApplyMessage(m); err != nil {
+		return damaged(err)
+	}
+	at.Seq, at.Time = m.Seq, m.Time.UTC()
+	at.Messages++
+	f.dirty, f.unsavedBytes = true, f.unsavedBytes+len(m.Data)
+	if deletedAt := f.projector.Overview().DeletedAt; deletedAt != f.deletedAt {
+		f.deletedAt, f.recent = deletedAt, nil
+		f.head.Pages, f.head.Index, f.head.Earlier = nil, nil, nil
+		*at = snapshot.Coverage{ID: at.ID, Seq: at.Seq, Time: at.Time, Origin: at.Time, Messages: 1}
+		f.head.Projector = projection.Version
+		f.nextGeneration()
+	}
+	return nil
+}
+
+func (f *Fold) nextGeneration() {
+	if f.history = ""; !f.fixedGeneration {
+		f.head.Generation++
+	}
+}
+
+// Head describes the session as it is folded now. It has no State.
+func (f *Fold) Head() snapshot.Head {
+	h, cursor := f.head.Head, f.Cursor()
+	h.Epoch, h.Cursor, h.Deleted = f.projector.Runtime().Epoch, cursor.String(), f.deletedAt != 0 && cursor.Count == 0
+	return h
+}
+
+// Cursor returns the place in the session's history that the fold has reached.
+func (f *Fold) Cursor() snapshot.Cursor {
+	if f.history == "" {
+		f.history = f.head.history()
+	}
+	return snapshot.Cursor{History: f.history, Count: f.projector.Hydration().EventCount}
+}
+
+// Coverage returns how much of the log is folded.
+func (f *Fold) Coverage() snapshot.Coverage { return f.head.Log }
+
+// Exists reports whether anything was published to the session since it was last deleted.
+func (f *Fold) Exists() bool { return f.head.Log.Messages > 0 && !f.Head().Deleted }
+
+// Projector returns the projector, for lookups. They read pages under the context of the fold's last call.
+func (f *Fold) Projector() *projection.Projector { return f.projector }
+
+// Bytes estimates the memory that the fold holds.
+func (f *Fold) Bytes() int { return f.projector.Bytes() + f.unsavedBytes }
+
+// Outgrown reports whether a reader's fold, which only ever adds to its memory, should give way to a new one from a head.
+// By then it has folded enough to pay for reading the index again.
+func (f *Fold) Outgrown(bytesAtStart int) bool {
+	const growth = 2 << 20
+	return f.Bytes() > 2*bytesAtStart+growth+2*f.projector.IndexBytes()
+}
