@@ -4,17 +4,8 @@ import (
 	"io"
 	"net/http"
 
-	"github.com/agentfold/agentfold/internal/web/auth"
 	"github.com/agentfold/agentfold/internal/web/chat"
 )
-
-func init() {
-	routes = append(routes,
-		route{method: http.MethodPost, path: "/v1/chat", right: auth.Read, handle: (*Server).postChat},
-		route{method: http.MethodGet, path: "/v1/chat/{id}/stream", right: auth.Read, handle: (*Server).resumeChat},
-		route{method: http.MethodGet, path: "/v1/chat/{id}/messages", right: auth.Read, handle: (*Server).chatHistory},
-	)
-}
 
 func (s *Server) postChat(c *call) error {
 	r, err := newChatRun(c, false)

@@ -45,7 +45,7 @@ func (s *Server) dispatch(c *call) (name string, err error) {
 		answerPreflight(c.w, c.r)
 		return noRoute, nil
 	}
-	rt, err := find(c.w, c.r)
+	rt, err := findRoute(c.w, c.r)
 	if err != nil {
 		return noRoute, err
 	}

@@ -7,14 +7,6 @@ import (
 	"time"
 )
 
-func init() {
-	routes = append(routes,
-		route{method: http.MethodGet, path: "/healthz", handle: (*Server).health},
-		route{method: http.MethodGet, path: "/readyz", handle: (*Server).readiness},
-		route{method: http.MethodGet, path: "/v1/me", right: anyRight, handle: (*Server).me},
-	)
-}
-
 var allWell = []byte(`{"status":"ok"}`)
 
 // health fails only when a restart would help, which an outage of NATS is not.
@@ -54,5 +46,3 @@ func (s *Server) checkReady(ctx context.Context) error {
 	}
 	return nil
 }
-
-func (s *Server) me(c *call) error { return c.json(http.StatusOK, c.grant) }

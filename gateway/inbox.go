@@ -9,17 +9,8 @@ import (
 	"github.com/agentfold/agentfold/client"
 	"github.com/agentfold/agentfold/envelope"
 	"github.com/agentfold/agentfold/internal/base/jsonx"
-	"github.com/agentfold/agentfold/internal/web/auth"
 	"github.com/agentfold/agentfold/projection"
 )
-
-func init() {
-	routes = append(routes,
-		route{method: http.MethodPost, path: "/v1/sessions/{id}/actions/{actionId}", right: auth.Answer, handle: (*Server).answerAction},
-		route{method: http.MethodPost, path: "/v1/sessions/{id}/inbox", right: auth.Answer, handle: (*Server).sendToInbox},
-		route{method: http.MethodGet, path: "/v1/sessions/{id}/inbox", right: auth.Publish, eventSource: true, handle: (*Server).readInbox},
-	)
-}
 
 // maxInputBody leaves it to the client to refuse an input just past its limit, which it measures after decoding.
 const maxInputBody = 2 * envelope.MaxInputBytes

@@ -17,20 +17,16 @@ import (
 //go:embed inspector
 var inspectorFiles embed.FS
 
-// The assets keep their places in the repository, so that the imports which tsc checks are those that a browser follows.
-func init() {
-	routes = append(routes,
-		route{method: http.MethodGet, path: "/", handle: func(_ *Server, c *call) error {
-			return sendAsset(c, inspectorFiles, "inspector/index.html")
-		}},
-		route{method: http.MethodGet, path: "/assets/gateway/{file...}", handle: func(_ *Server, c *call) error {
-			return sendAsset(c, inspectorFiles, c.r.PathValue("file"))
-		}},
-		route{method: http.MethodGet, path: "/assets/js/{file...}", handle: func(_ *Server, c *call) error {
-			return sendAsset(c, js.Source, c.r.PathValue("file"))
-		}},
-	)
+func (*Server) inspectorPage(c *call) error {
+	return sendAsset(c, inspectorFiles, "inspector/index.html")
 }
+
+// Assets are served under their paths in the repository, so that a browser follows the same imports that tsc checks.
+func (*Server) inspectorAsset(c *call) error {
+	return sendAsset(c, inspectorFiles, c.r.PathValue("file"))
+}
+
+func (*Server) clientAsset(c *call) error { return sendAsset(c, js.Source, c.r.PathValue("file")) }
 
 // inspectorPolicy lets the page load only its own files and talk only to its own gateway. Trusted Types make the
 // browser refuse text as markup, and no other page may frame the approval buttons.

@@ -7,15 +7,7 @@ import (
 
 	"github.com/agentfold/agentfold/client"
 	"github.com/agentfold/agentfold/internal/base/jsonx"
-	"github.com/agentfold/agentfold/internal/web/auth"
 )
-
-func init() {
-	routes = append(routes,
-		route{method: http.MethodGet, path: "/v1/sessions", right: auth.Read, eventSource: true, handle: (*Server).listSessions},
-		route{method: http.MethodPost, path: "/v1/sessions/{id}/read", right: auth.Read, handle: (*Server).markRead},
-	)
-}
 
 func (s *Server) listSessions(c *call) error {
 	limit, err := c.number("limit", 1, client.MaxSessionLimit)

@@ -7,13 +7,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
-
-	"github.com/agentfold/agentfold/internal/web/auth"
 )
-
-func init() {
-	routes = append(routes, route{method: http.MethodGet, path: "/metrics", right: auth.Read, everySession: true, handle: (*Server).serveMetrics})
-}
 
 func (s *Server) serveMetrics(c *call) error {
 	s.metrics.handler.ServeHTTP(c.w, c.r)

@@ -7,14 +7,9 @@ import (
 
 	"github.com/agentfold/agentfold/adapter"
 	"github.com/agentfold/agentfold/envelope"
-	"github.com/agentfold/agentfold/internal/web/auth"
 	"github.com/agentfold/agentfold/internal/write/ingest"
 	"github.com/agentfold/agentfold/projection"
 )
-
-func init() {
-	routes = append(routes, route{method: http.MethodPost, path: "/v1/sessions/{id}/events", right: auth.Publish, handle: (*Server).publish})
-}
 
 func (s *Server) publish(c *call) error {
 	if c.query.Has("format") {

@@ -10,19 +10,8 @@ import (
 	"github.com/agentfold/agentfold/envelope"
 	"github.com/agentfold/agentfold/internal/read/replay"
 	"github.com/agentfold/agentfold/internal/read/watch"
-	"github.com/agentfold/agentfold/internal/web/auth"
 	"github.com/agentfold/agentfold/snapshot"
 )
-
-func init() {
-	routes = append(routes,
-		route{method: http.MethodGet, path: "/v1/sessions/{id}", right: auth.Read, handle: (*Server).getSnapshot},
-		route{method: http.MethodGet, path: "/v1/sessions/{id}/stream", right: auth.Read, eventSource: true, handle: (*Server).streamState},
-		route{method: http.MethodGet, path: "/v1/sessions/{id}/pages/{pageId}", right: auth.Read, handle: (*Server).getPage},
-		route{method: http.MethodGet, path: "/v1/sessions/{id}/refs/{ref...}", right: auth.Read, handle: (*Server).getRef},
-		route{method: http.MethodGet, path: "/v1/sessions/{id}/events", right: auth.Read, handle: (*Server).replay},
-	)
-}
 
 func (s *Server) getSnapshot(c *call) error {
 	read := s.currentSnapshot

@@ -2,84 +2,64 @@ package gateway
 
 import (
 	"net/http"
-	"net/url"
-	"strings"
 
 	"github.com/agentfold/agentfold/internal/web/auth"
 )
 
-// route is one method on one path. In a path, {name} matches a segment and a last {name...} all that remain. {id} is a
-// session, which the token must cover.
+// routes is every route of the gateway. To add one:
+//
+//  1. Write its handler, a method of Server that takes a *call. The token's right and its access to the session {id} have
+//     been checked by then. It answers with c.json or c.stream, or returns an error; errors.go gives errors their status.
+//  2. Add a line here.
+//  3. Describe it in docs/openapi.json and docs/http.md. A test fails until openapi.json has it.
+var routes = []route{
+	// Reading a session: read.go.
+	{method: http.MethodGet, path: "/v1/sessions/{id}", right: auth.Read, handle: (*Server).getSnapshot},
+	{method: http.MethodGet, path: "/v1/sessions/{id}/stream", right: auth.Read, eventSource: true, handle: (*Server).streamState},
+	{method: http.MethodGet, path: "/v1/sessions/{id}/pages/{pageId}", right: auth.Read, handle: (*Server).getPage},
+	{method: http.MethodGet, path: "/v1/sessions/{id}/refs/{ref...}", right: auth.Read, handle: (*Server).getRef},
+	{method: http.MethodGet, path: "/v1/sessions/{id}/events", right: auth.Read, handle: (*Server).replay},
+
+	// The session list and read marks: list.go.
+	{method: http.MethodGet, path: "/v1/sessions", right: auth.Read, eventSource: true, handle: (*Server).listSessions},
+	{method: http.MethodPost, path: "/v1/sessions/{id}/read", right: auth.Read, handle: (*Server).markRead},
+
+	// Publishing and the inbox: publish.go and inbox.go.
+	{method: http.MethodPost, path: "/v1/sessions/{id}/events", right: auth.Publish, handle: (*Server).publish},
+	{method: http.MethodPost, path: "/v1/sessions/{id}/actions/{actionId}", right: auth.Answer, handle: (*Server).answerAction},
+	{method: http.MethodPost, path: "/v1/sessions/{id}/inbox", right: auth.Answer, handle: (*Server).sendToInbox},
+	{method: http.MethodGet, path: "/v1/sessions/{id}/inbox", right: auth.Publish, eventSource: true, handle: (*Server).readInbox},
+
+	// AG-UI and AI SDK clients: agui.go and chat.go. A request that sends something also needs auth.Answer.
+	{method: http.MethodPost, path: "/v1/sessions/{id}/agui", right: auth.Read, handle: (*Server).runAGUI},
+	{method: http.MethodPost, path: "/v1/chat", right: auth.Read, handle: (*Server).postChat},
+	{method: http.MethodGet, path: "/v1/chat/{id}/stream", right: auth.Read, handle: (*Server).resumeChat},
+	{method: http.MethodGet, path: "/v1/chat/{id}/messages", right: auth.Read, handle: (*Server).chatHistory},
+
+	// The token, the deployment and the gateway itself: status.go, metrics.go and health.go.
+	{method: http.MethodGet, path: "/v1/me", right: anyRight, handle: (*Server).me},
+	{method: http.MethodGet, path: "/v1/status", right: auth.Read, everySession: true, handle: (*Server).getStatus},
+	{method: http.MethodGet, path: "/metrics", right: auth.Read, everySession: true, handle: (*Server).serveMetrics},
+	{method: http.MethodGet, path: "/healthz", handle: (*Server).health},
+	{method: http.MethodGet, path: "/readyz", handle: (*Server).readiness},
+
+	// The inspector: inspector.go.
+	{method: http.MethodGet, path: "/", handle: (*Server).inspectorPage},
+	{method: http.MethodGet, path: "/assets/gateway/{file...}", handle: (*Server).inspectorAsset},
+	{method: http.MethodGet, path: "/assets/js/{file...}", handle: (*Server).clientAsset},
+}
+
+// route is one method on one path. In a path, {name} matches one segment and a final {name...} matches the rest. {id} is
+// a session, which the token must cover.
 type route struct {
 	method, path string
 	right        auth.Right // empty: the route is public
-	// everySession is set where the answer tells of all tenants.
+	// everySession is set if the response is about all tenants, and so needs a token for all sessions.
 	everySession bool
-	// eventSource is set where a browser's EventSource, which cannot set a header, may put the token in the query.
+	// eventSource is set if a browser's EventSource, which cannot set a header, may put the token in the query.
 	eventSource bool
 	handle      func(*Server, *call) error
 }
 
 // anyRight is the right of a route that every valid token may use.
 const anyRight auth.Right = "any"
-
-// routes is filled by the init function of each file that has handlers.
-var routes []route
-
-// find returns the request's route and sets its path values. http.ServeMux would not do: it cannot match the segment
-// "%2F", and it redirects paths that name sessions such as "..".
-func find(w http.ResponseWriter, r *http.Request) (*route, error) {
-	path := r.URL.RawPath // set whenever the request's spelling is not the default one
-	if path == "" {
-		path = r.URL.EscapedPath()
-	}
-	var allowed []string
-	for i := range routes {
-		switch rt := &routes[i]; {
-		case !rt.match(path, func(_, _ string) {}):
-		case rt.method == r.Method || r.Method == http.MethodHead && rt.method == http.MethodGet && rt.right == "":
-			rt.match(path, func(name, escaped string) {
-				value, _ := url.PathUnescape(escaped) // net/http has refused a path that does not unescape
-				r.SetPathValue(name, value)
-			})
-			return rt, nil
-		default:
-			allowed = append(allowed, rt.method)
-		}
-	}
-	if allowed == nil {
-		return nil, errorf(http.StatusNotFound, "not_found", `no such route; a "/" in a session id is written %%2F`)
-	}
-	w.Header().Set("Allow", strings.Join(allowed, ", "))
-	return nil, errorf(http.StatusMethodNotAllowed, "method_not_allowed", "this route takes %s", strings.Join(allowed, " or "))
-}
-
-func (rt *route) match(path string, capture func(name, escaped string)) bool {
-	for pattern := rt.path; ; {
-		want, patternRest, patternMore := strings.Cut(pattern, "/")
-		got, pathRest, pathMore := strings.Cut(path, "/")
-		switch {
-		case strings.HasSuffix(want, "...}"):
-			capture(want[1:len(want)-len("...}")], path)
-			return true
-		case strings.HasPrefix(want, "{") && got != "":
-			capture(want[1:len(want)-1], got)
-		case want != got:
-			return false
-		}
-		if !patternMore || !pathMore {
-			return patternMore == pathMore
-		}
-		pattern, path = patternRest, pathRest
-	}
-}
-
-// pathSession returns the session that {id} names. Browsers fold the segments "." and ".." however they are escaped, so
-// those two ids may also be given as the segment "-" and a query parameter.
-func (c *call) pathSession() string {
-	id := c.r.PathValue("id")
-	if dots := c.query.Get("session"); id == "-" && (dots == "." || dots == "..") {
-		return dots
-	}
-	return id
-}

@@ -6,13 +6,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/agentfold/agentfold/internal/web/auth"
 	"github.com/agentfold/agentfold/internal/worker/ops"
 )
-
-func init() {
-	routes = append(routes, route{method: http.MethodGet, path: "/v1/status", right: auth.Read, everySession: true, handle: (*Server).getStatus})
-}
 
 // sharedStatus lets all who poll share one reading, which asks every worker and reads every summary.
 type sharedStatus struct {
@@ -39,3 +34,5 @@ func (s *Server) getStatus(c *call) error {
 	}
 	return c.json(http.StatusOK, status)
 }
+
+func (s *Server) me(c *call) error { return c.json(http.StatusOK, c.grant) }
