@@ -18,13 +18,18 @@ import (
 
 func init() { commands = append(commands, newInboxCommand) }
 
-// inboxFormats each give an item's line, or nil for an item that the format cannot express.
-var inboxFormats = map[string]func(*client.InboxItem) []byte{
-	"text": inboxText,
-	"json": func(item *client.InboxItem) []byte { return transcript.CleanJSON(jsonx.Must(item)) },
-	"claude": func(item *client.InboxItem) []byte {
-		return transcript.CleanJSON(adapter.InboxEncoder("claude")(&item.InboxItem))
-	},
+// inboxFormat returns the function that gives an item's line in a format, or nil if there is no such format. That
+// function returns nil for an item that the format cannot express.
+func inboxFormat(name string) func(*client.InboxItem) []byte {
+	switch encode := adapter.InboxEncoder(name); {
+	case name == "text":
+		return inboxText
+	case name == "json":
+		return func(item *client.InboxItem) []byte { return transcript.CleanJSON(jsonx.Must(item)) }
+	case encode != nil:
+		return func(item *client.InboxItem) []byte { return transcript.CleanJSON(encode(&item.InboxItem)) }
+	}
+	return nil
 }
 
 func newInboxCommand() *cobra.Command {
@@ -42,7 +47,7 @@ what the runtime has not acted on yet, so a restart repeats nothing that it has.
     claude -p --input-format stream-json --output-format stream-json --verbose --permission-prompt-tool stdio |
     agentfold publish --format claude s1`,
 		Args: cobra.MatchAll(oneSession, func(*cobra.Command, []string) error {
-			if inboxFormats[format] == nil {
+			if inboxFormat(format) == nil {
 				return fmt.Errorf("there is no format %q; use text, json or claude", format)
 			}
 			return nil
@@ -51,7 +56,7 @@ what the runtime has not acted on yet, so a restart repeats nothing that it has.
 			if asJSON {
 				format = "json"
 			}
-			return printInbox(cmd, args[0], options, inboxFormats[format])
+			return printInbox(cmd, args[0], options, inboxFormat(format))
 		},
 	}
 	flags := cmd.Flags()

@@ -2,7 +2,6 @@ package adapters_test
 
 import (
 	"errors"
-	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
@@ -15,32 +14,9 @@ import (
 	"github.com/agentfold/agentfold/internal/testkit/testbed"
 )
 
-// buildModule builds testdata/module outside this module, where no internal package can be imported. It starts from our
-// go.mod and go.sum, so it needs no network.
-func buildModule(t *testing.T) string {
-	const module = "github.com/agentfold/agentfold"
-	dir := t.TempDir()
-	for _, path := range []string{"testdata/module/main.go", filepath.Join(testbed.Root(), "go.mod"), filepath.Join(testbed.Root(), "go.sum")} {
-		data, err := os.ReadFile(path)
-		testbed.Check(t, err)
-		testbed.Check(t, os.WriteFile(filepath.Join(dir, filepath.Base(path)), data, 0o600))
-	}
-	for _, args := range [][]string{
-		{"mod", "edit", "-module=example.com/convert", "-require=" + module + "@v0.1.0", "-replace=" + module + "=" + testbed.Root()},
-		{"build", "-buildvcs=false", "-ldflags=-w", "-o", "convert"},
-	} {
-		cmd := exec.Command("go", args...)
-		cmd.Dir, cmd.Env = dir, append(os.Environ(), "GOPROXY=off", "GOWORK=off")
-		if out, err := cmd.CombinedOutput(); err != nil {
-			t.Fatalf("go %s: %v\n%s", args[0], err, out)
-		}
-	}
-	return filepath.Join(dir, "convert")
-}
-
 func TestAnotherModuleUsesTheBuiltInAdaptersAndItsOwn(t *testing.T) {
 	t.Parallel()
-	program, s := buildModule(t), serve(t)
+	program, s := filepath.Join(testbed.BuildModule(t, "testdata/module"), "convert"), serve(t)
 	convert := func(input string, args ...string) []byte {
 		t.Helper()
 		var stderr strings.Builder

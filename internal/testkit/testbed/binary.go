@@ -62,3 +62,27 @@ func build(name, pkg string) (string, error) {
 	}
 	return path, nil
 }
+
+// BuildModule builds the programs in source as a user would, in a module of their own, and returns their directory. That
+// module takes this one's requirements, so the build needs no network.
+func BuildModule(t testing.TB, source string) string {
+	const module = "github.com/agentfold/agentfold"
+	dir := t.TempDir()
+	Check(t, os.CopyFS(dir, os.DirFS(source)))
+	for _, name := range []string{"go.mod", "go.sum"} {
+		data, err := os.ReadFile(filepath.Join(Root(), name))
+		Check(t, err)
+		Check(t, os.WriteFile(filepath.Join(dir, name), data, 0o600))
+	}
+	for _, args := range [][]string{
+		{"mod", "edit", "-module=example.com/programs", "-require=" + module + "@v0.1.0", "-replace=" + module + "=" + Root()},
+		{"build", "-buildvcs=false", "-ldflags=-w", "-o", "bin/", "./..."},
+	} {
+		cmd := exec.Command("go", args...)
+		cmd.Dir, cmd.Env = dir, append(os.Environ(), "GOPROXY=off", "GOWORK=off")
+		if out, err := cmd.CombinedOutput(); err != nil {
+			t.Fatalf("go %s: %v\n%s", args[0], err, out)
+		}
+	}
+	return filepath.Join(dir, "bin")
+}
