@@ -71,11 +71,11 @@ func (b *Bucket) Put(ctx context.Context, key string, value []byte) error {
 // revision. Otherwise it returns ErrConflict. After any other error the write may or may not have happened.
 func (b *Bucket) Update(ctx context.Context, key string, value []byte, revision uint64) (uint64, error) {
 	header := nats.Header{jetstream.ExpectedLastSubjSeqHeader: {strconv.FormatUint(revision, 10)}}
-	seq, unsure, err := b.store.publish(ctx, b.Stream, &nats.Msg{Subject: b.prefix + key, Data: value, Header: header})
+	seq, maybeStored, err := b.store.publish(ctx, b.Stream, &nats.Msg{Subject: b.prefix + key, Data: value, Header: header})
 	if err == nil || errorCode(err) != codeWrongSequence {
 		return seq, err
 	}
-	if unsure { // the retry may have collided with its own first attempt
+	if maybeStored { // the retry may have collided with its own first attempt
 		stored, seq, err := b.Get(ctx, key)
 		if err == nil && seq > revision && bytes.Equal(stored, value) {
 			return seq, nil
@@ -138,15 +138,10 @@ func (b *Bucket) Watch(ctx context.Context, filter string, fn func(key string, v
 	if caughtUp != nil {
 		reader.CaughtUp = func() error { caughtUp(); return nil }
 	}
-	for {
+	return retry.Backoff{Min: 250 * time.Millisecond}.Do(ctx, func() (bool, error) {
 		err := b.store.Follow(ctx, reader)
-		if failed != nil || !errors.Is(err, ErrRewound) && !errors.Is(err, ErrNotSetUp) {
-			return err
-		}
-		if err := retry.Sleep(ctx, 250*time.Millisecond); err != nil {
-			return err
-		}
-	}
+		return failed == nil && (errors.Is(err, ErrRewound) || errors.Is(err, ErrNotSetUp)), err
+	})
 }
 
 func (b *Bucket) reader(filter string, fn func(key string, value []byte, revision uint64) error) Reader {

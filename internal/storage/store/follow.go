@@ -54,7 +54,7 @@ func fromCallback(err error) error {
 // Follow reads a stream in order until ctx ends or a callback fails, through any outage. It returns ErrRewound if the
 // stream does not continue from its position, and ErrNotSetUp if the stream is gone.
 //
-// It uses an unacknowledged memory consumer and replaces that at any doubt. The client library's ordered consumer is
+// It uses an unacknowledged memory consumer and replaces that whenever it may have lost a message. The client library's ordered consumer is
 // the same idea, but often never resumes when its server stays dead.
 func (s *Store) Follow(ctx context.Context, r Reader) error { return s.follow(ctx, r, true) }
 

@@ -33,7 +33,7 @@ func withObjects(ctx context.Context, js jetstream.JetStream, ns subjects.Namesp
 		return ErrNotFound
 	}
 	if api, ok := errors.AsType[*jetstream.APIError](err); ok {
-		return explain(objectsStream(ns), api)
+		return translateError(objectsStream(ns), api)
 	}
 	return err
 }

@@ -21,10 +21,10 @@ import (
 )
 
 const (
-	// patience is how long a call goes on retrying.
-	patience = 30 * time.Second
-	// election is how long a stream may be without a leader after a crash.
-	election = 12 * time.Second
+	// retryFor is how long a call goes on retrying.
+	retryFor = 30 * time.Second
+	// electionTime is how long a stream may be without a leader after a crash.
+	electionTime = 12 * time.Second
 
 	apiPrefix = jetstream.DefaultAPIPrefix
 )
@@ -55,8 +55,8 @@ func errorCode(err error) jetstream.ErrorCode {
 	return 0
 }
 
-// explain turns a server's refusal into one of this package's errors, where one fits.
-func explain(stream string, api *jetstream.APIError) error {
+// translateError turns a server's refusal into one of this package's errors, where one fits.
+func translateError(stream string, api *jetstream.APIError) error {
 	switch api.ErrorCode {
 	case codeNoStream:
 		return fmt.Errorf("there is no stream %s; %w", stream, ErrNotSetUp)
@@ -106,10 +106,10 @@ func withRetries(ctx context.Context, attempt func(timeout time.Duration) error)
 		if err == nil || !isRetryable(err) {
 			return false, err
 		}
-		if spent := time.Since(start); spent > patience {
+		if spent := time.Since(start); spent > retryFor {
 			return false, fmt.Errorf("%w (%w)", ErrUnavailable, err)
-		} else if spent > election {
-			timeout = patience / 3
+		} else if spent > electionTime {
+			timeout = retryFor / 3
 		}
 		return true, nil
 	})
@@ -131,7 +131,7 @@ func (s *Store) request(ctx context.Context, msg *nats.Msg, timeout time.Duratio
 		return reply, nil
 	case ctx.Err() != nil:
 		return nil, ctx.Err()
-	case cut(err):
+	case isConnectionLoss(err):
 		return nil, nats.ErrTimeout
 	case attempt.Err() == nil:
 		return nil, err
@@ -143,9 +143,9 @@ func (s *Store) request(ctx context.Context, msg *nats.Msg, timeout time.Duratio
 	return nil, nats.ErrTimeout
 }
 
-// cut reports whether the connection broke under a request. One that fills the client's buffer is written at once, and
+// isConnectionLoss reports whether the connection broke under a request. One that fills the client's buffer is written at once, and
 // so gets the socket's own error.
-func cut(err error) bool {
+func isConnectionLoss(err error) bool {
 	_, socket := errors.AsType[*net.OpError](err)
 	return socket || errors.Is(err, net.ErrClosed) || errors.Is(err, io.ErrClosedPipe) || errors.Is(err, nats.ErrDisconnected)
 }
@@ -194,13 +194,13 @@ func (s *Store) apiOnce(ctx context.Context, stream, endpoint string, request an
 		if refusal.ErrorCode == codeNoStream && s.ids[stream] != "" {
 			return deletedError(stream)
 		}
-		return explain(stream, refusal)
+		return translateError(stream, refusal)
 	}
 	return nil
 }
 
-// publish stores a message, with retries. unsure says that an attempt went unanswered, and so may have been stored too.
-func (s *Store) publish(ctx context.Context, stream string, msg *nats.Msg) (seq uint64, unsure bool, err error) {
+// publish stores a message, with retries. maybeStored says that an attempt went unanswered, and so may have been stored too.
+func (s *Store) publish(ctx context.Context, stream string, msg *nats.Msg) (seq uint64, maybeStored bool, err error) {
 	err = withRetries(ctx, func(timeout time.Duration) error {
 		answer, err := s.request(ctx, msg, timeout)
 		if errors.Is(err, nats.ErrNoResponders) {
@@ -210,7 +210,7 @@ func (s *Store) publish(ctx context.Context, stream string, msg *nats.Msg) (seq 
 			}
 		}
 		if err != nil {
-			unsure = true
+			maybeStored = true
 			return err
 		}
 		var ack struct {
@@ -221,12 +221,12 @@ func (s *Store) publish(ctx context.Context, stream string, msg *nats.Msg) (seq 
 			return fmt.Errorf("something other than the stream %s answers on its subjects; stop that subscriber", stream)
 		}
 		if ack.Error != nil {
-			return explain(stream, ack.Error)
+			return translateError(stream, ack.Error)
 		}
 		seq = ack.Seq
 		return nil
 	})
-	return seq, unsure, err
+	return seq, maybeStored, err
 }
 
 // publishOnce publishes under a message id. The server compares ids across the stream, so the subject goes into it, and

@@ -77,7 +77,7 @@ func Ensure(ctx context.Context, nc *nats.Conn, cfg Config) (*Store, error) {
 			continue
 		}
 		if err == nil {
-			err = s.accept(info, cfg)
+			err = s.checkSettings(info, cfg)
 		}
 		if err != nil {
 			return nil, err
@@ -88,7 +88,7 @@ func Ensure(ctx context.Context, nc *nats.Conn, cfg Config) (*Store, error) {
 		want.MaxConsumers = consumerLimit(account.AccountInfo)
 		info, err := s.create(ctx, want, replicas)
 		if err == nil {
-			err = s.accept(info, cfg)
+			err = s.checkSettings(info, cfg)
 		}
 		if err != nil {
 			return nil, err
@@ -184,8 +184,8 @@ func (s *Store) create(ctx context.Context, want jetstream.StreamConfig, replica
 	return nil, fmt.Errorf("creating the stream %s: %w", want.Name, err)
 }
 
-// accept is adopt for a process that has wishes of its own.
-func (s *Store) accept(info *jetstream.StreamInfo, cfg Config) error {
+// checkSettings adopts an existing stream, and checks it against the settings.
+func (s *Store) checkSettings(info *jetstream.StreamInfo, cfg Config) error {
 	if err := s.adopt(info); err != nil {
 		return err
 	}
@@ -229,7 +229,7 @@ func (s *Store) adopt(info *jetstream.StreamInfo) error {
 		if want.Name != have.Name {
 			continue
 		}
-		if setting := misfit(have, want); setting != "" {
+		if setting := missingSetting(have, want); setting != "" {
 			return unfit(`the stream %s was edited and needs %s; set that back with "nats stream edit %[1]s"`, have.Name, setting)
 		}
 	}
@@ -237,9 +237,9 @@ func (s *Store) adopt(info *jetstream.StreamInfo) error {
 	return nil
 }
 
-// misfit names a setting on which correctness depends and which have lacks. Sizes, placement and compression are the
+// missingSetting names a setting on which correctness depends and which have lacks. Sizes, placement and compression are the
 // operator's.
-func misfit(have, want jetstream.StreamConfig) string {
+func missingSetting(have, want jetstream.StreamConfig) string {
 	switch {
 	case !slices.Equal(have.Subjects, want.Subjects):
 		return fmt.Sprintf("the subjects %v", want.Subjects)

@@ -2,6 +2,7 @@ package ops
 
 import (
 	"context"
+	"errors"
 	"slices"
 
 	"github.com/agentfold/agentfold/internal/storage/store"
@@ -11,14 +12,14 @@ import (
 // checkpoints are those of every partition. One that was written for another log or bucket is empty.
 type checkpoints []fleet.Checkpoint
 
-func readCheckpoints(ctx context.Context, st *store.Store) (checkpoints, error) {
+func readCheckpoints(ctx context.Context, st *store.Store, logID, bucketID string) (checkpoints, error) {
 	all := make(checkpoints, st.Log.Partitions)
 	for p := range all {
 		c, _, err := fleet.ReadCheckpoint(ctx, st, p)
-		if err != nil {
+		if err != nil && !errors.Is(err, store.ErrNotSetUp) {
 			return nil, err
 		}
-		if c.Log == st.LogID && c.Bucket == st.Snapshots.ID {
+		if c.Log == logID && c.Bucket == bucketID {
 			all[p] = c
 		}
 	}

@@ -68,18 +68,15 @@ func (s *Status) measureLag(ctx context.Context, st *store.Store) error {
 		s.Lag.add(sample.like(reported))
 	}
 
+	all, err := readCheckpoints(ctx, st, log.id, snapshots.id)
+	if err != nil {
+		return err
+	}
 	var mu sync.Mutex
 	g, ctx := errgroup.WithContext(ctx)
 	g.SetLimit(8)
-	for partition := range s.Partitions {
+	for partition, checkpoint := range all {
 		g.Go(func() error {
-			checkpoint, _, err := fleet.ReadCheckpoint(ctx, st, partition)
-			if err != nil && !errors.Is(err, store.ErrNotSetUp) {
-				return err
-			}
-			if checkpoint.Log != log.id || checkpoint.Bucket != snapshots.id {
-				checkpoint = fleet.Checkpoint{}
-			}
 			lag, err := lagBehind(ctx, st, checkpoint)
 			if err == nil && slices.Contains(s.Unowned, partition) {
 				var unread Lag
@@ -93,7 +90,7 @@ func (s *Status) measureLag(ctx context.Context, st *store.Store) error {
 			return err
 		})
 	}
-	err := g.Wait()
+	err = g.Wait()
 	slices.Sort(s.SetAside)
 	return err
 }

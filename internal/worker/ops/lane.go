@@ -88,7 +88,7 @@ func (l *lane) admit(ctx context.Context, r *store.Record) (*job, error) {
 	j, err := l.open(ctx, id)
 	if err != nil {
 		l.done[r.Subject] = true
-		return nil, l.conclude(ctx, id, nil, err, 0)
+		return nil, l.finishJob(ctx, id, nil, err, 0)
 	}
 	j.id, j.first = id, r.Seq
 	l.jobs[r.Subject] = j
@@ -117,5 +117,5 @@ func (l *lane) end(ctx context.Context, subject string, err error) error {
 	delete(l.jobs, subject)
 	l.bytes -= j.bytes
 	l.done[subject] = true
-	return l.conclude(ctx, j.id, j, err, 0)
+	return l.finishJob(ctx, j.id, j, err, 0)
 }

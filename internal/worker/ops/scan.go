@@ -104,15 +104,15 @@ func (s *scan) one(ctx context.Context) error {
 	}
 	s.report.Passes = 1
 	var first uint64
-	return s.alone(ctx, s.Session, 0, func(seq, through uint64) {
+	return s.foldOne(ctx, s.Session, 0, func(seq, through uint64) {
 		first = cmp.Or(first, seq)
 		s.report.Messages++
 		s.Progress(1, seq-first+1, through-first+1)
 	})
 }
 
-// alone does a session's job from a read of its own.
-func (s *scan) alone(ctx context.Context, id string, attempt int, progress func(seq, through uint64)) error {
+// foldOne does one session's job, reading only that session's messages.
+func (s *scan) foldOne(ctx context.Context, id string, attempt int, progress func(seq, through uint64)) error {
 	j, err := s.open(ctx, id)
 	if err == nil {
 		err = j.Advance(ctx, func(m envelope.Message) bool {
@@ -122,11 +122,11 @@ func (s *scan) alone(ctx context.Context, id string, attempt int, progress func(
 			return m.Seq <= j.through
 		})
 	}
-	return s.conclude(ctx, id, j, err, attempt)
+	return s.finishJob(ctx, id, j, err, attempt)
 }
 
-// conclude finishes a job unless it has failed, and records the result. It returns only errors that concern every session.
-func (s *scan) conclude(ctx context.Context, id string, j *job, err error, attempt int) error {
+// finishJob finishes a job unless it has failed, and records the result. It returns only errors that concern every session.
+func (s *scan) finishJob(ctx context.Context, id string, j *job, err error, attempt int) error {
 	var problem *Problem
 	if err == nil {
 		problem, err = j.finish(ctx)
@@ -134,7 +134,7 @@ func (s *scan) conclude(ctx context.Context, id string, j *job, err error, attem
 	overtaken := errors.Is(err, store.ErrConflict) || errors.Is(err, eventlog.ErrRemoved) // by a deletion or another rebuild
 	switch {
 	case overtaken && attempt < 3:
-		return s.alone(ctx, id, attempt+1, func(uint64, uint64) {})
+		return s.foldOne(ctx, id, attempt+1, func(uint64, uint64) {})
 	case overtaken, errors.Is(err, snapshot.ErrNewer), errors.Is(err, snapshot.ErrDamaged):
 		problem = &Problem{Details: []string{err.Error()}}
 	case errors.Is(err, snapshot.ErrTrimmed):
@@ -143,7 +143,7 @@ func (s *scan) conclude(ctx context.Context, id string, j *job, err error, attem
 	case err != nil:
 		return err
 	case problem == nil && j.Head().Deleted:
-		return nil // its marker is looked after like any session, but to an operator it is none
+		return nil // a deleted session's marker is checked too, but not counted
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -188,7 +188,7 @@ func (s *scan) all(ctx context.Context) error {
 	for _, key := range heads {
 		id := subjects.SessionOfKey(key)
 		if subject := s.st.Log.Stored(id); !all[laneOf(subject)].done[subject] {
-			g.Go(func() error { return s.alone(ctx, id, 0, func(uint64, uint64) {}) })
+			g.Go(func() error { return s.foldOne(ctx, id, 0, func(uint64, uint64) {}) })
 		}
 	}
 	return g.Wait()
