@@ -97,8 +97,8 @@ func (r *reader) allowed(call string) {
 	}
 }
 
-// closeRequests is called for each tool result. The fold resolves the call's own requests; an MCP server's question ends with
-// the next result of an MCP tool.
+// closeRequests is called for each tool result. The fold resolves the call's own requests. An MCP server's question ends
+// with the next result of an MCP tool.
 func (r *reader) closeRequests(id string) {
 	for _, own := range r.requestsOf(id) {
 		delete(r.requests, own)

@@ -12,8 +12,8 @@ import (
 	"github.com/agentfold/agentfold/internal/base/jsonx"
 )
 
-// inboxUUIDPrefix starts the uuid of every prompt from an inbox, so that the reader knows its echo. A random uuid has the
-// version 4 where this has 8.
+// inboxUUIDPrefix starts the uuid of every prompt from an inbox, so that the reader recognizes its echo. It cannot
+// start a random uuid, which has the version 4 where this has 8.
 const inboxUUIDPrefix = "a9e47f01-d000-8"
 
 func fromInbox(uuid string) bool { return strings.HasPrefix(uuid, inboxUUIDPrefix) }
@@ -24,8 +24,8 @@ func inboxUUID(item *envelope.InboxItem) string {
 	return inboxUUIDPrefix + sum[:3] + "-8" + sum[3:6] + "-" + sum[6:18]
 }
 
-// encodeInbox returns an inbox item as one line of stream-json input, without the line's end. It returns nil for an item of a
-// kind that Claude Code has no frame for.
+// encodeInbox returns an inbox item as one line of stream-json input, without the newline. It returns nil for a kind of
+// item that Claude Code has no message for.
 func encodeInbox(item *envelope.InboxItem) []byte {
 	var frame adapt.Fields
 	switch item.Kind {
@@ -43,7 +43,7 @@ func encodeInbox(item *envelope.InboxItem) []byte {
 	return jsonx.Compact(frame.JSON())
 }
 
-// answerResponse runs a tool only on a decision that says so.
+// answerResponse is the body of a control_response. It allows a tool only if the decision is explicitly "allow".
 func answerResponse(item *envelope.InboxItem) adapt.Fields {
 	request, value := jsonx.Value(item.Request).Object(), jsonx.Value(item.Value)
 	input := request.Get("input")

@@ -78,14 +78,14 @@ func (r *reader) Opening(line jsonx.Object) bool {
 func (r *reader) Read(line jsonx.Object) error {
 	o, kind := r.out, line.Text("type")
 	if kind == "stream_event" {
-		return r.streamEvent(line.Get("event").Object(), r.openAuthor(line))
+		return r.streamEvent(line.Get("event").Object(), r.ownerOrOpenTurn(line))
 	}
 	if isTranscript(line) {
 		return r.readTranscript(kind, line)
 	}
 	switch kind {
 	case "assistant":
-		return r.assistant(line, r.openAuthor(line))
+		return r.assistant(line, r.ownerOrOpenTurn(line))
 	case "user":
 		return r.user(line, r.owner(line))
 	case "result":
@@ -113,8 +113,8 @@ func (r *reader) Read(line jsonx.Object) error {
 // Background reports whether a task or a subagent is still running.
 func (r *reader) Background() bool { return len(r.agents.live) > 0 }
 
-// openAuthor returns the subagent that a line of output belongs to, having opened that subagent or else the turn.
-func (r *reader) openAuthor(line jsonx.Object) string {
+// ownerOrOpenTurn returns the subagent that a line belongs to. For the main agent it opens the turn and returns "".
+func (r *reader) ownerOrOpenTurn(line jsonx.Object) string {
 	subagent := r.owner(line)
 	if subagent == "" {
 		r.out.OpenTurn()

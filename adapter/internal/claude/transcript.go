@@ -16,7 +16,7 @@ type transcript struct {
 	command string // a slash command, which becomes a prompt if the model answers it
 	// Every line of a message repeats the message's usage, so it is counted once the next message begins.
 	message             string
-	usage, earlierUsage adapt.Usage
+	usage, earlierUsage adapt.Usage // of the turn, with and without that message
 	stopReason          string
 	replied             bool   // the turn's last line is text that does not say whether more will follow
 	endID               string // with replied: the id of the event that completes the turn, if nothing follows

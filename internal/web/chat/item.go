@@ -8,10 +8,10 @@ import (
 	"github.com/agentfold/agentfold/projection"
 )
 
-// itemKind says what an Item is.
+// itemKind says what a chatItem is.
 type itemKind int
 
-// The kinds of Item.
+// The kinds of item.
 const (
 	kindPrompt itemKind = iota // text with the role user, system or developer
 	kindText

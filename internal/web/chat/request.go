@@ -2,12 +2,11 @@ package chat
 
 import (
 	"encoding/json"
+	"fmt"
 	"slices"
 	"strings"
 
 	"github.com/agentfold/agentfold/internal/base/jsonx"
-
-	"fmt"
 )
 
 // ParseAISDK reads the body that a chat transport posts, and returns the chat's id. Its errors wrap ErrInvalid.
@@ -79,7 +78,7 @@ func ParseAGUI(body []byte) (in Request, err error) {
 		entry := value.Object()
 		response := actionResponse{ID: entry.Text("interruptId")}
 		switch entry.Text("status") {
-		case "cancelled": // the way past an interrupt that is gone, too
+		case "cancelled": // also how a client gets past an interrupt that no longer exists
 			response.Approved, response.Optional = new(false), true
 		case "resolved":
 			readResumePayload(&response, entry.Get("payload"))

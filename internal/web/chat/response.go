@@ -2,13 +2,11 @@ package chat
 
 import (
 	"encoding/json"
-
-	"github.com/agentfold/agentfold/projection"
-
 	"iter"
 	"unicode/utf8"
 
 	"github.com/agentfold/agentfold/internal/base/jsonx"
+	"github.com/agentfold/agentfold/projection"
 )
 
 // Output is how a Writer does its I/O. It keeps the first error and does nothing after it, so a Writer checks for one
