@@ -71,11 +71,11 @@ var agentTypes = map[string]translation{
 	"error":                    agentError,
 	"user_message":             agentPrompt,
 	"status_line":              agentType(MetricsChanged),
-	"permission_mode":          agentFact("permissionMode", "mode"),
-	"effort_mode":              agentFact("effort", "level"),
-	"models":                   agentFact("models", "models"),
-	"mirror_state":             agentFact("mirror", ""),
-	"worktree_status":          agentFact("worktree", ""),
+	"permission_mode":          agentSessionField("permissionMode", "mode"),
+	"effort_mode":              agentSessionField("effort", "level"),
+	"models":                   agentSessionField("models", "models"),
+	"mirror_state":             agentSessionField("mirror", ""),
+	"worktree_status":          agentSessionField("worktree", ""),
 	"task_notification":        agentTaskEnd,
 	"task_progress":            agentType(TasksSnapshot),
 	"background_tasks_changed": agentType(TasksSnapshot),
@@ -104,8 +104,8 @@ func agentDelta(canonical string) translation {
 	}
 }
 
-// agentFact keeps one member of the payload, or else all of it, as a fact of the session.
-func agentFact(name, member string) translation {
+// agentSessionField keeps one member of the payload, or else all of it, as a field of the session's metadata.
+func agentSessionField(name, member string) translation {
 	return func(e *Event, payload jsonx.Object) jsonx.Object {
 		e.Type = SessionUpdated
 		value := jsonx.Value(e.Payload)

@@ -32,20 +32,20 @@ type Decoder struct {
 		text  string
 		value Epoch
 	}
-	clock   clock
+	times   timeCache
 	checked [24]string
 	pattern *pattern
 	ids     strings.Builder
 }
 
-// Decode reads exactly one event. What is no valid event comes back as one of the type Invalid, which keeps its epoch,
-// runtime and sequence where those could be read. The event aliases data and is valid until the decoder's next call.
+// Decode reads exactly one event. Invalid input gives an event of the type Invalid, which keeps the epoch,
+// runtime and sequence if those could be read. The event aliases data and is valid until the decoder's next call.
 func (d *Decoder) Decode(data []byte) *Event {
 	text := bytes.TrimSpace(data)
 	if text == nil {
-		text = data[:0] // Source still says where it stood
+		text = data[:0] // so that Source still returns a slice of data
 	}
-	if len(text) > 0 && d.match(text) == len(text) {
+	if len(text) > 0 && d.matchPattern(text) == len(text) {
 		d.finish(nil)
 	} else if err := d.read(text); err != nil {
 		d.finish(d.readMembers()) // for the sequence
@@ -56,7 +56,7 @@ func (d *Decoder) Decode(data []byte) *Event {
 
 // readLine reads the event that stands alone on the first line of data, and returns its length, or 0 if there is none.
 func (d *Decoder) readLine(data []byte) int {
-	if length := d.match(data); length > 0 && (length == len(data) || data[length] == '\n') {
+	if length := d.matchPattern(data); length > 0 && (length == len(data) || data[length] == '\n') {
 		d.finish(nil)
 		return length
 	}
@@ -71,19 +71,19 @@ func (d *Decoder) read(data []byte) error {
 	if err := d.parse(data); err != nil {
 		return err
 	}
-	fault := d.readMembers()
-	if fault == nil {
-		d.learn()
+	firstErr := d.readMembers()
+	if firstErr == nil {
+		d.learnPattern()
 	}
-	d.finish(fault)
+	d.finish(firstErr)
 	return nil
 }
 
-// finish follows the reading of the members, which may have met a fault.
-func (d *Decoder) finish(fault error) {
+// finish normalizes the event, or rejects it if that fails or reading its members did.
+func (d *Decoder) finish(firstErr error) {
 	d.rejected, d.redacted = false, false
-	if err := d.normalize(); fault != nil || err != nil {
-		d.reject(cmp.Or(fault, err))
+	if err := d.normalize(); firstErr != nil || err != nil {
+		d.reject(cmp.Or(firstErr, err))
 	}
 }
 
@@ -110,7 +110,7 @@ func (d *Decoder) parse(data []byte) (err error) {
 
 func (d *Decoder) reject(reason error) {
 	e := &d.event
-	if !utf8.ValidString(e.Epoch.label) || !utf8.ValidString(e.RuntimeID) { // then it is not known whose sequence it has
+	if !utf8.ValidString(e.Epoch.label) || !utf8.ValidString(e.RuntimeID) { // the sequence's owner is unknown, so drop the sequence
 		*e = Event{LoggedAt: e.LoggedAt}
 	}
 	*e = Event{
@@ -120,18 +120,18 @@ func (d *Decoder) reject(reason error) {
 	d.rejected = true
 }
 
-// readMembers turns the parsed members into the event. It goes on after a fault, so that a sequence is read if there is
-// one.
-func (d *Decoder) readMembers() (fault error) {
+// readMembers turns the parsed members into the event. It continues after an error, so that an invalid event keeps its
+// sequence.
+func (d *Decoder) readMembers() (firstErr error) {
 	d.event = Event{unknown: d.event.unknown[:0]}
 	for i := range d.parser.Outer {
 		if m := &d.parser.Outer[i]; m.Value.Present() {
-			if err := d.member(m); fault == nil {
-				fault = err
+			if err := d.member(m); firstErr == nil {
+				firstErr = err
 			}
 		}
 	}
-	return fault
+	return firstErr
 }
 
 func (d *Decoder) member(m *jsonx.Member) (err error) {
@@ -139,12 +139,12 @@ func (d *Decoder) member(m *jsonx.Member) (err error) {
 	switch string(m.Name) {
 	case "payload":
 		e.Payload = []byte(m.Value)
-	case "eventId": // which never repeats
+	case "eventId": // not cached, since it never repeats
 		e.EventID, err = d.readEventID(m)
 	case "sequence":
 		err = e.setSequence(*m)
 	case "timestamp":
-		e.Timestamp, err = d.clock.read(m)
+		e.Timestamp, err = d.times.read(m)
 	case "loggedAt":
 		e.LoggedAt, err = readTime(*m)
 	case "refs":
@@ -195,7 +195,7 @@ func (d *Decoder) PayloadMembers(e *Event) jsonx.Object {
 	return d.payload
 }
 
-// readEventID is readText with one allocation for several ids. One that is kept holds on to its neighbours.
+// readEventID is readText with one allocation for several ids. An id that is kept also keeps that allocation alive.
 func (d *Decoder) readEventID(m *jsonx.Member) (string, error) {
 	const longest, together = 64, 384
 	if !m.Value.IsString() || len(m.Value) > longest || bytes.IndexByte(m.Value, '\\') >= 0 {
@@ -210,7 +210,7 @@ func (d *Decoder) readEventID(m *jsonx.Member) (string, error) {
 	return d.ids.String()[d.ids.Len()-len(id):], nil
 }
 
-// readText reads a text member. A whole number may stand for an id, as databases hand them out.
+// readText reads a text member. An id may also be a whole number, as database keys often are.
 func readText(m jsonx.Member, id bool) (string, error) {
 	text := m.Value.Text()
 	if !m.Value.IsString() {
@@ -248,7 +248,7 @@ func (e *Event) setSequence(m jsonx.Member) error {
 	return nil
 }
 
-// normalize finishes the event according to its shape, which the members outside the canonical form give away.
+// normalize finishes the event according to its wire shape, which it tells from the non-canonical members.
 func (d *Decoder) normalize() error {
 	e := &d.event
 	var err error
@@ -311,7 +311,7 @@ func (e *Event) takeTime(name string) (err error) {
 	return err
 }
 
-// Release lets go of the text that was last decoded, which may be part of a large message.
+// Release drops the decoder's references to the last input, so that a large message can be garbage collected.
 func (d *Decoder) Release() {
 	d.event, d.text, d.encoded, d.innerText, d.parser.InnerText = Event{}, nil, nil, nil, nil
 	if p := d.pattern; p != nil && len(p.gaps) > 0 {

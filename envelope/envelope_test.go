@@ -189,7 +189,7 @@ func FuzzDecode(f *testing.F) {
 				}
 			}
 			built := Event{Type: e.Type, EventID: "a", ToolCallID: string(data[:len(data)/4]), Payload: e.Payload, Timestamp: e.Timestamp}
-			if checker := new(Decoder); checker.plainlyValid(&built) && checker.Recode(&built) != nil && checker.rejected {
+			if checker := new(Decoder); checker.isTriviallyValid(&built) && checker.Recode(&built) != nil && checker.rejected {
 				t.Fatalf("%s passes the short check", built.AppendJSON(nil))
 			}
 			if again := new(Decoder).Decode(canonical); again.Type != e.Type || again.EventID != e.EventID || again.Sequence != e.Sequence || again.Epoch != e.Epoch {

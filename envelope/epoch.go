@@ -1,13 +1,13 @@
 package envelope
 
 import (
-	"fmt"
+	"errors"
 	"strconv"
 
 	"github.com/agentfold/agentfold/internal/base/jsonx"
 )
 
-// Epoch is what a runtime calls one of its lives: a number, a text label, or, as the zero value, nothing.
+// Epoch identifies one run of a runtime, by a number or a text label. The zero value means that an event names no epoch.
 type Epoch struct {
 	label    string
 	number   int64
@@ -17,7 +17,7 @@ type Epoch struct {
 // EpochNumber returns a numbered epoch. The highest number is the newest.
 func EpochNumber(n int64) Epoch { return Epoch{number: n, numbered: true} }
 
-// EpochLabel returns a labelled epoch. The label that the log saw first most recently is the newest.
+// EpochLabel returns a labelled epoch. Labels are ordered by their first appearance in the log.
 func EpochLabel(label string) Epoch { return Epoch{label: label} }
 
 // ParseEpoch reads an epoch from a flag or a URL, where a number and a label that looks like one cannot be told apart.
@@ -70,7 +70,7 @@ func (e *Epoch) UnmarshalJSON(data []byte) error {
 		}
 		*e = EpochLabel(label)
 	default:
-		return fmt.Errorf("%q must be text or a whole number, 0 or more", "epoch")
+		return errors.New(`"epoch" must be text or a whole number, 0 or more`)
 	}
 	return nil
 }

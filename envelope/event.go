@@ -65,7 +65,7 @@ type Event struct {
 	unknown jsonx.Object // members that no shape defines; they are written out again
 }
 
-// Ref points to something that its owner keeps.
+// Ref points to something that is stored outside the event, such as an artifact or a trace.
 type Ref struct {
 	Kind    string `json:"kind"` // output, artifact, evidence, diagnostic, trace or raw
 	ID      string `json:"id"`
@@ -83,7 +83,7 @@ func (e *Event) Family() string {
 	return family
 }
 
-// Err returns why an event of the type Invalid is so, and nil for any other event.
+// Err returns the reason for an event of the type Invalid, and nil for any other event.
 func (e *Event) Err() error {
 	if e.Type != Invalid {
 		return nil
@@ -97,7 +97,7 @@ type textField struct {
 	of   func(*Event) *string
 }
 
-// idFields are bound by MaxIDBytes; proseFields are not.
+// idFields are bound by MaxIDBytes; freeTextFields are not.
 var (
 	idFields = []textField{
 		{"type", func(e *Event) *string { return &e.Type }},
@@ -122,11 +122,11 @@ var (
 		{"status", func(e *Event) *string { return &e.Status }},
 		{"payloadRef", func(e *Event) *string { return &e.PayloadRef }},
 	}
-	proseFields = []textField{
+	freeTextFields = []textField{
 		{"title", func(e *Event) *string { return &e.Title }},
 		{"detail", func(e *Event) *string { return &e.Detail }},
 	}
-	textFields = append(idFields[:len(idFields):len(idFields)], proseFields...)
+	textFields = append(idFields[:len(idFields):len(idFields)], freeTextFields...)
 )
 
 // AppendJSON appends the event in its canonical form, on one line. The payload must be valid JSON.
@@ -136,7 +136,7 @@ func (e *Event) AppendJSON(dst []byte) []byte {
 		dst = append(append(append(dst, separator, '"'), name...), '"', ':')
 		separator = ','
 	}
-	moment := func(name string, t time.Time) {
+	timeMember := func(name string, t time.Time) {
 		if !t.IsZero() {
 			member(name)
 			dst = append(t.UTC().AppendFormat(append(dst, '"'), time.RFC3339Nano), '"')
@@ -156,8 +156,8 @@ func (e *Event) AppendJSON(dst []byte) []byte {
 		member("sequence")
 		dst = strconv.AppendInt(dst, e.Sequence, 10)
 	}
-	moment("timestamp", e.Timestamp)
-	moment("loggedAt", e.LoggedAt)
+	timeMember("timestamp", e.Timestamp)
+	timeMember("loggedAt", e.LoggedAt)
 	if len(e.Payload) > 0 {
 		member("payload")
 		dst = appendOneLine(dst, e.Payload)

@@ -34,7 +34,7 @@ func (d *Decoder) readExecutionEvent() error {
 	return err
 }
 
-// kindTypes gives the type of an execution event that has no class: while it goes on, once completed, and once failed.
+// kindTypes gives the type of an execution event that has no class, by status: running, completed and failed.
 var kindTypes = map[string][3]string{
 	"model":      {ModelDelta, ModelCompleted, ModelFailed},
 	"note":       {ReasoningDelta, ReasoningCompleted, ModelFailed},
@@ -126,7 +126,7 @@ var payloadIDs = map[string]struct {
 	"handoff":  {func(e *Event) *string { return &e.HandoffID }, []string{"handoffId", "handoff_id"}},
 }
 
-// readPayloadIDs serves runtimes that keep an event's own id in its payload.
+// readPayloadIDs takes an event's own id from its payload, where some runtimes put it.
 func (d *Decoder) readPayloadIDs() error {
 	e := &d.event
 	place, ok := payloadIDs[e.Family()]

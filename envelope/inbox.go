@@ -35,7 +35,7 @@ type InboxItem struct {
 	By        string    `json:"by,omitempty"`
 	At        time.Time `json:"at,omitzero"`
 
-	// An answer. Action ids come again, so RequestEventID says which request it is for.
+	// An answer. Action ids can be reused, so RequestEventID says which request it is for.
 	ActionID       string          `json:"actionId,omitempty"`
 	RequestEventID string          `json:"requestEventId,omitempty"`
 	ToolCallID     string          `json:"toolCallId,omitempty"`

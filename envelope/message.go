@@ -18,7 +18,7 @@ type Message struct {
 	Data    []byte
 }
 
-// Events decodes a message and yields each event with its index there. What is no valid event comes as one of the type
+// Events decodes a message and yields each event with its index there. Invalid input gives an event of the type
 // Invalid. An event is valid until the next one is yielded; Clone keeps it.
 func (d *Decoder) Events(m Message) iter.Seq2[int, *Event] {
 	return func(yield func(int, *Event) bool) {
@@ -40,7 +40,7 @@ func (d *Decoder) Events(m Message) iter.Seq2[int, *Event] {
 				}
 				d.Decode(data[:length])
 			}
-			d.place(m, index)
+			d.applyPosition(m, index)
 			if !yield(index, &d.event) {
 				return
 			}
@@ -53,8 +53,8 @@ func (d *Decoder) Events(m Message) iter.Seq2[int, *Event] {
 	}
 }
 
-// place applies what depends on where an event was published.
-func (d *Decoder) place(m Message, index int) {
+// applyPosition checks the event's session, and gives an event without an identity one from its position in the log.
+func (d *Decoder) applyPosition(m Message, index int) {
 	e := &d.event
 	switch {
 	case d.rejected:
@@ -93,6 +93,6 @@ func (d *Decoder) Export(dst []byte, m Message) []byte {
 	return appendOneLine(dst, members.Append(nil))
 }
 
-// Source returns the text of the event that was last decoded, as a part of the text that it was decoded from. rejected
-// tells an event that this decoder found invalid from one that was published with the type Invalid.
+// Source returns the text of the last event, as a slice of the decoder's input. rejected is true if this decoder found the
+// event invalid, and false if it was published with the type Invalid.
 func (d *Decoder) Source() (text []byte, rejected bool) { return d.text, d.rejected }

@@ -12,12 +12,12 @@ import (
 const (
 	// maxPatternBytes keeps a pattern small, since every session in memory has one.
 	maxPatternBytes = 640
-	// patternPause is how many deltas pass before a pattern that never matched gets a successor.
-	patternPause = 8
+	// relearnAfter is how many deltas pass before a pattern that never matched is replaced.
+	relearnAfter = 8
 )
 
-// pattern is the text of a delta, with gaps for the values that change from one delta to the next. An event that repeats
-// the rest of the text has the same other members, which then need be neither parsed nor read.
+// pattern speeds up the decoding of deltas. It is the text of one delta, with gaps for the values that change from one to
+// the next. If an event's text is the same outside the gaps, only the gaps have to be parsed.
 type pattern struct {
 	text  []byte
 	gaps  []gap
@@ -27,7 +27,7 @@ type pattern struct {
 	members jsonx.Object // of the payload
 	delta   int          // which of them is a gap
 
-	pause int
+	relearnIn int // deltas until the pattern may be replaced
 }
 
 type span struct{ from, to int }
@@ -44,8 +44,8 @@ func spanOf(value, text []byte) span {
 	return span{from, from + len(value)}
 }
 
-// learn makes a pattern of the valid event whose members were just read, if that is a delta.
-func (d *Decoder) learn() {
+// learnPattern makes a pattern of the valid event whose members were just read, if that is a delta.
+func (d *Decoder) learnPattern() {
 	e := &d.event
 	if !IsDelta(e.Type) || len(e.unknown) > 0 || len(e.Refs) > 0 || len(d.text) > maxPatternBytes ||
 		!jsonx.Value(e.Payload).IsObject() || bytes.IndexByte(d.text, '\n') >= 0 {
@@ -55,10 +55,10 @@ func (d *Decoder) learn() {
 		d.pattern = new(pattern)
 	}
 	p := d.pattern
-	if p.pause--; p.pause > 0 {
+	if p.relearnIn--; p.relearnIn > 0 {
 		return
 	}
-	p.text, p.gaps, p.payload, p.pause = append(p.text[:0], d.text...), p.gaps[:0], spanOf(e.Payload, d.text), patternPause
+	p.text, p.gaps, p.payload, p.relearnIn = append(p.text[:0], d.text...), p.gaps[:0], spanOf(e.Payload, d.text), relearnAfter
 	p.members, _ = p.members.Parse(p.text[p.payload.from:p.payload.to])
 	p.delta = slices.IndexFunc(p.members, func(m jsonx.Member) bool { return string(m.Name) == "delta" || string(m.Name) == "text" })
 	if p.delta < 0 {
@@ -66,8 +66,8 @@ func (d *Decoder) learn() {
 	}
 	p.gaps = append(p.gaps, gap{span: spanOf(p.members[p.delta].Value, p.text)})
 	for _, m := range d.parser.Outer {
-		if at := slices.IndexFunc(changing, func(name []byte) bool { return bytes.Equal(name, m.Name) }); at >= 0 && m.Value.Present() {
-			p.gaps = append(p.gaps, gap{spanOf(m.Value, d.text), changing[at]})
+		if at := slices.IndexFunc(varyingMembers, func(name []byte) bool { return bytes.Equal(name, m.Name) }); at >= 0 && m.Value.Present() {
+			p.gaps = append(p.gaps, gap{spanOf(m.Value, d.text), varyingMembers[at]})
 		}
 	}
 	slices.SortFunc(p.gaps, func(a, b gap) int { return cmp.Compare(a.from, b.from) })
@@ -76,11 +76,11 @@ func (d *Decoder) learn() {
 	e.EventID, e.Sequence, e.ZeroSequence, e.Timestamp, e.LoggedAt, e.Payload, e.unknown = "", 0, false, time.Time{}, time.Time{}, nil, nil
 }
 
-var changing = [][]byte{[]byte("eventId"), []byte("sequence"), []byte("timestamp"), []byte("loggedAt")}
+var varyingMembers = [][]byte{[]byte("eventId"), []byte("sequence"), []byte("timestamp"), []byte("loggedAt")}
 
-// match reads the members of the event that data starts with, if that fits the pattern, and returns its length. It
-// returns 0 to leave any other, and any fault, to parse and readMembers.
-func (d *Decoder) match(data []byte) int {
+// matchPattern reads the members of the event that data starts with, if that fits the pattern, and returns its length. It
+// returns 0 if the event does not fit or is invalid, and the caller then parses it in full.
+func (d *Decoder) matchPattern(data []byte) int {
 	p := d.pattern
 	if p == nil || len(p.gaps) == 0 {
 		return 0
@@ -111,7 +111,7 @@ func (d *Decoder) match(data []byte) int {
 	if !bytes.HasPrefix(data[at:], p.text[from:]) || length > MaxEventBytes {
 		return 0
 	}
-	d.text, d.event.Payload, p.pause = data[:length], data[payload.from:payload.to], 0
+	d.text, d.event.Payload, p.relearnIn = data[:length], data[payload.from:payload.to], 0
 	d.inner, d.innerText, d.parser.Outer = p.members, jsonx.Value(d.event.Payload), d.parser.Outer[:0]
 	return length
 }

@@ -60,7 +60,7 @@ func TestADeltaLeavesAPatternThatOutlivesItsText(t *testing.T) {
 		d.readLine(text)
 		clear(text)
 		d.Release()
-		if next := strings.Replace(line, `"a"`, `"more"`, 1); d.match([]byte(next)) != len(next) {
+		if next := strings.Replace(line, `"a"`, `"more"`, 1); d.matchPattern([]byte(next)) != len(next) {
 			t.Errorf("%s does not match", next)
 		}
 	}

@@ -8,8 +8,8 @@ import (
 	"github.com/agentfold/agentfold/internal/base/jsonx"
 )
 
-// readTime reads RFC 3339, or Unix milliseconds. As databases and strftime write it, the time may follow a space, and
-// its zone may lack the colon or be left out for UTC.
+// readTime reads RFC 3339, or Unix milliseconds. It also accepts what databases and strftime write: a space in place of
+// the T, and a zone that has no colon or, for UTC, is left out.
 func readTime(m jsonx.Member) (t time.Time, err error) {
 	const lastMilli = 253402300799999 // the end of the year 9999
 	if text := m.Value.Bytes(); text != nil {
@@ -29,13 +29,13 @@ func readTime(m jsonx.Member) (t time.Time, err error) {
 	return time.Time{}, fmt.Errorf("%q must be an RFC 3339 time or Unix milliseconds", m.Name)
 }
 
-// clock remembers the second of the last timestamp, which the next most often shares.
-type clock struct {
+// timeCache remembers the last timestamp up to its second, which the next one usually shares.
+type timeCache struct {
 	text   [len(`"2006-01-02T15:04:05`)]byte
 	second time.Time
 }
 
-func (c *clock) read(m *jsonx.Member) (time.Time, error) {
+func (c *timeCache) read(m *jsonx.Member) (time.Time, error) {
 	v := m.Value
 	const fractionAt = len(c.text) + 1
 	if len(v) < fractionAt+len(`0Z"`) || len(v) > fractionAt+len(`000000000Z"`) || v[fractionAt-1] != '.' || v[len(v)-2] != 'Z' {

@@ -129,7 +129,7 @@ const (
 	LeaseRenewed  = "lease.renewed"
 	LeaseReleased = "lease.released"
 
-	// Invalid stands for input that was no valid event. Its Detail says why.
+	// Invalid stands for input that was not a valid event. Its Detail says why.
 	Invalid = "event.invalid"
 )
 
@@ -172,10 +172,10 @@ var types = slices.Concat(controlTypes, []string{
 // Types lists every known type.
 func Types() []string { return slices.Clone(types) }
 
-// IsControl reports whether the type is one that the right to publish a runtime's events does not cover.
+// IsControl reports whether the type is a control type. The gateway refuses those from a runtime.
 func IsControl(eventType string) bool { return slices.Contains(controlTypes, eventType) }
 
-// IsDelta reports whether events of a type each bring one more piece of a text.
+// IsDelta reports whether the type is one whose events append to a text.
 func IsDelta(eventType string) bool {
 	return eventType == ModelDelta || eventType == ReasoningDelta || eventType == PlanDelta || eventType == ToolArgs
 }

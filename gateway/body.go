@@ -21,13 +21,13 @@ func (c *call) body(idle time.Duration) *bodyReader {
 	return &bodyReader{call: c, idle: idle, due: time.Now(), stop: stop}
 }
 
-// minBodyRate, in bytes a second, keeps a trickle from holding the memory of a body.
+// minBodyRate, in bytes a second, stops a very slow sender from holding a body's memory indefinitely.
 const minBodyRate = 8 << 10
 
 type bodyReader struct {
 	*call
 	idle time.Duration
-	due  time.Time // how far the bytes so far have paid for, at minBodyRate; never later than the last of them
+	due  time.Time // when the bytes so far would have arrived at minBodyRate, but no later than they did
 	stop func() bool
 }
 
@@ -56,7 +56,7 @@ func (b *bodyReader) Read(p []byte) (int, error) {
 	return n, err
 }
 
-// smallBody is the size up to which bodies are read with no limit but that on connections.
+// smallBody is the size up to which a body does not count towards maxLargeBodies.
 const smallBody = 1 << 20
 
 // readBody returns a body of at most limit bytes. Only a few large ones are in memory at a time.
@@ -67,7 +67,7 @@ func (c *call) readBody(limit int64) ([]byte, error) {
 	if c.r.ContentLength > limit {
 		return nil, tooLarge()
 	}
-	body := c.body(c.server.stall)
+	body := c.body(c.server.stallTimeout)
 	var data bytes.Buffer
 	read := func(upTo int64) error {
 		data.Grow(int(max(min(c.r.ContentLength, upTo)-int64(data.Len()), 0)) + bytes.MinRead)
@@ -81,7 +81,7 @@ func (c *call) readBody(limit int64) ([]byte, error) {
 			c.releases = append(c.releases, func() { <-c.server.largeBodies })
 			body.due = time.Now()
 			err = read(limit)
-		case <-time.After(c.server.stall):
+		case <-time.After(c.server.stallTimeout):
 			err = errorf(http.StatusServiceUnavailable, "busy", "the gateway is reading other large bodies; try again, or send at most 1 MiB at a time")
 		case <-c.ctx.Done():
 			err = context.Cause(c.ctx)
@@ -106,8 +106,8 @@ func (c *call) decode(v any, limit int64) error {
 		return badRequest("the body must be a JSON object")
 	}
 	err = jsonx.Unmarshal(data, v)
-	if misfit, ok := errors.AsType[*json.SemanticError](err); ok {
-		return badRequest("%q has the wrong type for this route", misfit.JSONPointer.LastToken())
+	if wrongType, ok := errors.AsType[*json.SemanticError](err); ok {
+		return badRequest("%q has the wrong type for this route", wrongType.JSONPointer.LastToken())
 	} else if err != nil {
 		return badRequest("the body does not fit this route: %v", err)
 	}

@@ -62,19 +62,19 @@ func (c *call) flag(name string) bool {
 }
 
 // number reads a whole number from the query: 0 if it is absent.
-func (c *call) number(name string, least, most int64) (int64, error) {
+func (c *call) number(name string, lowest, highest int64) (int64, error) {
 	text := c.query.Get(name)
 	if text == "" {
 		return 0, nil
 	}
 	n, err := strconv.ParseInt(text, 10, 64)
-	if err != nil || n < least || n > most {
-		return 0, badRequest("%q must be a whole number from %d to %d", name, least, most)
+	if err != nil || n < lowest || n > highest {
+		return 0, badRequest("%q must be a whole number from %d to %d", name, lowest, highest)
 	}
 	return n, nil
 }
 
-// resumeFrom returns where a stream goes on. EventSource repeats its first URL, so the header is the newer.
+// resumeFrom returns the position at which a stream resumes. The header wins, because EventSource reuses its first URL.
 func (c *call) resumeFrom(parameter string) string {
 	if id := c.r.Header.Get("Last-Event-ID"); id != "" {
 		return id

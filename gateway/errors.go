@@ -14,7 +14,7 @@ import (
 	"github.com/agentfold/agentfold/snapshot"
 )
 
-// httpError is a refusal as the caller gets it. Code is stable; Message is for a person.
+// httpError is an error response. Code is stable; Message is for a person.
 type httpError struct {
 	status  int
 	Code    string `json:"code"`
@@ -70,7 +70,7 @@ var knownErrors = []struct {
 	{context.Canceled, statusGone, "gone"},
 }
 
-// classify returns nil for an error that nobody foresaw.
+// classify returns the response for an error, or nil if the error is unexpected.
 func classify(err error) *httpError {
 	if refusal, ok := errors.AsType[*httpError](err); ok {
 		return refusal
@@ -88,7 +88,7 @@ func (s *Server) fail(c *call, route string, err error) {
 	// If the call has ended, that is why it failed. But net/http also ends it, with no cause, when its body stalls.
 	if cause := context.Cause(c.ctx); cause != nil && (!errors.Is(cause, context.Canceled) || !errors.Is(err, errBrokenBody)) {
 		err = cause
-	} else if s.life.Err() != nil && errors.Is(err, context.Canceled) { // the work that it waited for has stopped
+	} else if s.running.Err() != nil && errors.Is(err, context.Canceled) { // the work that it waited for has stopped
 		err = errStopping
 	}
 	refusal := classify(err)

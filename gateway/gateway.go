@@ -1,6 +1,6 @@
 // Package gateway serves a namespace over HTTP: snapshots and their live streams for UIs, publishing and the inbox for
-// runtimes, and the inspector. It keeps nothing of its own, so any gateway can serve any request. docs/http.md describes
-// the routes.
+// runtimes, and the inspector. It keeps nothing of its own, so any gateway can serve any request. routes.go lists the routes
+// and says how to add one.
 package gateway
 
 import (
@@ -24,17 +24,17 @@ import (
 
 // Config says who may use a gateway, and how much. The zero value serves only programs on its own machine.
 type Config struct {
-	// Secret signs tokens. With one, every route that tells of sessions needs a token, and any address may be served.
+	// Secret signs tokens. With one, every route with session data needs a token, and any address may be served.
 	Secret string
 	// Origins are the web pages that may call the gateway from another origin, such as "https://app.example.com".
 	Origins []string
 	// Hosts are the names, besides loopback, by which a gateway with no secret is reached through a proxy.
 	Hosts []string
 
-	// MaxConnections and MaxViewers bound the open connections and, among them, the streams. Whoever comes past a limit
+	// MaxConnections and MaxViewers bound the open connections and, among them, the streams. A request over a limit
 	// gets a 503 at once. The defaults are 20,000 and 10,000.
 	MaxConnections, MaxViewers int
-	// StallTimeout is how long a caller may neither read its response nor send its batch; the default is 20 s.
+	// StallTimeout is how long a caller may pause in reading its response or sending its batch; the default is 20 s.
 	StallTimeout time.Duration
 	// KeepAlive is the longest silence on a stream. The default, 15 s, is within the read timeouts of common proxies.
 	KeepAlive time.Duration
@@ -62,20 +62,20 @@ type Server struct {
 	store    *store.Store
 	watches  watch.Hub
 	sessions *client.SessionIndex
-	status   sharedStatus
+	status   statusCache
 	log      *slog.Logger
 	guard    *guard
 	metrics  *metrics
 	ready    func() error
 
 	maxConnections, maxViewers int
-	stall, keepAlive           time.Duration
+	stallTimeout, keepAlive    time.Duration
 	connections, viewers       atomic.Int64
-	unused                     sync.Map      // the connections that have not sent a request yet
+	newConns                   sync.Map      // the connections that have not sent a request yet
 	largeBodies                chan struct{} // one element for each body over smallBody that is in memory
 
-	life context.Context // ends when the gateway begins to stop
-	stop context.CancelFunc
+	running context.Context // ends when the gateway begins to stop
+	stop    context.CancelFunc
 }
 
 // New returns a gateway over a namespace that is set up. When ctx ends, so do its streams and its background work.
@@ -94,17 +94,17 @@ func New(ctx context.Context, c *client.Client, cfg Config) (*Server, error) {
 	s := &Server{
 		client: c, store: st, log: cmp.Or(cfg.Logger, slog.Default()), guard: guard, ready: cfg.Ready,
 		maxConnections: cmp.Or(cfg.MaxConnections, 20_000), maxViewers: cmp.Or(cfg.MaxViewers, 10_000),
-		stall: cmp.Or(cfg.StallTimeout, 20*time.Second), keepAlive: cmp.Or(cfg.KeepAlive, 15*time.Second),
+		stallTimeout: cmp.Or(cfg.StallTimeout, 20*time.Second), keepAlive: cmp.Or(cfg.KeepAlive, 15*time.Second),
 		largeBodies: make(chan struct{}, maxLargeBodies),
 	}
 	s.metrics = newMetrics(s, cmp.Or(cfg.Metrics, prometheus.NewRegistry()))
-	s.life, s.stop = context.WithCancel(ctx)
-	s.sessions = c.IndexSessions(s.life)
+	s.running, s.stop = context.WithCancel(ctx)
+	s.sessions = c.IndexSessions(s.running)
 	return s, nil
 }
 
-// Check returns what New would find wrong with the secret, the origins or the hosts, and what Serve would with a
-// listener on addr, so that a program can refuse its settings before it starts anything.
+// Check validates the secret, the origins and the hosts as New does, and the listen address as Serve does, so that a
+// program can reject its settings before it starts anything.
 func (cfg Config) Check(addr string) error {
 	guard, err := newGuard(cfg)
 	if err != nil {
@@ -127,7 +127,7 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 	}
 	// Browsers open connections ahead of need, and Shutdown would wait five seconds for their first request.
 	server.RegisterOnShutdown(func() {
-		s.unused.Range(func(conn, _ any) bool { _ = conn.(net.Conn).Close(); return true })
+		s.newConns.Range(func(conn, _ any) bool { _ = conn.(net.Conn).Close(); return true })
 	})
 	failed := make(chan error, 1)
 	go func() { failed <- server.Serve(listener) }()
@@ -135,7 +135,7 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 	select {
 	case err = <-failed:
 	case <-ctx.Done():
-	case <-s.life.Done():
+	case <-s.running.Done():
 	}
 	s.stop()
 	grace, cancel := context.WithTimeout(context.WithoutCancel(ctx), stopGrace)
@@ -150,10 +150,10 @@ const tooManyConnections = "HTTP/1.1 503 Service Unavailable\r\nContent-Type: ap
 	`{"error":{"code":"too_many_connections","message":"this gateway has its limit of connections; try again, or raise AGENTFOLD_MAX_CONNECTIONS"}}`
 
 func (s *Server) countConnection(conn net.Conn, state http.ConnState) {
-	s.unused.Delete(conn)
+	s.newConns.Delete(conn)
 	switch state {
 	case http.StateNew:
-		s.unused.Store(conn, nil)
+		s.newConns.Store(conn, nil)
 		if s.connections.Add(1) > int64(s.maxConnections) {
 			_ = conn.SetDeadline(time.Now().Add(10 * time.Millisecond)) // this runs in the loop that accepts
 			_, _ = io.WriteString(conn, tooManyConnections)

@@ -37,7 +37,7 @@ func newGuard(cfg Config) (*guard, error) {
 			return nil, errors.New(`the origin "*" would open every session to every web page; name the origins, or set AGENTFOLD_AUTH_SECRET`)
 		case origin == "*":
 		case err != nil || u.Host == "" || origin != u.Scheme+"://"+u.Host || strings.Contains(origin, "*"):
-			return nil, fmt.Errorf("%q is no origin; write it as https://app.example.com or http://localhost:5173", origin)
+			return nil, fmt.Errorf("%q is not an origin; write it as https://app.example.com or http://localhost:5173", origin)
 		case u.Scheme == "http" && u.Port() == "80" || u.Scheme == "https" && u.Port() == "443":
 			origin = strings.TrimSuffix(origin, ":"+u.Port()) // as browsers write it
 		}
@@ -46,7 +46,7 @@ func newGuard(cfg Config) (*guard, error) {
 	for _, host := range cfg.Hosts {
 		name := hostname(strings.TrimSpace(host))
 		if name == "" || strings.ContainsAny(host, "/*") {
-			return nil, fmt.Errorf("%q is no host name; write it as agents.example.com", host)
+			return nil, fmt.Errorf("%q is not a host name; write it as agents.example.com", host)
 		}
 		g.hosts = append(g.hosts, name)
 	}

@@ -11,7 +11,7 @@ import (
 )
 
 const (
-	// A patch resembles the patches before it, and a delta the last few deltas. Looking back costs time in proportion.
+	// A patch resembles the patches before it, and a delta the last few deltas. A longer history costs more time.
 	patchHistory = 8 << 10
 	deltaHistory = 256
 )
@@ -33,7 +33,7 @@ func acceptsGzip(r *http.Request) bool {
 	return false
 }
 
-// write leaves nothing of data behind in a buffer.
+// write compresses data and flushes all of it.
 func (z *gzipStream) write(w io.Writer, data []byte) error {
 	if z.history == nil {
 		z.history = make([]byte, 0, 2*patchHistory)

@@ -8,16 +8,16 @@ import (
 	"github.com/agentfold/agentfold/internal/web/auth"
 )
 
-// ServeHTTP takes a request through the guard, its route and its token to its handler.
+// ServeHTTP checks a request's origin, finds its route, checks its token, and calls the route's handler.
 func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	c := &call{
 		server: s, r: r, query: r.URL.Query(),
-		w: &response{ResponseWriter: w, control: http.NewResponseController(w), stall: s.stall},
+		w: &response{ResponseWriter: w, control: http.NewResponseController(w), stall: s.stallTimeout},
 	}
 	c.ctx, c.cancel = context.WithCancelCause(r.Context())
 	defer c.release()
 	if r.ContentLength != 0 { // net/http reads a body that no handler has read, with no deadline of its own
-		_ = c.w.control.SetReadDeadline(time.Now().Add(s.stall))
+		_ = c.w.control.SetReadDeadline(time.Now().Add(s.stallTimeout))
 	}
 	w.Header().Set("X-Content-Type-Options", "nosniff")
 	w.Header().Set("Cache-Control", "no-store")
@@ -29,7 +29,7 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if err != nil || c.w.status == 0 && c.ctx.Err() != nil {
 		s.fail(c, name, err)
 	}
-	if c.out != nil && c.out.err == nil { // the stream's last chunk is written after a silence of any length
+	if c.out != nil && c.out.err == nil { // net/http still writes the last chunk, and the old deadline may have passed
 		_ = c.w.control.SetWriteDeadline(time.Now().Add(time.Second))
 	}
 	s.metrics.count(name, c.w.status)
@@ -70,7 +70,7 @@ func (c *call) authorize(rt *route) (err error) {
 		return err
 	}
 	if rt.everySession && !c.grant.All {
-		return errorf(http.StatusForbidden, "forbidden", `this route tells of all sessions, and needs a token from "agentfold token --all"`)
+		return errorf(http.StatusForbidden, "forbidden", `this route is about all sessions, and needs a token from "agentfold token --all"`)
 	}
 	if encoding := c.r.Header.Get("Content-Encoding"); encoding != "" && encoding != "identity" {
 		return errorf(http.StatusUnsupportedMediaType, "unsupported_encoding", "send the body without a Content-Encoding")
@@ -81,9 +81,9 @@ func (c *call) authorize(rt *route) (err error) {
 	return nil
 }
 
-// endAtStop marks a call that would not end by itself, so that a stopping gateway does not wait for it.
-func (c *call) endAtStop() {
-	stop := context.AfterFunc(c.server.life, func() {
+// cancelOnStop ends the call when the gateway stops. It is for calls that would never end by themselves.
+func (c *call) cancelOnStop() {
+	stop := context.AfterFunc(c.server.running, func() {
 		c.cancel(errStopping)
 		_ = c.w.control.SetWriteDeadline(time.Now().Add(time.Second)) // frees the writer of a stalled viewer
 	})

@@ -7,14 +7,14 @@ import (
 	"time"
 )
 
-var allWell = []byte(`{"status":"ok"}`)
+var statusOK = []byte(`{"status":"ok"}`)
 
-// health fails only when a restart would help, which an outage of NATS is not.
+// health fails only when a restart would help, so not during a NATS outage.
 func (s *Server) health(c *call) error {
 	if s.client.Conn().IsClosed() {
 		return errorf(http.StatusServiceUnavailable, "unhealthy", "the connection to NATS is closed for good; restart the gateway")
 	}
-	c.send(http.StatusOK, allWell)
+	c.send(http.StatusOK, statusOK)
 	return nil
 }
 
@@ -22,13 +22,13 @@ func (s *Server) readiness(c *call) error {
 	if err := s.checkReady(c.ctx); err != nil {
 		return errorf(http.StatusServiceUnavailable, "not_ready", "%v", err)
 	}
-	c.send(http.StatusOK, allWell)
+	c.send(http.StatusOK, statusOK)
 	return nil
 }
 
 func (s *Server) checkReady(ctx context.Context) error {
 	switch {
-	case s.life.Err() != nil:
+	case s.running.Err() != nil:
 		return errStopping
 	case !s.client.Conn().IsConnected():
 		return errors.New("not connected to NATS")

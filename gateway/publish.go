@@ -41,7 +41,7 @@ func (s *Server) publishStream(c *call) error {
 	if err != nil {
 		return err
 	}
-	c.endAtStop()
+	c.cancelOnStop()
 	read, err := ingest.Run(c.ctx, c.body(0), publisher, options)
 	result.Accepted = read.Events
 	result.count(s.metrics) // however the request ends

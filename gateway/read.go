@@ -66,7 +66,7 @@ func (s *Server) streamState(c *call) error {
 		if update.Snapshot != nil {
 			event = "snapshot"
 		}
-		send := out.sendLast
+		send := out.sendAndFlush
 		if update.More {
 			send = out.send
 		}

@@ -25,7 +25,7 @@ func (c *call) send(status int, data []byte) {
 	_, _ = c.w.Write(data)
 }
 
-// response notes the status, and gives every write a deadline, so that no caller holds a handler by not reading.
+// response records the status, and gives every write a deadline, so that a caller who stops reading cannot block a handler.
 type response struct {
 	http.ResponseWriter
 	control *http.ResponseController

@@ -10,15 +10,15 @@ import (
 
 const (
 	eventStreamType = "text/event-stream"
-	// openAfter is how long a stream with nothing to say holds its headers back, so that a failure to start can still be
-	// told by the status.
-	openAfter = 250 * time.Millisecond
+	// headerDelay is how long a stream with no frames waits before it sends its headers, so that an early failure can
+	// still get an error status.
+	headerDelay = 250 * time.Millisecond
 	// maxUnsent is the most that waits for a viewer before send blocks.
 	maxUnsent = 128 << 10
 )
 
 // stream writes Server-Sent Events. The handler appends frames and a goroutine of the stream writes them, so a lone frame
-// leaves at once and all that gathered during one write leaves in the next. With sendLast the handler writes them itself.
+// leaves at once and all that gathered during one write leaves in the next. With sendAndFlush the handler writes them itself.
 type stream struct {
 	call *call
 	wake chan struct{}
@@ -44,7 +44,7 @@ func (c *call) stream() (*stream, error) {
 		return nil, errorf(http.StatusServiceUnavailable, "too_many_viewers", "this gateway has its limit of %d open streams; try again, or raise AGENTFOLD_MAX_VIEWERS", s.maxViewers)
 	}
 	c.releases = append(c.releases, func() { s.viewers.Add(-1) })
-	c.endAtStop()
+	c.cancelOnStop()
 	c.releases = append(c.releases, func() { c.out.close() }) // also if the handler panics
 	c.out = &stream{call: c, wake: make(chan struct{}, 1), done: make(chan struct{})}
 	c.out.drained.L = &c.out.mu
@@ -61,8 +61,8 @@ func (s *stream) send(event, id string, data []byte) error {
 	return s.queue(event, id, data)
 }
 
-// sendLast is send for a caller with nothing more to say for now, who may as well write as wake the writer.
-func (s *stream) sendLast(event, id string, data []byte) error {
+// sendAndFlush queues a frame and writes it, which saves waking the writer. It is for the last frame of a burst.
+func (s *stream) sendAndFlush(event, id string, data []byte) error {
 	if err := s.queue(event, id, data); err != nil {
 		return err
 	}
@@ -106,7 +106,7 @@ func (s *stream) close() {
 
 func (s *stream) run() {
 	defer close(s.done)
-	quiet := time.NewTimer(openAfter)
+	quiet := time.NewTimer(headerDelay)
 	defer quiet.Stop()
 	for closed := false; !closed; {
 		fired := false
@@ -137,7 +137,7 @@ func (s *stream) flush(keepAlive bool) error {
 	s.unsent, s.frames = s.frames[:0], frames
 	s.drained.Broadcast()
 	s.mu.Unlock()
-	if cap(frames) > maxUnsent/4 { // an idle viewer does not keep the room that its snapshot needed
+	if cap(frames) > maxUnsent/4 { // an idle viewer does not keep the buffer that its snapshot needed
 		s.frames = nil
 	}
 

@@ -9,8 +9,8 @@ import (
 	"github.com/agentfold/agentfold/internal/worker/ops"
 )
 
-// sharedStatus lets all who poll share one reading, which asks every worker and reads every summary.
-type sharedStatus struct {
+// statusCache shares one result among all who poll, because reading it asks every worker and reads every summary.
+type statusCache struct {
 	mu     sync.Mutex
 	status *ops.Status
 	err    error
@@ -18,11 +18,11 @@ type sharedStatus struct {
 }
 
 func (s *Server) getStatus(c *call) error {
-	const freshFor, patience = time.Second, 10 * time.Second
+	const freshFor, timeout = time.Second, 10 * time.Second
 	shared := &s.status
 	shared.mu.Lock()
 	if time.Since(shared.at) > freshFor {
-		ctx, cancel := context.WithTimeout(s.life, patience)
+		ctx, cancel := context.WithTimeout(s.running, timeout)
 		shared.status, shared.err = ops.ReadStatus(ctx, s.store)
 		shared.at = time.Now()
 		cancel()

@@ -8,35 +8,35 @@ import (
 	"unicode/utf8"
 )
 
-// MaxSessionBytes is the longest session id.
-const MaxSessionBytes = 256
+// maxSessionBytes is the longest session id.
+const maxSessionBytes = 256
 
 // CheckSession says why id cannot name a session, or returns nil.
 func CheckSession(id string) error {
 	switch {
 	case id == "":
 		return errors.New("the session id is empty")
-	case len(id) > MaxSessionBytes:
-		return fmt.Errorf("the session id has %d bytes; the limit is %d", len(id), MaxSessionBytes)
+	case len(id) > maxSessionBytes:
+		return fmt.Errorf("the session id has %d bytes; the limit is %d", len(id), maxSessionBytes)
 	case !utf8.ValidString(id):
 		return errors.New("the session id is not valid UTF-8")
 	}
 	return nil
 }
 
-// InSubject spells a session id for a subject: white space, control bytes, "=", a token that would be a wildcard and a
+// InSubject escapes a session id for a subject: white space, control bytes, "=", a token that would be a wildcard and a
 // dot that would leave a token empty are written =XX.
 func InSubject(id string) string {
 	return escape(id, func(i int) bool {
 		c := id[i]
 		if c == '*' || c == '>' {
-			return (i > 0 && !separates(id, i-1)) || (i+1 < len(id) && !separates(id, i+1))
+			return (i > 0 && !isSeparator(id, i-1)) || (i+1 < len(id) && !isSeparator(id, i+1))
 		}
 		return c > ' ' && c != 0x7f && c != '='
 	})
 }
 
-// InKey spells a session id for a KV key, which allows only letters, digits, "-", "_", "/" and dots between tokens.
+// InKey escapes a session id for a KV key, which allows only letters, digits, "-", "_", "/" and dots between tokens.
 func InKey(id string) string {
 	return escape(id, func(i int) bool {
 		c := id[i]
@@ -44,8 +44,8 @@ func InKey(id string) string {
 	})
 }
 
-// separates reports whether the byte at i is a dot that can stand as it is.
-func separates(id string, i int) bool {
+// isSeparator reports whether the byte at i is a dot that needs no escape, because no token beside it is empty.
+func isSeparator(id string, i int) bool {
 	return id[i] == '.' && i > 0 && i < len(id)-1 && id[i-1] != '.'
 }
 
@@ -53,7 +53,7 @@ func escape(id string, legal func(i int) bool) string {
 	var out []byte // stays nil while nothing needs escaping
 	for i := range len(id) {
 		switch {
-		case separates(id, i) || id[i] != '.' && legal(i):
+		case isSeparator(id, i) || id[i] != '.' && legal(i):
 			if out != nil {
 				out = append(out, id[i])
 			}
@@ -69,33 +69,33 @@ func escape(id string, legal func(i int) bool) string {
 	return string(out)
 }
 
-// Unescape reads a session id from its spelling in a subject or a key. Text that is neither spelling of any id, such as
-// "a=b", is the id itself, so that no spelling reaches a session outside the prefix that it shows.
-func Unescape(spelled string) string {
-	if !strings.Contains(spelled, "=") {
-		return spelled
+// Unescape is the inverse of InSubject and InKey. Text that neither of them could have produced, such as "a=b", is returned
+// unchanged. Otherwise a publisher could use escapes to reach a session outside the prefix that its permissions allow.
+func Unescape(escaped string) string {
+	if !strings.Contains(escaped, "=") {
+		return escaped
 	}
 	var out []byte
-	for i := 0; i < len(spelled); i++ {
-		c := spelled[i]
+	for i := 0; i < len(escaped); i++ {
+		c := escaped[i]
 		if c == '=' {
-			n, err := strconv.ParseUint(spelled[i+1:min(i+3, len(spelled))], 16, 8)
+			n, err := strconv.ParseUint(escaped[i+1:min(i+3, len(escaped))], 16, 8)
 			if err != nil {
-				return spelled
+				return escaped
 			}
 			c = byte(n)
 			i += 2
 		}
 		out = append(out, c)
 	}
-	if id := string(out); InSubject(id) == spelled || InKey(id) == spelled {
+	if id := string(out); InSubject(id) == escaped || InKey(id) == escaped {
 		return id
 	}
-	return spelled
+	return escaped
 }
 
-// OtherSpellings returns what a subject may have in place of InSubject(id) and still name the session: its spelling for
-// keys, and an id with "=" left as it stands.
+// OtherSpellings returns the forms besides InSubject(id) that Unescape turns into id: InKey(id), and the id with its "="
+// not escaped.
 func OtherSpellings(id string) (spellings []string) {
 	if key := InKey(id); key != InSubject(id) {
 		spellings = append(spellings, key)

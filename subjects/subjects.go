@@ -28,7 +28,7 @@ func (ns Namespace) Check() error {
 // Events is the subject on which a session's events are published.
 func (ns Namespace) Events(session string) string { return ns.subject("events", session) }
 
-// Tail is the subject on which the server repeats each of a session's messages once it is stored.
+// Tail is the subject on which the server republishes each of a session's messages once it is stored.
 func (ns Namespace) Tail(session string) string { return ns.subject("tail", session) }
 
 // Inbox is the stored subject of the answers, cancels and prompts that a session accepted.
@@ -61,8 +61,8 @@ func (ns Namespace) AllSyncs() string { return string(ns) + ".sync.>" }
 
 // Session returns the session that an Events, Tail, Inbox, Sync or Epoch subject names.
 func (ns Namespace) Session(subject string) string {
-	_, spelled, _ := strings.Cut(strings.TrimPrefix(subject, string(ns)+"."), ".")
-	return Unescape(spelled)
+	_, escaped, _ := strings.Cut(strings.TrimPrefix(subject, string(ns)+"."), ".")
+	return Unescape(escaped)
 }
 
 // InboxStream is the stream that stores the inboxes.
@@ -126,7 +126,7 @@ func (l Log) AllStored() string { return string(l.Namespace) + ".events.*.>" }
 // Partition returns the partition of a session.
 func (l Log) Partition(session string) int { return l.partitionOf(l.Namespace.Events(session)) }
 
-// partitionOf repeats what the server's transform computes: FNV-1a of the whole subject.
+// partitionOf computes what the server's transform does: FNV-1a of the whole subject.
 func (l Log) partitionOf(published string) int {
 	h := fnv.New32a()
 	_, _ = h.Write([]byte(published))
@@ -143,22 +143,22 @@ func (l Log) Filter(partition int) string { return l.stored(partition, ">") }
 func (l Log) Stored(session string) string { return l.StoredAs(InSubject(session)) }
 
 // StoredAs is the subject under which the stream keeps what was published under one spelling of a session id.
-func (l Log) StoredAs(spelled string) string {
-	return l.stored(l.partitionOf(string(l.Namespace)+".events."+spelled), spelled)
+func (l Log) StoredAs(escaped string) string {
+	return l.stored(l.partitionOf(string(l.Namespace)+".events."+escaped), escaped)
 }
 
 func (l Log) stored(partition int, rest string) string {
 	return string(l.Namespace) + ".events." + strconv.Itoa(partition) + "." + rest
 }
 
-// ParseStored reads a stored subject. canonical is false if the publisher spelled the session otherwise than InSubject
-// does; such a message may have landed in another partition than the session's. err says why it names no session.
+// ParseStored reads a stored subject. canonical is false if the publisher did not escape the session id as InSubject
+// does; such a message may be in a different partition from its session. err is set if the subject names no valid session.
 func (l Log) ParseStored(subject string) (partition int, session string, canonical bool, err error) {
-	number, spelled, _ := strings.Cut(subject[min(len(subject), len(l.Namespace)+len(".events.")):], ".")
+	number, escaped, _ := strings.Cut(subject[min(len(subject), len(l.Namespace)+len(".events.")):], ".")
 	partition, err = strconv.Atoi(number)
 	if err != nil || partition < 0 || partition >= l.Partitions {
 		return 0, "", false, fmt.Errorf("the subject %q has no partition", subject)
 	}
-	session = Unescape(spelled)
-	return partition, session, InSubject(session) == spelled, CheckSession(session)
+	session = Unescape(escaped)
+	return partition, session, InSubject(session) == escaped, CheckSession(session)
 }

@@ -48,9 +48,9 @@ func TestEveryIDHasALegalSpellingThatReadsBack(t *testing.T) {
 }
 
 func TestNoSpellingLeavesItsPrefix(t *testing.T) {
-	for _, spelled := range []string{"acme=2Esecret", "a=b", "a=", "=4"} {
-		if id := Unescape(spelled); id != spelled {
-			t.Errorf("%q is read as %q", spelled, id)
+	for _, escaped := range []string{"acme=2Esecret", "a=b", "a=", "=4"} {
+		if id := Unescape(escaped); id != escaped {
+			t.Errorf("%q is read as %q", escaped, id)
 		}
 	}
 }

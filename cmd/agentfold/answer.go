@@ -21,8 +21,6 @@ import (
 	"github.com/agentfold/agentfold/projection"
 )
 
-func init() { commands = append(commands, newAnswerCommand) }
-
 // answerCall is one run of the command.
 type answerCall struct {
 	decision, value, valueJSON, text, by string

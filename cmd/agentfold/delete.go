@@ -12,8 +12,6 @@ import (
 	"github.com/agentfold/agentfold/internal/worker/ops"
 )
 
-func init() { commands = append(commands, newDeleteCommand) }
-
 func newDeleteCommand() *cobra.Command {
 	var yes bool
 	cmd := &cobra.Command{
@@ -35,7 +33,7 @@ runtime that had it open is fenced. New events under the same id start an empty 
 			if !yes {
 				what := fmt.Sprintf("%q", args[0])
 				if head.Generation > 0 && !head.Deleted {
-					what += fmt.Sprintf(" (%s, %s)", oneLine(string(head.State.Runtime.Status)), counted(head.State.Hydration.EventCount, "event"))
+					what += fmt.Sprintf(" (%s, %s)", cell(string(head.State.Runtime.Status)), plural(head.State.Hydration.EventCount, "event"))
 				}
 				if err := confirm(cmd, "Delete the session "+what+"? This cannot be undone."); err != nil {
 					return err

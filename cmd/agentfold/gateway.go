@@ -4,18 +4,16 @@ import (
 	"context"
 	"errors"
 	"math"
+	"sync"
 	"time"
 
 	"github.com/spf13/cobra"
 
-	"github.com/agentfold/agentfold/client"
 	"github.com/agentfold/agentfold/gateway"
 	"github.com/agentfold/agentfold/internal/base/retry"
 	"github.com/agentfold/agentfold/internal/storage/store"
 	"github.com/agentfold/agentfold/internal/web/metrics"
 )
-
-func init() { commands = append(commands, newGatewayCommand) }
 
 func newGatewayCommand() *cobra.Command {
 	cmd := &cobra.Command{
@@ -39,7 +37,7 @@ func httpFlags(cmd *cobra.Command) {
 }
 
 func runGateway(cmd *cobra.Command, _ []string) error {
-	collectLess(math.MaxInt64)
+	tuneGC(math.MaxInt64)
 	ctx := cmd.Context()
 	a, config, err := loadGateway(cmd)
 	if err != nil {
@@ -50,12 +48,7 @@ func runGateway(cmd *cobra.Command, _ []string) error {
 	}
 	defer a.close()
 	config.Metrics = metrics.NewRegistry(version(), a.conn)
-	c, err := a.client()
-	if err != nil {
-		return err
-	}
-	defer c.Close()
-	server, err := a.awaitGateway(ctx, c, config)
+	server, err := a.newGateway(ctx, config)
 	if ctx.Err() != nil {
 		return nil
 	} else if err != nil {
@@ -69,7 +62,7 @@ func runGateway(cmd *cobra.Command, _ []string) error {
 	return server.Serve(ctx, listener)
 }
 
-// loadGateway is load for a command that runs a gateway. It also refuses settings under which none would start.
+// loadGateway reads the settings, and returns the gateway's configuration once that has been checked.
 func loadGateway(cmd *cobra.Command) (*app, gateway.Config, error) {
 	a, err := load(cmd)
 	if err != nil {
@@ -83,19 +76,19 @@ func loadGateway(cmd *cobra.Command) (*app, gateway.Config, error) {
 	return a, config, config.Check(s.HTTPAddr)
 }
 
-// awaitGateway waits for a worker to set the namespace up: a deployment starts both at once, and only the worker is
-// sure to have been told how many partitions to create.
-func (a *app) awaitGateway(ctx context.Context, c *client.Client, config gateway.Config) (*gateway.Server, error) {
-	for told := false; ; told = true {
-		server, err := gateway.New(ctx, c, config)
-		if !errors.Is(err, store.ErrNotSetUp) {
-			return server, err
-		}
-		if !told {
-			a.log.Warn("waiting for the namespace", "reason", err)
-		}
-		if err := retry.Sleep(ctx, 250*time.Millisecond); err != nil {
-			return nil, err
-		}
+// newGateway waits until a worker has set the namespace up. A deployment starts both at once, and only the worker is
+// sure to know how many partitions to create.
+func (a *app) newGateway(ctx context.Context, config gateway.Config) (server *gateway.Server, err error) {
+	if err := a.openClient(); err != nil {
+		return nil, err
 	}
+	var warn sync.Once
+	err = retry.Backoff{Min: 250 * time.Millisecond}.Do(ctx, func() (again bool, err error) {
+		server, err = gateway.New(ctx, a.client, config)
+		if again = errors.Is(err, store.ErrNotSetUp); again {
+			warn.Do(func() { a.log.Warn("waiting for the namespace", "reason", err) })
+		}
+		return again, err
+	})
+	return server, err
 }

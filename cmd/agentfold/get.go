@@ -14,8 +14,6 @@ import (
 	"github.com/agentfold/agentfold/snapshot"
 )
 
-func init() { commands = append(commands, newGetCommand) }
-
 func newGetCommand() *cobra.Command {
 	var asJSON bool
 	var at string
@@ -69,14 +67,15 @@ func snapshotAt(ctx context.Context, c *client.Client, session, when string) (*s
 	return c.SnapshotAt(ctx, session, at)
 }
 
-// awaitWorker waits for as long as some worker runs, and says so once that takes long.
+// awaitWorker waits until the session's snapshot is up to date. It prints a notice if that is slow, and fails if no
+// worker is running.
 func awaitWorker(cmd *cobra.Command, c *client.Client, session string) error {
 	const round, roundsWithoutWorker = 2 * time.Second, 2 // long enough for a worker that is just starting
 	ctx, cancel := context.WithCancel(cmd.Context())
 	defer cancel()
 	folded := make(chan error, 1)
 	go func() { folded <- c.Await(ctx, session) }()
-	for alone, told := 0, false; alone < roundsWithoutWorker; {
+	for emptyRounds, notified := 0, false; emptyRounds < roundsWithoutWorker; {
 		select {
 		case err := <-folded:
 			return err
@@ -86,12 +85,12 @@ func awaitWorker(cmd *cobra.Command, c *client.Client, session string) error {
 		switch {
 		case err != nil: // Await reports an outage, and a user who may not ask can still wait
 		case len(workers) == 0:
-			alone++
-		case !told:
+			emptyRounds++
+		case !notified:
 			fmt.Fprintln(cmd.ErrOrStderr(), `agentfold: waiting for the workers to catch up; "agentfold status" shows their lag`)
-			alone, told = 0, true
+			emptyRounds, notified = 0, true
 		default:
-			alone = 0
+			emptyRounds = 0
 		}
 	}
 	select {

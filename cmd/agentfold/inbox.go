@@ -16,8 +16,6 @@ import (
 	"github.com/agentfold/agentfold/internal/cli/transcript"
 )
 
-func init() { commands = append(commands, newInboxCommand) }
-
 // inboxFormat returns the function that gives an item's line in a format, or nil if there is no such format. That
 // function returns nil for an item that the format cannot express.
 func inboxFormat(name string) func(*client.InboxItem) []byte {

@@ -16,9 +16,6 @@ import (
 	"github.com/agentfold/agentfold/subjects"
 )
 
-// commands is filled by each command's file.
-var commands []func() *cobra.Command
-
 // exitCode ends the program with that code and no message, for a command that has already said what is wrong.
 type exitCode int
 
@@ -40,7 +37,7 @@ func run(ctx context.Context, root *cobra.Command) int {
 		return 130
 	}
 	fmt.Fprintln(root.ErrOrStderr(), "agentfold:", transcript.Clean(err.Error()))
-	if cmd.Annotations["started"] == "" { // it never started, so the fault is in the command line
+	if cmd.Annotations["started"] == "" { // it never started, so the command line is wrong
 		fmt.Fprintf(root.ErrOrStderr(), "Usage: %s\nRun \"%s --help\" for examples.\n", cmd.UseLine(), cmd.CommandPath())
 		return 2
 	}
@@ -71,9 +68,11 @@ Settings come from AGENTFOLD_ variables; a flag wins over its variable. docs/set
 	settingFlag(root.PersistentFlags(), "NATS_URL", `the NATS servers, separated by commas (default: that of "agentfold serve")`)
 	settingFlag(root.PersistentFlags(), "NAMESPACE", `the prefix of every subject, stream and bucket (default "agent")`)
 	settingFlag(root.PersistentFlags(), "LOG_LEVEL", `debug, info, warn or error (default "info")`)
-	for _, command := range commands {
-		root.AddCommand(command())
-	}
+	root.AddCommand(
+		newAnswerCommand(), newDeleteCommand(), newGatewayCommand(), newGetCommand(), newInboxCommand(), newProjectCommand(),
+		newPublishCommand(), newRebuildCommand(), newReplayCommand(), newServeCommand(), newSessionsCommand(), newStatusCommand(),
+		newTokenCommand(), newVerifyCommand(), newWatchCommand(), newWorkerCommand(),
+	)
 	return root
 }
 
@@ -88,7 +87,7 @@ var optionalSession = cobra.MatchAll(cobra.MaximumNArgs(1), func(_ *cobra.Comman
 	if len(args) == 0 {
 		return nil
 	}
-	return subjects.CheckSession(args[0]) // an empty one, from an unset shell variable, must not come to mean all
+	return subjects.CheckSession(args[0]) // an empty one, from an unset shell variable, must not select all sessions
 })
 
 var oneSession = cobra.MatchAll(cobra.ExactArgs(1), optionalSession)

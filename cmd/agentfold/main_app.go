@@ -27,11 +27,12 @@ func settingFlag(flags *pflag.FlagSet, setting, usage string) {
 	flags.Lookup(name).Annotations = map[string][]string{"setting": {settings.Prefix + setting}}
 }
 
-// app is what a command works with.
+// app holds a command's settings, logger and connections.
 type app struct {
 	settings *settings.Settings
 	log      *slog.Logger
-	conn     *nats.Conn // set by connect
+	conn     *nats.Conn     // set by connect
+	client   *client.Client // set by openClient
 }
 
 // load reads the settings, and connects to nothing.
@@ -48,7 +49,7 @@ func load(cmd *cobra.Command) (*app, error) {
 	}
 	log := logging.New(os.Stderr, s.LogLevel, s.LogFormat)
 	if len(s.Unknown) > 0 {
-		log.Warn("ignoring variables that are no settings; check their spelling", "names", strings.Join(s.Unknown, ","))
+		log.Warn("ignoring variables that are not settings; check their spelling", "names", strings.Join(s.Unknown, ","))
 	}
 	return &app{settings: s, log: log}, nil
 }
@@ -74,6 +75,9 @@ func connected(run func(cmd *cobra.Command, a *app, args []string) error) func(*
 }
 
 func (a *app) close() {
+	if a.client != nil {
+		_ = a.client.Close() // a command that publishes has had any error from its publisher's Close
+	}
 	if a.conn.IsConnected() {
 		_ = a.conn.FlushTimeout(time.Second)
 	}
@@ -91,20 +95,19 @@ func withStore(run func(cmd *cobra.Command, st *store.Store, args []string) erro
 	})
 }
 
-// client wraps the app's connection. The caller closes it before the app.
-func (a *app) client() (*client.Client, error) {
-	return client.New(a.conn, client.Config{Namespace: a.settings.Namespace})
+// openClient creates a client on the app's connection. It is closed with the app.
+func (a *app) openClient() (err error) {
+	a.client, err = client.New(a.conn, client.Config{Namespace: a.settings.Namespace})
+	return err
 }
 
 // withClient makes a RunE of a function that needs a client.
 func withClient(run func(cmd *cobra.Command, a *app, c *client.Client, args []string) error) func(*cobra.Command, []string) error {
 	return connected(func(cmd *cobra.Command, a *app, args []string) error {
-		c, err := a.client()
-		if err != nil {
+		if err := a.openClient(); err != nil {
 			return err
 		}
-		defer c.Close()
-		return run(cmd, a, c, args)
+		return run(cmd, a, a.client, args)
 	})
 }
 

@@ -5,9 +5,9 @@ import (
 	"runtime/debug"
 )
 
-// collectLess lets the heap grow to four times what is live before the garbage collector runs, and not to twice, but
-// never past limit while it can help it. Folding makes much garbage beside little that lives. Go's own settings win.
-func collectLess(limit int64) {
+// tuneGC makes the garbage collector run when the heap is four times its live size, not twice, with limit as the soft
+// memory limit. Folding allocates much and keeps little. GOGC and GOMEMLIMIT override this.
+func tuneGC(limit int64) {
 	if os.Getenv("GOGC") == "" {
 		debug.SetGCPercent(300)
 	}

@@ -35,10 +35,10 @@ func show[T any](cmd *cobra.Command, asJSON bool, result T, err error, text func
 	return w.Flush()
 }
 
-// oneLine makes text that others wrote fit for a column.
-func oneLine(text string) string { return transcript.Line(text, 300) }
+// cell cleans and shortens untrusted text for a table cell.
+func cell(text string) string { return transcript.Line(text, 300) }
 
-func counted[N int | int64 | uint64](n N, noun string) string {
+func plural[N int | int64 | uint64](n N, noun string) string {
 	if n != 1 {
 		noun += "s"
 	}

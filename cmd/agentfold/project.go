@@ -7,8 +7,6 @@ import (
 	"github.com/agentfold/agentfold/projection"
 )
 
-func init() { commands = append(commands, newProjectCommand) }
-
 func newProjectCommand() *cobra.Command {
 	var options adapter.Options
 	var session string

@@ -16,8 +16,6 @@ import (
 	"github.com/agentfold/agentfold/subjects"
 )
 
-func init() { commands = append(commands, newPublishCommand) }
-
 func newPublishCommand() *cobra.Command {
 	var options ingest.Options
 	var follow bool
@@ -95,7 +93,7 @@ func publishInput(cmd *cobra.Command, session, name string, follow bool, options
 		return err
 	}
 	stderr := cmd.ErrOrStderr()
-	fmt.Fprintf(stderr, "published %s to %s\n", counted(result.Events, "event"), transcript.Clean(session))
+	fmt.Fprintf(stderr, "published %s to %s\n", plural(result.Events, "event"), transcript.Clean(session))
 	if result.MidTurn && !follow {
 		fmt.Fprintln(stderr, "the input ends in mid-turn")
 	} else if result.Held > 0 && result.Events == 0 {

@@ -95,5 +95,5 @@ func badLinesError(result adapter.Result) error {
 	if result.BadLines == 0 {
 		return nil
 	}
-	return fmt.Errorf("%s left out; every other line was kept", counted(result.BadLines, "bad line"))
+	return fmt.Errorf("%s left out; every other line was kept", plural(result.BadLines, "bad line"))
 }

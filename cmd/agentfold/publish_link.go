@@ -39,15 +39,15 @@ func dialRuntime(cmd *cobra.Command) (*runtimeLink, error) {
 	if err := a.connect(cmd); err != nil {
 		return nil, err
 	}
-	if link.nats, err = a.client(); err != nil {
+	if err = a.openClient(); err != nil {
 		a.close()
 	}
+	link.nats = a.client
 	return link, err
 }
 
 func (l *runtimeLink) close() {
 	if l.nats != nil {
-		_ = l.nats.Close() // it reports only what the publisher's Close has
 		l.app.close()
 	}
 }

@@ -16,8 +16,6 @@ import (
 	"github.com/agentfold/agentfold/internal/worker/ops"
 )
 
-func init() { commands = append(commands, newRebuildCommand) }
-
 func newRebuildCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "rebuild [flags] [SESSION]",
@@ -32,9 +30,9 @@ and makes the exit code 1.`,
   agentfold rebuild --memory 1GiB`,
 	}
 	return sweepCommand(cmd, "rebuilding", ops.Rebuild, func(w io.Writer, r *ops.Report) {
-		fmt.Fprintf(w, "Rebuilt %s.\n", counted(r.Sessions-len(r.Problems), "session"))
+		fmt.Fprintf(w, "Rebuilt %s.\n", plural(r.Sessions-len(r.Problems), "session"))
 		if len(r.Problems) > 0 {
-			fmt.Fprintf(w, "%s could not be rebuilt.\n", counted(len(r.Problems), "session"))
+			fmt.Fprintf(w, "%s could not be rebuilt.\n", plural(len(r.Problems), "session"))
 		}
 	})
 }
@@ -47,7 +45,7 @@ func sweepCommand(cmd *cobra.Command, doing string, sweep func(context.Context, 
 	cmd.Flags().TextVar(&memory, "memory", memory, "the `size` of the sessions folded at once; the rest take another pass over the log")
 	cmd.Args = optionalSession
 	cmd.RunE = withStore(func(cmd *cobra.Command, st *store.Store, args []string) error {
-		collectLess(3 * int64(memory))
+		tuneGC(3 * int64(memory))
 		bar := progressbar.NewOptions64(1,
 			progressbar.OptionSetWriter(os.Stderr), progressbar.OptionSetVisibility(term.IsTerminal(int(os.Stderr.Fd()))),
 			progressbar.OptionSetDescription(doing), progressbar.OptionThrottle(100*time.Millisecond), progressbar.OptionClearOnFinish())
@@ -70,7 +68,7 @@ func sweepCommand(cmd *cobra.Command, doing string, sweep func(context.Context, 
 		err = show(cmd, asJSON, report, err, func(w io.Writer, r *ops.Report) {
 			for _, problem := range r.Problems {
 				for _, detail := range problem.Details {
-					fmt.Fprintf(w, "%s: %s\n", oneLine(problem.SessionID), oneLine(detail))
+					fmt.Fprintf(w, "%s: %s\n", cell(problem.SessionID), cell(detail))
 				}
 			}
 			sum(w, r)

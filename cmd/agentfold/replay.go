@@ -19,8 +19,6 @@ import (
 	"github.com/agentfold/agentfold/snapshot"
 )
 
-func init() { commands = append(commands, newReplayCommand) }
-
 func newReplayCommand() *cobra.Command {
 	var request client.ReplayRequest
 	var epoch string

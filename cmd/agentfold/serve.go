@@ -12,15 +12,12 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/agentfold/agentfold/client"
 	"github.com/agentfold/agentfold/gateway"
 	"github.com/agentfold/agentfold/internal/base/retry"
 	"github.com/agentfold/agentfold/internal/cli/demo"
 	"github.com/agentfold/agentfold/internal/cli/embedded"
 	"github.com/agentfold/agentfold/internal/web/metrics"
 )
-
-func init() { commands = append(commands, newServeCommand) }
 
 func newServeCommand() *cobra.Command {
 	var withDemo bool
@@ -53,7 +50,7 @@ func runServe(cmd *cobra.Command, withDemo bool) error {
 	addresses := fmt.Sprintf("  NATS       %s\n", strings.ReplaceAll(a.settings.Servers(), " ", ""))
 	var server *embedded.Server
 	if a.settings.NATSURL == "" {
-		if server, addresses, err = a.embed(); err != nil {
+		if server, addresses, err = a.startEmbedded(); err != nil {
 			return err
 		}
 		defer server.Stop()
@@ -78,8 +75,8 @@ func runServe(cmd *cobra.Command, withDemo bool) error {
 	return g.Wait()
 }
 
-// embed starts the NATS server and points the settings at it.
-func (a *app) embed() (server *embedded.Server, addresses string, err error) {
+// startEmbedded starts the NATS server and points the settings at it.
+func (a *app) startEmbedded() (server *embedded.Server, addresses string, err error) {
 	s := a.settings
 	dir, dirErr := filepath.Abs(s.DataDir)
 	sync, syncErr := s.SyncInterval()
@@ -107,13 +104,8 @@ func (a *app) serve(ctx context.Context, listener net.Listener, config gateway.C
 	if err != nil {
 		return err
 	}
-	c, err := a.client()
-	if err != nil {
-		return err
-	}
-	defer c.Close()
 	config.Ready = w.Ready
-	server, err := gateway.New(ctx, c, config)
+	server, err := a.newGateway(ctx, config)
 	if err != nil {
 		return err
 	}
@@ -127,21 +119,22 @@ func (a *app) serve(ctx context.Context, listener net.Listener, config gateway.C
 		return server.Serve(ctx, listener)
 	})
 	if withDemo {
-		g.Go(func() error { a.playDemo(ctx, c); return nil })
+		g.Go(func() error { a.playDemo(ctx); return nil })
 	}
-	// A worker that is in trouble says so in the log and at /readyz, which is no reason to keep the addresses back.
-	for start := time.Now(); w.Ready() != nil && time.Since(start) < 10*time.Second && ctx.Err() == nil; {
-		_ = retry.Sleep(ctx, 10*time.Millisecond)
-	}
+	// The addresses are printed even if the worker does not become ready. It reports why in the log and at /readyz.
+	deadline := time.Now().Add(10 * time.Second)
+	_ = retry.Backoff{Min: 10 * time.Millisecond}.Do(ctx, func() (again bool, _ error) {
+		return w.Ready() != nil && time.Now().Before(deadline), nil
+	})
 	if ctx.Err() == nil {
 		ready()
 	}
 	return g.Wait()
 }
 
-// playDemo does not take the server down with it: real sessions may be running beside the demo's.
-func (a *app) playDemo(ctx context.Context, c *client.Client) {
-	if err := demo.Run(ctx, c, demo.Options{}); err != nil && ctx.Err() == nil {
+// playDemo only logs an error, because real sessions may be running beside the demo's.
+func (a *app) playDemo(ctx context.Context) {
+	if err := demo.Run(ctx, a.client, demo.Options{}); err != nil && ctx.Err() == nil {
 		a.log.Error("the demo stopped", "error", err)
 	}
 }

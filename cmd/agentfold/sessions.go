@@ -20,8 +20,6 @@ import (
 	"github.com/agentfold/agentfold/internal/web/auth"
 )
 
-func init() { commands = append(commands, newSessionsCommand) }
-
 func newSessionsCommand() *cobra.Command {
 	var query client.SessionQuery
 	var asJSON, watch bool

@@ -16,8 +16,6 @@ import (
 	"github.com/agentfold/agentfold/internal/worker/ops"
 )
 
-func init() { commands = append(commands, newStatusCommand) }
-
 func newStatusCommand() *cobra.Command {
 	var asJSON bool
 	cmd := &cobra.Command{
@@ -45,13 +43,13 @@ applied, each with its reason. Neither form needs a running worker.`,
 }
 
 func printStatus(w io.Writer, s *ops.Status) {
-	fmt.Fprintf(w, "Namespace\t%s, %s\n", s.Namespace, counted(s.Partitions, "partition"))
+	fmt.Fprintf(w, "Namespace\t%s, %s\n", s.Namespace, plural(s.Partitions, "partition"))
 	fmt.Fprintf(w, "Sessions\t%d\n", s.Sessions)
 	fmt.Fprintf(w, "Events\t%d applied, %d invalid, %d fenced, %s\n",
-		s.Events, s.Invalid, s.Fenced, counted(s.Duplicates, "duplicate"))
+		s.Events, s.Invalid, s.Fenced, plural(s.Duplicates, "duplicate"))
 	fmt.Fprintf(w, "Lag\t%s\n", describeLag(s.Lag))
 	if len(s.SetAside) > 0 {
-		fmt.Fprintf(w, "Set aside\t%s: %s\n", counted(len(s.SetAside), "session"), oneLine(strings.Join(s.SetAside, ", ")))
+		fmt.Fprintf(w, "Set aside\t%s: %s\n", plural(len(s.SetAside), "session"), cell(strings.Join(s.SetAside, ", ")))
 	}
 	fmt.Fprintln(w)
 	if len(s.Workers) == 0 {
@@ -59,12 +57,12 @@ func printStatus(w io.Writer, s *ops.Status) {
 	} else {
 		fmt.Fprintln(w, "WORKER\tUP\tSESSIONS\tMESSAGES BEHIND\tPARTITIONS")
 		for _, worker := range s.Workers {
-			fmt.Fprintf(w, "%s\t%s\t%d\t%d\t%d: %s\n", oneLine(worker.ID), time.Since(worker.Started).Round(time.Second),
+			fmt.Fprintf(w, "%s\t%s\t%d\t%d\t%d: %s\n", cell(worker.ID), time.Since(worker.Started).Round(time.Second),
 				worker.Sessions, worker.Lag, len(worker.Partitions), numberRanges(worker.Partitions))
 		}
 		for _, worker := range s.Workers {
 			if worker.Problem != "" {
-				fmt.Fprintf(w, "%s is not ready: %s\n", oneLine(worker.ID), oneLine(worker.Problem))
+				fmt.Fprintf(w, "%s is not ready: %s\n", cell(worker.ID), cell(worker.Problem))
 			}
 		}
 		if len(s.Unowned) > 0 {
@@ -82,7 +80,7 @@ func printStatus(w io.Writer, s *ops.Status) {
 			size += " of " + humanize.IBytes(uint64(stream.MaxBytes))
 		}
 		fmt.Fprintf(w, "%s\t%d\t%s\t%d of %d current\t%s\n",
-			stream.Name, stream.Messages, size, stream.Current, stream.Replicas, cmp.Or(oneLine(stream.Leader), "-"))
+			stream.Name, stream.Messages, size, stream.Current, stream.Replicas, cmp.Or(cell(stream.Leader), "-"))
 	}
 }
 
@@ -90,7 +88,7 @@ func describeLag(lag ops.Lag) string {
 	if lag.Messages == 0 {
 		return "none"
 	}
-	text := fmt.Sprintf("%s in %s, %.1f s", counted(lag.Events, "event"), counted(lag.Messages, "message"), lag.Seconds)
+	text := fmt.Sprintf("%s in %s, %.1f s", plural(lag.Events, "event"), plural(lag.Messages, "message"), lag.Seconds)
 	if lag.Estimated {
 		return "about " + text
 	}
@@ -116,21 +114,21 @@ func numberRanges(numbers []int) string {
 
 func printSessionStatus(w io.Writer, s *ops.SessionStatus) {
 	stamp := func(t time.Time) string { return t.Local().Format(time.DateTime) }
-	fmt.Fprintf(w, "Session\t%s\n", oneLine(s.SessionID))
+	fmt.Fprintf(w, "Session\t%s\n", cell(s.SessionID))
 	if s.Snapshot != nil && s.Snapshot.Deleted && s.Lag.Messages == 0 {
 		fmt.Fprintf(w, "Status\tdeleted at %s\n", stamp(s.Snapshot.Log.Origin))
 	} else {
 		fmt.Fprintf(w, "Status\t%s (hydration: %s)\n", s.Runtime.Status, s.Hydration.Status)
 	}
-	fmt.Fprintf(w, "Worker\t%s (partition %d)\n", cmp.Or(oneLine(s.Worker), "no worker is running for it"), s.Partition)
+	fmt.Fprintf(w, "Worker\t%s (partition %d)\n", cmp.Or(cell(s.Worker), "no worker is running for it"), s.Partition)
 	fmt.Fprintf(w, "Lag\t%s\n", describeLag(s.Lag))
 	if head := s.Snapshot; head != nil {
-		fmt.Fprintf(w, "Snapshot\tgeneration %d, projector %d, cursor %s, written at %s\n", head.Generation, head.Projector, oneLine(head.Cursor), stamp(head.UpdatedAt))
+		fmt.Fprintf(w, "Snapshot\tgeneration %d, projector %d, cursor %s, written at %s\n", head.Generation, head.Projector, cell(head.Cursor), stamp(head.UpdatedAt))
 	} else {
-		fmt.Fprintf(w, "Snapshot\t%s\n", oneLine(s.SnapshotError))
+		fmt.Fprintf(w, "Snapshot\t%s\n", cell(s.SnapshotError))
 	}
 	h := s.Hydration
-	fmt.Fprintf(w, "Events\t%d applied, %d invalid, %d fenced, %d late, %s\n", h.EventCount, h.Invalid, h.Fenced, h.Late, counted(h.Duplicates, "duplicate"))
+	fmt.Fprintf(w, "Events\t%d applied, %d invalid, %d fenced, %d late, %s\n", h.EventCount, h.Invalid, h.Fenced, h.Late, plural(h.Duplicates, "duplicate"))
 	if s.Trimmed {
 		fmt.Fprintln(w, "\nThe log has lost some of this session. What is shown here covers only the rest.")
 	}
@@ -138,7 +136,7 @@ func printSessionStatus(w io.Writer, s *ops.SessionStatus) {
 		fmt.Fprintln(w, "\nEPOCH\tLABEL\tOPENED\tEVENTS")
 	}
 	for _, e := range s.Epochs {
-		fmt.Fprintf(w, "%d\t%s\t%s\t%d\n", e.Number, oneLine(e.Label.String()), stamp(e.Opened), e.Events)
+		fmt.Fprintf(w, "%d\t%s\t%s\t%d\n", e.Number, cell(e.Label.String()), stamp(e.Opened), e.Events)
 	}
 	if len(s.Leases) > 0 {
 		fmt.Fprintln(w, "\nRUNTIME\tLEASE")
@@ -150,13 +148,13 @@ func printSessionStatus(w io.Writer, s *ops.SessionStatus) {
 		} else if l.Lost {
 			state = "was given up"
 		}
-		fmt.Fprintf(w, "%s\t%s\n", cmp.Or(oneLine(l.RuntimeID), "(unnamed)"), state)
+		fmt.Fprintf(w, "%s\t%s\n", cmp.Or(cell(l.RuntimeID), "(unnamed)"), state)
 	}
 	if len(s.Rejections) > 0 {
 		fmt.Fprintln(w, "\nNOT APPLIED\tIN THE LOG\tTYPE\tID\tREASON")
 	}
 	for _, r := range s.Rejections {
 		fmt.Fprintf(w, "%s\t%d.%d\t%s\t%s\t%s\n", r.Verdict, r.Seq, r.Index,
-			cmp.Or(transcript.Line(r.Type, 30), "-"), cmp.Or(transcript.Line(r.EventID, 40), "-"), oneLine(r.Reason))
+			cmp.Or(transcript.Line(r.Type, 30), "-"), cmp.Or(transcript.Line(r.EventID, 40), "-"), cell(r.Reason))
 	}
 }

@@ -11,8 +11,6 @@ import (
 	"github.com/agentfold/agentfold/internal/web/auth"
 )
 
-func init() { commands = append(commands, newTokenCommand) }
-
 func newTokenCommand() *cobra.Command {
 	var (
 		grant  auth.Grant

@@ -9,8 +9,6 @@ import (
 	"github.com/agentfold/agentfold/internal/worker/ops"
 )
 
-func init() { commands = append(commands, newVerifyCommand) }
-
 func newVerifyCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "verify [flags] [SESSION]",
@@ -28,9 +26,9 @@ older projector is checked only for damage.`,
 				differ++
 			}
 		}
-		fmt.Fprintf(w, "Verified %s: %d with differences, %d that cannot be checked.\n", counted(r.Sessions, "session"), differ, len(r.Problems)-differ)
+		fmt.Fprintf(w, "Verified %s: %d with differences, %d that cannot be checked.\n", plural(r.Sessions, "session"), differ, len(r.Problems)-differ)
 		if r.Outdated > 0 {
-			fmt.Fprintf(w, "Whole, but written by an older projector: %s. Workers upgrade them; \"agentfold rebuild\" does it now.\n", counted(r.Outdated, "session"))
+			fmt.Fprintf(w, "Whole, but written by an older projector: %s. Workers upgrade them; \"agentfold rebuild\" does it now.\n", plural(r.Outdated, "session"))
 		}
 		if differ > 0 {
 			fmt.Fprintln(w, `Repair them with "agentfold rebuild SESSION", or "agentfold rebuild" for all.`)

@@ -13,8 +13,6 @@ import (
 	"github.com/agentfold/agentfold/snapshot"
 )
 
-func init() { commands = append(commands, newWatchCommand) }
-
 func newWatchCommand() *cobra.Command {
 	var asJSON bool
 	cmd := &cobra.Command{

@@ -12,8 +12,6 @@ import (
 	"github.com/agentfold/agentfold/internal/web/metrics"
 )
 
-func init() { commands = append(commands, newWorkerCommand) }
-
 func newWorkerCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "worker",
@@ -39,7 +37,7 @@ func workerFlags(cmd *cobra.Command) {
 }
 
 func runWorker(cmd *cobra.Command, a *app, _ []string) error {
-	collectLess(3 * cmp.Or(int64(a.settings.WorkerMemory), consumer.DefaultMemoryBytes))
+	tuneGC(3 * cmp.Or(int64(a.settings.WorkerMemory), consumer.DefaultMemoryBytes))
 	registry := metrics.NewRegistry(version(), a.conn)
 	w, err := a.newWorker(cmd.Context(), registry)
 	if err != nil {

@@ -1,4 +1,4 @@
-// Package jsonx is the project's one way into its JSON libraries: reflection for rows and documents, and
+// Package jsonx wraps the JSON libraries for the whole project. It has reflection for rows and documents, and
 // allocation-free access to the members of an object for the hot paths.
 package jsonx
 
@@ -29,7 +29,7 @@ func Must(v any) []byte {
 	return data
 }
 
-// Append is Must into memory that the caller has.
+// Append appends the encoding of v to dst. Like Must, it panics if v cannot be encoded.
 func Append(dst []byte, v any) []byte {
 	out := bytes.NewBuffer(dst)
 	if err := json.MarshalWrite(out, v, options); err != nil {
@@ -38,7 +38,7 @@ func Append(dst []byte, v any) []byte {
 	return out.Bytes()
 }
 
-// WriteIndented writes v for people to read, piece by piece, and ends the last line.
+// WriteIndented streams v as indented JSON, followed by a newline.
 func WriteIndented(w io.Writer, v any) error {
 	return json.MarshalEncode(jsontext.NewEncoder(w, options, jsontext.WithIndent("  ")), v)
 }
@@ -50,7 +50,7 @@ func Unmarshal(data []byte, v any) error { return json.Unmarshal(data, v, option
 func AppendString[S ~string | ~[]byte](dst []byte, s S) []byte {
 	start := len(dst)
 	dst = append(append(dst, '"'), s...)
-	if rest := dst[start+1+span(dst[start+1:], highs):]; len(rest) == 0 || plainBytes(rest) == len(rest) && utf8.Valid(rest) {
+	if rest := dst[start+1+scanPlain(dst[start+1:], highBits):]; len(rest) == 0 || plainBytes(rest) == len(rest) && utf8.Valid(rest) {
 		return append(dst, '"')
 	}
 	dst = dst[:start]
@@ -179,7 +179,7 @@ func ValidUTF8(data []byte) bool { return utf8.Valid(data) }
 // Valid reports whether data is exactly one JSON value.
 func Valid(data []byte) bool { return jx.Valid(data) }
 
-// Explain says where data stops being JSON, without quoting it: it may hold secrets.
+// Explain says where invalid JSON goes wrong. It does not quote data, which may hold secrets.
 func Explain(data []byte) error {
 	var syntax *jsontext.SyntacticError
 	switch err := Unmarshal(data, new(jsontext.Value)); {

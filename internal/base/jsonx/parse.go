@@ -11,7 +11,7 @@ import (
 )
 
 // Parse reads data, which must be exactly one object, reusing o's memory. With an error it returns the members that
-// came before the fault.
+// came before the error.
 func (o Object) Parse(data []byte) (Object, error) {
 	p := Parser{Outer: o}
 	err := p.Parse(data, "")
@@ -23,15 +23,15 @@ type Parser struct {
 	Outer, Inner Object
 	// InnerText is the value that Inner was read from, or nil if there is none.
 	InnerText Value
-	// Flat says that nothing nests deeper than Inner's members.
+	// Flat is true if nothing nests deeper than Inner's members.
 	Flat bool
 }
 
 // Parse reads data, which must be exactly one object, with the member named inner. After an error Outer has the members
-// that came before the fault.
+// that came before the error.
 func (p *Parser) Parse(data []byte, inner string) error {
 	p.InnerText, p.Flat = nil, true
-	if p.compact(&p.Outer, data, inner) == len(data) {
+	if p.parseCompact(&p.Outer, data, inner) == len(data) {
 		return nil
 	}
 	p.Outer, p.InnerText, p.Flat = p.Outer[:0], nil, false
@@ -57,10 +57,10 @@ func (p *Parser) Parse(data []byte, inner string) error {
 	return nil
 }
 
-// compact is a short cut for what nearly every event is: an object with no white space, whose names have no escape and
-// most of whose values are strings. It returns the object's length, or -1 to leave the whole to the library, which also
-// reads any other value here.
-func (p *Parser) compact(into *Object, data []byte, inner string) int {
+// parseCompact is the fast path for nearly every event: an object with no white space, whose names have no escape and
+// most of whose values are strings. It returns the object's length, or -1 if the library has to parse it. The library
+// also reads the values that are neither strings nor whole numbers.
+func (p *Parser) parseCompact(into *Object, data []byte, inner string) int {
 	members := (*into)[:0]
 	if len(data) == 0 || data[0] != '{' {
 		return -1
@@ -74,7 +74,7 @@ func (p *Parser) compact(into *Object, data []byte, inner string) int {
 		at += length + 1
 		rest := data[at:]
 		if length = stringLength(rest); length < 0 && rest[0] == '{' && inner != "" && string(name) == inner {
-			if p.InnerText, length = nil, p.compact(&p.Inner, rest, ""); length > 0 {
+			if p.InnerText, length = nil, p.parseCompact(&p.Inner, rest, ""); length > 0 {
 				p.InnerText = rest[:length]
 			}
 		}
@@ -107,7 +107,7 @@ func Scalar(data []byte) Value {
 		}
 		return nil
 	}
-	if end := 1 + span(data[1:], highs); end < len(data) && data[end] == '"' {
+	if end := 1 + scanPlain(data[1:], highBits); end < len(data) && data[end] == '"' {
 		return data[:end+1]
 	}
 	length := stringLength(data)
@@ -131,7 +131,7 @@ func plainString(data []byte) int {
 	return -1
 }
 
-// stringLength is plainString for a string that may have the escapes of one character. It is what long text is made of.
+// stringLength is like plainString, but allows two-character escapes such as \n, which long texts are full of.
 func stringLength(data []byte) int {
 	if data[0] != '"' {
 		return -1
@@ -146,21 +146,21 @@ func stringLength(data []byte) int {
 	}
 }
 
-const ones, highs = 0x0101010101010101, 0x8080808080808080
+const lowBits, highBits = 0x0101010101010101, 0x8080808080808080
 
 // plainBytes counts the bytes before the first that a string must escape.
-func plainBytes(data []byte) int { return span(data, 0) }
+func plainBytes(data []byte) int { return scanPlain(data, 0) }
 
-// span is plainBytes, eight bytes at a time. With highs for also, it stops at a byte that is not ASCII too.
-func span(data []byte, also uint64) (n int) {
+// scanPlain implements plainBytes, eight bytes at a time. If stopBits is highBits, it also stops at a non-ASCII byte.
+func scanPlain(data []byte, stopBits uint64) (n int) {
 	for ; n+8 <= len(data); n += 8 {
 		word := binary.LittleEndian.Uint64(data[n:])
-		quote, backslash := word^(ones*'"'), word^(ones*'\\')
-		if found := ((word-ones*' ')&^word|(quote-ones)&^quote|(backslash-ones)&^backslash)&highs | word&also; found != 0 {
+		quote, backslash := word^(lowBits*'"'), word^(lowBits*'\\')
+		if found := ((word-lowBits*' ')&^word|(quote-lowBits)&^quote|(backslash-lowBits)&^backslash)&highBits | word&stopBits; found != 0 {
 			return n + bits.TrailingZeros64(found)/8
 		}
 	}
-	for n < len(data) && data[n] >= ' ' && data[n] != '"' && data[n] != '\\' && data[n]&byte(also) == 0 {
+	for n < len(data) && data[n] >= ' ' && data[n] != '"' && data[n] != '\\' && data[n]&byte(stopBits) == 0 {
 		n++
 	}
 	return n

@@ -21,12 +21,12 @@ func New(out *os.File, level slog.Level, format string) *slog.Logger {
 	}
 	return slog.New(tint.NewTextHandler(out, &tint.Options{
 		Level: level, TimeFormat: time.TimeOnly, NoColor: !terminal || os.Getenv("NO_COLOR") != "",
-		ReplaceAttr: plain,
+		ReplaceAttr: escapeControls,
 	}))
 }
 
-// plain spells out the control characters in a value: the text handler would pass a session id's escapes to the terminal.
-func plain(_ []string, a slog.Attr) slog.Attr {
+// escapeControls escapes the control characters in a value: the text handler would pass a session id's escapes to the terminal.
+func escapeControls(_ []string, a slog.Attr) slog.Attr {
 	if kind := a.Value.Kind(); kind != slog.KindString && kind != slog.KindAny {
 		return a
 	}

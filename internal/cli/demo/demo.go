@@ -14,15 +14,6 @@ import (
 	"github.com/agentfold/agentfold/envelope"
 )
 
-// The sessions.
-const (
-	Bugfix   = "demo.bugfix"
-	Approval = "demo.approval"
-	Team     = "demo.team"
-	Restart  = "demo.restart"
-	Live     = "demo.live"
-)
-
 // Options are for tests. The zero value is what people see.
 type Options struct {
 	// Speed multiplies the pace.
@@ -31,17 +22,17 @@ type Options struct {
 	LiveEvents int64
 }
 
-// scene is one session's story.
+// scene is the script of one session.
 type scene struct {
 	session, title string
-	// play tells it. again says that an earlier telling was cut short.
+	// play runs the script. again is true if an earlier run was interrupted.
 	play func(s *stage, again bool)
 	// reply answers a prompt.
 	reply func(a actor, prompt string)
 }
 
-// playedFact is set on a session whose story has been told, so that a later run does not tell it again.
-const playedFact = "demoPlayed"
+// playedKey is set in a session's metadata once its script has finished, so that a later run does not repeat it.
+const playedKey = "demoPlayed"
 
 // Run plays the sessions and then answers prompts in them, until ctx ends. It leaves a session alone once that has been
 // deleted, or opened by another runtime.
@@ -52,7 +43,7 @@ func Run(ctx context.Context, c *client.Client, options Options) error {
 		g.Go(func() error {
 			s := &stage{ctx: ctx, client: c, options: options, id: session, title: title}
 			err := play(s)
-			s.leave()
+			s.closeSession()
 			if ctx.Err() != nil || errors.Is(err, client.ErrFenced) {
 				return nil
 			}
@@ -60,14 +51,14 @@ func Run(ctx context.Context, c *client.Client, options Options) error {
 		})
 	}
 	for _, sc := range []scene{
-		{Bugfix, "Fix the double charge on retry", bugfix, chat},
-		{Approval, "Drop the old orders table", approval, approvalReply},
-		{Team, "Add rate limits to the public API", team, chat},
-		{Restart, "Rebuild the search index", restart, chat},
+		{"demo.bugfix", "Fix the double charge on retry", bugfix, chat},
+		{"demo.approval", "Drop the old orders table", approval, approvalReply},
+		{"demo.team", "Add rate limits to the public API", team, chat},
+		{"demo.restart", "Rebuild the search index", restart, chat},
 	} {
 		run(sc.session, sc.title, sc.run)
 	}
-	run(Live, "A tour of agentfold", live)
+	run("demo.live", "A tour of agentfold", live)
 	return g.Wait()
 }
 
@@ -76,15 +67,15 @@ func (sc scene) run(s *stage) error {
 	if err != nil {
 		return err
 	}
-	if err := s.enter(); err != nil {
+	if err := s.openSession(); err != nil {
 		return err
 	}
-	if past.Session[playedFact] == nil {
+	if past.Session[playedKey] == nil {
 		if past.Session["title"] == nil {
-			s.introduce()
+			s.publishCreated()
 		}
 		sc.play(s, len(past.Tools) > 0)
-		s.do(func() error { return s.session.Emit(s.ctx, envelope.SessionUpdated, object{playedFact: true}) })
+		s.do(func() error { return s.session.Emit(s.ctx, envelope.SessionUpdated, object{playedKey: true}) })
 	}
 	if err := s.err(); err != nil {
 		return err

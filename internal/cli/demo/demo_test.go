@@ -16,7 +16,7 @@ import (
 	"github.com/agentfold/agentfold/snapshot"
 )
 
-type theatre struct {
+type rig struct {
 	*testing.T
 	client *client.Client
 }
@@ -36,7 +36,7 @@ func background(t *testing.T, fn func(context.Context) error) (stop func()) {
 	return stop
 }
 
-func newTheatre(t *testing.T) theatre {
+func newRig(t *testing.T) rig {
 	t.Parallel()
 	server := testbed.Server(t)
 	worker, err := consumer.New(t.Context(), server.Connect(), consumer.Config{Partitions: 2, Logger: slog.New(slog.DiscardHandler)})
@@ -44,15 +44,15 @@ func newTheatre(t *testing.T) theatre {
 	background(t, worker.Run)
 	c, err := client.New(server.Connect(), client.Config{})
 	testbed.Check(t, err)
-	return theatre{t, c}
+	return rig{t, c}
 }
 
-func (t theatre) play(options demo.Options) (stop func()) {
+func (t rig) play(options demo.Options) (stop func()) {
 	options.Speed = 50
 	return background(t.T, func(ctx context.Context) error { return demo.Run(ctx, t.client, options) })
 }
 
-func (t theatre) await(session string, cond func(*snapshot.Head) bool) (head *snapshot.Head) {
+func (t rig) await(session string, cond func(*snapshot.Head) bool) (head *snapshot.Head) {
 	t.Helper()
 	testbed.Eventually(t, func() bool {
 		var err error
@@ -68,10 +68,10 @@ func waiting(h *snapshot.Head) bool { return h.State.Runtime.Status == projectio
 func lastText(h *snapshot.Head) string { return h.State.Messages[len(h.State.Messages)-1].Text }
 
 func TestTheScenesPlayAndASecondRunGoesOn(test *testing.T) {
-	t := newTheatre(test)
+	t := newRig(test)
 	stop := t.play(demo.Options{})
 	first := map[string]projection.State{}
-	for _, session := range []string{demo.Bugfix, demo.Team, demo.Restart} {
+	for _, session := range []string{"demo.bugfix", "demo.team", "demo.restart"} {
 		state := t.await(session, played).State
 		if first[session] = state; state.Runtime.Status != projection.Completed || state.Hydration.Status != projection.Live ||
 			state.Runtime.BackgroundWork != 0 || state.Session.Text("title") == "" || state.Session.Usage().OutputTokens == 0 {
@@ -83,23 +83,23 @@ func TestTheScenesPlayAndASecondRunGoesOn(test *testing.T) {
 			}
 		}
 	}
-	if w := first[demo.Team].TeamWorkbench; len(w.RosterNodes) != 4 || len(w.HandoffEvents) != 4 || len(w.ReviewEvents) != 2 {
+	if w := first["demo.team"].TeamWorkbench; len(w.RosterNodes) != 4 || len(w.HandoffEvents) != 4 || len(w.ReviewEvents) != 2 {
 		t.Errorf("the team has %d subagents, %d handoff events and %d review events", len(w.RosterNodes), len(w.HandoffEvents), len(w.ReviewEvents))
 	}
-	if state := string(first[demo.Team].Session["state"]); strings.Count(state, "true") != 4 {
+	if state := string(first["demo.team"].Session["state"]); strings.Count(state, "true") != 4 {
 		t.Errorf("the checklist is %s", state)
 	}
-	if s := first[demo.Restart]; s.Runtime.Epoch != 2 || s.Tools[0].Status != projection.Interrupted || s.Tools[1].Status != projection.Completed {
+	if s := first["demo.restart"]; s.Runtime.Epoch != 2 || s.Tools[0].Status != projection.Interrupted || s.Tools[1].Status != projection.Completed {
 		t.Errorf("the restart has epoch %d and the tools %+v", s.Runtime.Epoch, s.Tools)
 	}
-	t.await(demo.Approval, waiting)
+	t.await("demo.approval", waiting)
 	stop()
 
 	// A prompt that comes while the demo is down is served by the next run, which tells no story twice.
-	id, err := t.client.Prompt(t.Context(), demo.Bugfix, client.Prompt{Text: "one two three"})
+	id, err := t.client.Prompt(t.Context(), "demo.bugfix", client.Prompt{Text: "one two three"})
 	testbed.Check(t, err)
 	t.play(demo.Options{})
-	turn, err := t.client.FollowTurn(t.Context(), demo.Bugfix, id)
+	turn, err := t.client.FollowTurn(t.Context(), "demo.bugfix", id)
 	testbed.Check(t, err)
 	if result, err := turn.Result(t.Context()); err != nil || !strings.Contains(result.Text, "3 words") {
 		t.Errorf("the reply is %+v, %v", result, err)
@@ -111,21 +111,21 @@ func TestTheScenesPlayAndASecondRunGoesOn(test *testing.T) {
 		}
 	}
 
-	actions := t.await(demo.Approval, func(h *snapshot.Head) bool { return len(h.State.Actions) == 2 && waiting(h) }).State.Actions
+	actions := t.await("demo.approval", func(h *snapshot.Head) bool { return len(h.State.Actions) == 2 && waiting(h) }).State.Actions
 	if actions[0].Status == projection.Pending {
 		t.Errorf("the first run's request is %s", actions[0].Status)
 	}
-	_, err = t.client.Answer(t.Context(), demo.Approval, actions[1].ActionID, client.Answer{Decision: client.Allow})
+	_, err = t.client.Answer(t.Context(), "demo.approval", actions[1].ActionID, client.Answer{Decision: client.Allow})
 	testbed.Check(t, err)
-	if text := lastText(t.await(demo.Approval, played)); !strings.HasPrefix(text, "Done.") {
+	if text := lastText(t.await("demo.approval", played)); !strings.HasPrefix(text, "Done.") {
 		t.Errorf("after the approval it says %q", text)
 	}
 }
 
 func TestTheLiveSessionStartsOverInsteadOfGrowing(test *testing.T) {
-	t := newTheatre(test)
+	t := newRig(test)
 	t.play(demo.Options{LiveEvents: 50})
-	head := t.await(demo.Live, func(h *snapshot.Head) bool {
+	head := t.await("demo.live", func(h *snapshot.Head) bool {
 		return h.Generation >= 3 && slices.ContainsFunc(h.State.Messages, func(p projection.Part) bool { return p.Type == projection.PartReasoning })
 	})
 	if n := head.State.Hydration.EventCount; n > 1000 || head.State.Session.Text("title") == "" || len(head.State.Diagnostics) > 0 {
@@ -134,11 +134,11 @@ func TestTheLiveSessionStartsOverInsteadOfGrowing(test *testing.T) {
 }
 
 func TestAScriptedTurnCanBeCancelled(test *testing.T) {
-	t := newTheatre(test)
+	t := newRig(test)
 	t.play(demo.Options{})
-	t.await(demo.Approval, waiting)
-	testbed.Check(t, t.client.Cancel(t.Context(), demo.Approval, client.Cancel{}))
-	if state := t.await(demo.Approval, played).State; state.Runtime.Status != projection.Canceled || state.Actions[0].Status != projection.Cancelled {
+	t.await("demo.approval", waiting)
+	testbed.Check(t, t.client.Cancel(t.Context(), "demo.approval", client.Cancel{}))
+	if state := t.await("demo.approval", played).State; state.Runtime.Status != projection.Canceled || state.Actions[0].Status != projection.Cancelled {
 		t.Errorf("it is %s, and its action %s", state.Runtime.Status, state.Actions[0].Status)
 	}
 }

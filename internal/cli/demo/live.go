@@ -17,17 +17,17 @@ import (
 // live prompts itself for ever. To keep the log from growing, it deletes its session now and then and starts over.
 func live(s *stage) error {
 	for {
-		if err := s.enter(); err != nil {
+		if err := s.openSession(); err != nil {
 			return err
 		}
-		s.introduce()
+		s.publishCreated()
 		g, ctx := errgroup.WithContext(s.ctx)
 		g.Go(func() error { return s.serve(ctx, chat) })
 		g.Go(func() error { return s.tour(ctx) })
 		if err := g.Wait(); !errors.Is(err, errLongEnough) {
 			return err
 		}
-		s.leave()
+		s.closeSession()
 		if err := s.delete(); err != nil {
 			return err
 		}
@@ -53,7 +53,7 @@ func (s *stage) tour(ctx context.Context) error {
 			_, err = turn.Result(ctx)
 		}
 		if err != nil && !errors.Is(err, store.ErrUnavailable) {
-			// If someone deleted the session, the notice of that is on its way.
+			// If someone deleted the session, ctx ends shortly with ErrFenced, which is the better error.
 			_ = retry.Sleep(ctx, 5*time.Second)
 			return cmp.Or(context.Cause(ctx), err)
 		}

@@ -183,7 +183,7 @@ func restart(s *stage, again bool) {
 			if err != nil {
 				return err
 			}
-			err = s.act(s.ctx, turn, func(a actor) {
+			err = s.runTurn(s.ctx, turn, func(a actor) {
 				a.say("There are 80,000 products. I'll index them in batches, and save a checkpoint after each.")
 				a.call("Bash", object{"command": "shop reindex"}, func(tool *client.Tool) any {
 					a.progress(tool, "10,000 of 80,000", "20,000 of 80,000", "30,000 of 80,000")
@@ -195,11 +195,11 @@ func restart(s *stage, again bool) {
 				return err
 			}
 			// The runtime dies here, with its turn and its tool open, and another takes its place.
-			s.leave()
+			s.closeSession()
 			if err := retry.Sleep(s.ctx, s.scaled(4*time.Second)); err != nil {
 				return err
 			}
-			return s.enter()
+			return s.openSession()
 		})
 	}
 	s.turn("", func(a actor) {

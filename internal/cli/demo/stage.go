@@ -19,7 +19,7 @@ import (
 type object = map[string]any
 
 // stage holds one session while a script plays in it. It keeps the first error and skips all steps after that, so that
-// a script reads as its story.
+// a script needs no error handling.
 type stage struct {
 	ctx       context.Context
 	client    *client.Client
@@ -31,7 +31,7 @@ type stage struct {
 	failure error
 }
 
-// state returns what earlier runs have left.
+// state returns the session's state from earlier runs, if there were any.
 func (s *stage) state() (projection.State, error) {
 	if err := s.client.Await(s.ctx, s.id); err != nil && !errors.Is(err, client.ErrNoSession) {
 		return projection.State{}, err
@@ -46,8 +46,8 @@ func (s *stage) state() (projection.State, error) {
 	return head.State, nil
 }
 
-// enter opens a new epoch. The lease is long because an approval may wait for days, and renewals are log entries too.
-func (s *stage) enter() error {
+// openSession opens a new epoch. The lease is long because an approval may wait for days, and renewals are log entries too.
+func (s *stage) openSession() error {
 	session, err := s.client.Open(s.ctx, s.id, client.SessionOptions{Name: "demo", Lease: 24 * time.Hour})
 	if err == nil {
 		s.session = session
@@ -55,15 +55,15 @@ func (s *stage) enter() error {
 	return err
 }
 
-func (s *stage) leave() {
+func (s *stage) closeSession() {
 	if s.session != nil {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(s.ctx), time.Second)
 		defer cancel()
-		_ = s.session.Close(ctx) // the next run's epoch settles whatever this could not say
+		_ = s.session.Close(ctx) // the next run's epoch ends any work that this leaves open
 	}
 }
 
-func (s *stage) introduce() {
+func (s *stage) publishCreated() {
 	facts := object{"title": s.title, "model": "scripted", "cwd": "/srv/shop"}
 	s.do(func() error { return s.session.Emit(s.ctx, envelope.SessionCreated, facts) })
 }
@@ -99,7 +99,7 @@ func (s *stage) turn(prompt string, play func(actor)) {
 		if err != nil {
 			return err
 		}
-		if err = s.act(turn.Context(s.ctx), turn, play); errors.Is(err, client.ErrCanceled) {
+		if err = s.runTurn(turn.Context(s.ctx), turn, play); errors.Is(err, client.ErrCanceled) {
 			return turn.Cancel(s.ctx)
 		}
 		return err
@@ -108,12 +108,12 @@ func (s *stage) turn(prompt string, play func(actor)) {
 
 func (s *stage) serve(ctx context.Context, reply func(actor, string)) error {
 	return s.session.Serve(ctx, func(ctx context.Context, turn *client.Turn) error {
-		return s.act(ctx, turn, func(a actor) { reply(a, turn.Prompt) })
+		return s.runTurn(ctx, turn, func(a actor) { reply(a, turn.Prompt) })
 	})
 }
 
-// act completes the turn after play, with a usage that fits what was said.
-func (s *stage) act(ctx context.Context, turn *client.Turn, play func(actor)) error {
+// runTurn completes the turn after play, with a usage that fits what was said.
+func (s *stage) runTurn(ctx context.Context, turn *client.Turn, play func(actor)) error {
 	a := actor{stage: &stage{ctx: ctx, options: s.options, session: s.session}, agent: &turn.Agent, tokens: new(atomic.Int64)}
 	play(a)
 	if err := a.err(); err != nil {
@@ -124,7 +124,7 @@ func (s *stage) act(ctx context.Context, turn *client.Turn, play func(actor)) er
 	return turn.Complete(ctx, client.Ending{StopReason: "end_turn", Usage: usage, CostUSD: float64(3*usage.InputTokens+15*out) / 1e6})
 }
 
-// actor is an agent on a stage of its turn's own.
+// actor is the agent that a script drives. Each turn has its own stage, so an error or a cancel ends only that turn.
 type actor struct {
 	*stage
 	agent  *client.Agent

@@ -64,7 +64,7 @@ Open ´demo.approval´ in two tabs and try it. You can also write to me here, or
 	},
 }
 
-// chat answers a question of the tour, and says of any other prompt how it came.
+// chat answers a question of the tour, and replies to any other prompt by explaining how it was delivered.
 func chat(a actor, prompt string) {
 	for _, t := range topics {
 		if t.question == prompt {

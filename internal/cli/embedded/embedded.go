@@ -145,9 +145,9 @@ func (s *Server) Watch(ctx context.Context) error {
 			return nil
 		case <-tick:
 		}
-		// Other ill health, such as a stream that is half created, passes.
+		// Other health errors, such as a stream that is still being created, are temporary.
 		if health := s.server.Healthz(nil); strings.Contains(health.Error, "write error") || !s.server.JetStreamEnabled() {
-			return fmt.Errorf("cannot write to the data directory %s; free disk space or mend the disk, and start again. "+
+			return fmt.Errorf("cannot write to the data directory %s; free disk space or repair the disk, and start again. "+
 				"What was acknowledged is kept (%s)", s.dir, health.Error)
 		}
 	}
@@ -160,15 +160,15 @@ func (s *Server) Stop() {
 	_ = s.lock.Unlock()
 }
 
-// logger passes the server's log on. The stock one would end the process on a fatal error.
+// logger forwards the server's log. The stock one would end the process on a fatal error.
 type logger struct {
 	log   *slog.Logger
 	fatal chan string
 }
 
 func (l *logger) Noticef(format string, v ...any) { l.log.Debug(fmt.Sprintf(format, v...)) }
-func (l *logger) Warnf(format string, v ...any)   { l.log.Warn(unquoted(format, v)) }
-func (l *logger) Errorf(format string, v ...any)  { l.log.Error(unquoted(format, v)) }
+func (l *logger) Warnf(format string, v ...any)   { l.log.Warn(redactClientData(format, v)) }
+func (l *logger) Errorf(format string, v ...any)  { l.log.Error(redactClientData(format, v)) }
 func (l *logger) Debugf(string, ...any)           {}
 func (l *logger) Tracef(string, ...any)           {}
 
@@ -179,8 +179,8 @@ func (l *logger) Fatalf(format string, v ...any) {
 	}
 }
 
-// unquoted drops the bytes that the server quotes from a client that broke the protocol, which may be a payload.
-func unquoted(format string, v []any) string {
+// redactClientData drops the bytes that the server quotes from a client that broke the protocol, which may be a payload.
+func redactClientData(format string, v []any) string {
 	text, _, _ := strings.Cut(fmt.Sprintf(format, v...), "proto='")
 	return text
 }

@@ -51,7 +51,7 @@ func (s *Settings) Connect(name string, log *slog.Logger) (*nats.Conn, error) {
 		nats.Name(name),
 		nats.MaxReconnects(-1), nats.IgnoreAuthErrorAbort(),
 		nats.ReconnectWait(250*time.Millisecond), nats.ReconnectJitter(100*time.Millisecond, 500*time.Millisecond),
-		// A frozen or unreachable server closes no socket; this leaves it within five seconds.
+		// A frozen or unreachable server closes no socket; pings detect that within five seconds.
 		nats.PingInterval(time.Second), nats.MaxPingsOutstanding(4),
 		nats.DisconnectErrHandler(func(nc *nats.Conn, err error) {
 			if !nc.IsClosed() {
@@ -60,7 +60,7 @@ func (s *Settings) Connect(name string, log *slog.Logger) (*nats.Conn, error) {
 		}),
 		nats.ReconnectHandler(func(nc *nats.Conn) { log.Info("reconnected to NATS", "server", nc.ConnectedAddr()) }),
 		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) {
-			if !errors.Is(err, nats.ErrSlowConsumer) { // readers fill such holes from the log
+			if !errors.Is(err, nats.ErrSlowConsumer) { // readers fetch the dropped messages from the log
 				log.Warn("NATS reported an error", "error", err)
 			}
 		}),

@@ -1,4 +1,4 @@
-// Package settings reads the AGENTFOLD_ variables. docs/settings.md describes each, and a test holds the two together.
+// Package settings reads the AGENTFOLD_ variables. docs/settings.md describes each, and a test checks that none is missing.
 package settings
 
 import (
@@ -71,7 +71,7 @@ type Settings struct {
 
 	// HTTPAddrSet is false if HTTPAddr is only the default.
 	HTTPAddrSet bool
-	// Unknown names the variables that have the prefix and are no setting. They are no error, since Kubernetes makes
+	// Unknown names the variables that have the prefix but are not settings. They are not an error, since Kubernetes makes
 	// such names for a service called agentfold.
 	Unknown []string
 }
@@ -123,7 +123,7 @@ func expected(t reflect.Type) string {
 	return "a whole number"
 }
 
-// parseDuration also takes whole days, in which retention is usually thought of.
+// parseDuration also accepts whole days, the usual unit for retention.
 func parseDuration(text string) (any, error) {
 	if number, ok := strings.CutSuffix(text, "d"); ok {
 		days, err := strconv.ParseUint(number, 10, 16)
@@ -146,7 +146,7 @@ func (b *Bytes) UnmarshalText(text []byte) error {
 	return err
 }
 
-// MarshalText writes a size as people do.
+// MarshalText writes a size such as "512 MiB".
 func (b Bytes) MarshalText() ([]byte, error) { return []byte(humanize.IBytes(uint64(b))), nil }
 
 func (s *Settings) check() error {

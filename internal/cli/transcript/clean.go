@@ -9,16 +9,16 @@ import (
 	"unicode"
 )
 
-// escapes matches whole CSI and OSC sequences, so that coloured tool output leaves no litter. Safety does not rest on
+// escapes matches whole CSI and OSC sequences, so that coloured tool output leaves no stray characters. Safety does not depend on
 // it: a sequence that it misses, or that is split over two deltas, still loses its control bytes.
 var escapes = regexp.MustCompile("\x1b\\[[0-?]*[ -/]*[@-~]|\x1b\\][^\a\x1b\n]*(\a|\x1b\\\\)")
 
-// unprintable holds for control characters and for the marks that reorder a line.
+// unprintable reports whether r is a control character or a bidirectional override.
 func unprintable(r rune) bool {
 	return unicode.IsControl(r) && r != '\n' && r != '\t' || r >= 0x202a && r <= 0x202e || r >= 0x2066 && r <= 0x2069
 }
 
-// Clean returns text that cannot command a terminal. Line feeds and tabs stay.
+// Clean returns text without terminal control sequences. Line feeds and tabs stay.
 func Clean(text string) string {
 	if strings.Contains(text, "\x1b") {
 		text = escapes.ReplaceAllString(text, "")

@@ -58,7 +58,7 @@ func Write(w io.Writer, state *projection.State) error {
 	return p.Close()
 }
 
-// Restart says why what was shown no longer holds. Rows are then shown anew.
+// Restart prints why the output so far is out of date, and forgets it, so that rows are printed again.
 func (p *Printer) Restart(reason string) {
 	p.forget()
 	p.heading("-- " + reason)
@@ -108,7 +108,7 @@ func (p *Printer) Close() error {
 }
 
 func (p *Printer) runtime(r *projection.Runtime) {
-	// A session that runs says so by its output, and the word would cut a streaming sentence in two.
+	// The status "running" is not printed: the output shows it, and it would interrupt streaming text.
 	if status := string(r.Status); status != p.status && r.Status != projection.Running {
 		p.heading("-- " + status)
 	}
@@ -187,7 +187,7 @@ func (p *Printer) endLine() {
 	}
 }
 
-// heading takes clean text.
+// heading prints a heading. The caller has cleaned text.
 func (p *Printer) heading(text string) {
 	p.endLine()
 	if p.started {

@@ -94,7 +94,7 @@ func (p *Printer) artifact(kind string, a *projection.Artifact) {
 }
 
 func (p *Printer) diagnostic(d *projection.Diagnostic) {
-	// A flood is shown again each time that its count gains a digit.
+	// A repeated diagnostic is shown again each time that its count gains a digit.
 	if !p.changed("diagnostic", d.Order, fmt.Sprint(len(fmt.Sprint(d.Count)))) {
 		return
 	}

@@ -1,4 +1,4 @@
-// Package eventgen makes up sessions for property tests: mostly plausible, with ids that come again, ends without
+// Package eventgen makes up sessions for property tests: mostly plausible, with reused ids, ends without
 // starts, several runtimes, epochs, and text of every size.
 package eventgen
 

@@ -27,7 +27,7 @@ const (
 
 var allRights = []Right{Read, Publish, Answer}
 
-// Scope is a set of sessions. The zero value holds none, so a claim that was left empty by mistake opens nothing.
+// Scope is a set of sessions. The zero value holds none, so a claim that was left empty by mistake allows nothing.
 type Scope struct {
 	All bool `json:"all,omitempty"`
 	// Prefix is a tenant. One that ends in a letter or digit must be followed by ".", "/" or ":", so that "acme" does
@@ -52,9 +52,9 @@ func (s Scope) Covers(session string) bool {
 	return !unicode.IsLetter(last) && !unicode.IsNumber(last)
 }
 
-// Grant is what a token says.
+// Grant is what a token allows, and to whom.
 type Grant struct {
-	Subject string  `json:"subject"` // the user: it stands in answers, and owns read marks
+	Subject string  `json:"subject"` // the user, who is recorded in answers and owns read marks
 	Rights  []Right `json:"rights"`
 	Scope
 	Expires time.Time `json:"expiresAt,omitzero"`
@@ -98,7 +98,7 @@ func (g *Grant) check() error {
 	return nil
 }
 
-// ErrExpired is Verify's error for a token that was good until its time ran out.
+// ErrExpired is Verify's error for a token that is valid but has expired.
 var ErrExpired = errors.New("the token has expired; get a new one")
 
 // Key signs and verifies HS256 tokens.

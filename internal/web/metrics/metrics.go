@@ -1,4 +1,4 @@
-// Package metrics holds what every long-running role reports about itself, and a worker's own HTTP port.
+// Package metrics has the metrics that workers and gateways share, and serves a worker's metrics and probes.
 package metrics
 
 import (
@@ -36,8 +36,8 @@ func NewRegistry(version string, nc *nats.Conn) *prometheus.Registry {
 	return registry
 }
 
-// Serve answers /metrics, /healthz and /readyz until ctx ends. A process is healthy unless a restart would help, which it
-// does not in an outage of NATS. It is ready while it is connected and ready returns nil.
+// Serve answers /metrics, /healthz and /readyz until ctx ends. /healthz fails only if a restart would help, so not
+// during a NATS outage. /readyz fails while the process is disconnected or ready returns an error.
 func Serve(ctx context.Context, listener net.Listener, registry *prometheus.Registry, nc *nats.Conn, ready func() error) error {
 	mux := http.NewServeMux()
 	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{}))
