@@ -125,8 +125,8 @@ func TestUnsafeSettingsAreRefused(t *testing.T) {
 		{Config{}, "0.0.0.0:80", "AUTH_SECRET"},
 		{Config{Secret: "short"}, "127.0.0.1:80", "at least 32"},
 		{Config{Origins: []string{"*"}}, "127.0.0.1:80", "every web page"},
-		{Config{Origins: []string{"app.example"}}, "127.0.0.1:80", "no origin"},
-		{Config{Hosts: []string{"https://a.example"}}, "127.0.0.1:80", "no host name"},
+		{Config{Origins: []string{"app.example"}}, "127.0.0.1:80", "not an origin"},
+		{Config{Hosts: []string{"https://a.example"}}, "127.0.0.1:80", "not a host name"},
 	} {
 		if err := c.cfg.Check(c.addr); (err == nil) != (c.want == "") || !strings.Contains(fmt.Sprint(err), c.want) {
 			t.Errorf("%+v on %s: %v", c.cfg, c.addr, err)
