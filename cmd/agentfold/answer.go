@@ -21,7 +21,7 @@ import (
 	"github.com/agentfold/agentfold/projection"
 )
 
-// answerCall is one run of the command.
+// answerCall holds the flags and the session of one run of the command.
 type answerCall struct {
 	decision, value, valueJSON, text, by string
 	prompt, messageID, turn              string
@@ -74,16 +74,16 @@ wins; a later one, or one to an action that has ended, exits with 1 and says why
 	return cmd
 }
 
-// check refuses a command line of which a part would be ignored.
+// check rejects flags and arguments that do not apply to the chosen mode, rather than ignore them.
 func (a *answerCall) check(cmd *cobra.Command, args []string) error {
-	mode, own := "an answer", "value value-json decision text"
+	mode, allowed := "an answer", "value value-json decision text"
 	if a.cancel {
-		mode, own = "--cancel", "cancel turn text"
+		mode, allowed = "--cancel", "cancel turn text"
 	} else if cmd.Flags().Changed("prompt") {
-		mode, own = "--prompt", "prompt message-id wait"
+		mode, allowed = "--prompt", "prompt message-id wait"
 	}
 	for _, name := range strings.Fields("value value-json decision text turn prompt message-id wait") {
-		if cmd.Flags().Changed(name) && !slices.Contains(strings.Fields(own), name) {
+		if cmd.Flags().Changed(name) && !slices.Contains(strings.Fields(allowed), name) {
 			return fmt.Errorf("--%s does not go with %s", name, mode)
 		}
 	}
@@ -127,11 +127,11 @@ func (a *answerCall) answer(ctx context.Context, args []string) error {
 		if !given {
 			return a.list(pending)
 		}
-		// If the only one has been answered, the refusal says how.
+		// Prefer unanswered actions. If there is none, try an answered one, so that the error names the winning answer.
 		if open := slices.DeleteFunc(slices.Clone(pending), func(p projection.Action) bool { return p.Answer != nil }); len(open) > 0 {
 			pending = open
 		}
-		if len(pending) == 0 { // the refusal then says how the last one ended
+		if len(pending) == 0 { // try the last action, so that the error says how it ended
 			if head, err := a.client.Head(ctx, a.session); err == nil && len(head.State.Actions) > 0 {
 				if last := head.State.Actions[len(head.State.Actions)-1:]; last[0].Status != projection.Pending {
 					pending = last
@@ -215,11 +215,11 @@ func (a *answerCall) sendPrompt(ctx context.Context) error {
 	return err
 }
 
-// report prints one form of the result.
-func (a *answerCall) report(forPrograms any, forPeople string) error {
+// report prints value with --json, and text otherwise.
+func (a *answerCall) report(value any, text string) error {
 	if a.json {
-		return printJSON(a.cmd.OutOrStdout(), forPrograms)
+		return printJSON(a.cmd.OutOrStdout(), value)
 	}
-	_, err := fmt.Fprintln(a.cmd.OutOrStdout(), transcript.Clean(forPeople))
+	_, err := fmt.Fprintln(a.cmd.OutOrStdout(), transcript.Clean(text))
 	return err
 }

@@ -108,7 +108,7 @@ func TestGatewayAndTokenCommands(t *testing.T) {
 	refuses(t, server.Env("AGENTFOLD_AUTH_SECRET=secret"), "gateway", "at least 32")
 	refuses(t, nil, "token --all", "set AGENTFOLD_AUTH_SECRET")
 	env := server.Env(secret)
-	for command, text := range map[string]string{"token": "--session", "token --all --prefix a": "--session", "token --all --rights write": "no right", "token --prefix a.>": "wildcard"} {
+	for command, text := range map[string]string{"token": "--session", "token --all --prefix a": "--session", "token --all --rights write": "not a right", "token --prefix a.>": "wildcard"} {
 		refuses(t, env, command, text)
 	}
 

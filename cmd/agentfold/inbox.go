@@ -74,7 +74,7 @@ func printInbox(cmd *cobra.Command, session string, options client.InboxOptions,
 		return err
 	}
 	defer link.close()
-	// A pipeline ends only when all its commands have, and no write may ever come to show that the runtime is gone.
+	// Stop when the reader of the pipe exits. Waiting for a write to fail could keep a pipeline open for ever.
 	ctx, cancel := context.WithCancel(cmd.Context())
 	defer cancel()
 	go func() {

@@ -83,7 +83,7 @@ func printReplay(cmd *cobra.Command, c *client.Client, session string, request c
 	}
 	gap, reset := page.Gap, page.Reset
 	if reset {
-		request.InstanceID = "" // it was one of the replaced epoch's
+		request.InstanceID = "" // that runtime belonged to the replaced epoch
 	}
 	for {
 		for _, event := range page.Events {
@@ -119,14 +119,14 @@ func replayTable(out io.Writer) func(json.RawMessage) {
 	const row = "%-19s  %6s  %-22s  %s\n"
 	var decoder envelope.Decoder
 	var epoch envelope.Epoch
-	headed := false
+	hasHeader := false
 	return func(event json.RawMessage) {
-		if !headed {
+		if !hasHeader {
 			fmt.Fprintf(out, row, "TIME", "SEQ", "TYPE", "PAYLOAD")
-			headed = true
+			hasHeader = true
 		}
 		e, sequence := decoder.Decode(event), "-"
-		if !e.Epoch.IsZero() && e.Epoch != epoch { // sequences start again, which would else look like repeats
+		if !e.Epoch.IsZero() && e.Epoch != epoch { // sequences restart in a new epoch, and would otherwise look like duplicates
 			if !epoch.IsZero() {
 				fmt.Fprintf(out, "-- epoch %s\n", transcript.Line(e.Epoch.String(), 40))
 			}

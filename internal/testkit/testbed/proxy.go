@@ -84,7 +84,7 @@ func (p *Proxy) change(change func()) {
 // Hold stops all traffic and loses none. To the server, a client then looks frozen.
 func (p *Proxy) Hold() { p.change(func() { p.held = true }) }
 
-// HoldAt is Hold, just before a client sends some text.
+// HoldAt stops all traffic as soon as a client sends text, before the server receives it.
 func (p *Proxy) HoldAt(text string) { p.change(func() { p.trigger = []byte(text) }) }
 
 // Held reports whether traffic is stopped.
@@ -93,7 +93,7 @@ func (p *Proxy) Held() (held bool) {
 	return held
 }
 
-// Release lets traffic go on.
+// Release resumes the traffic.
 func (p *Proxy) Release() { p.change(func() { p.held = false }) }
 
 // Cut closes the connections that are open, with whatever is on its way.
@@ -106,7 +106,7 @@ func (p *Proxy) Cut() {
 	})
 }
 
-// Close is Cut, for good.
+// Close closes the open connections and accepts no new ones.
 func (p *Proxy) Close() {
 	_ = p.listener.Close()
 	p.change(func() { p.closed = true })

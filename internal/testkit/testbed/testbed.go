@@ -87,8 +87,8 @@ func Recordings(t testing.TB, glob string) []string {
 	return files
 }
 
-// FreeAddr returns a loopback address on which nothing listens. Its port lies below the range from which the system picks
-// its own, so it also stays free while a server that uses it restarts.
+// FreeAddr returns a loopback address on which nothing listens. Its port is below the system's ephemeral range,
+// so it also stays free while a server that uses it restarts.
 func FreeAddr(t testing.TB) string {
 	t.Helper()
 	for {

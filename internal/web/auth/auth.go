@@ -87,7 +87,7 @@ func (g *Grant) check() error {
 	}
 	for _, right := range g.Rights {
 		if !slices.Contains(allRights, right) {
-			return fmt.Errorf("%q is no right; the rights are read, publish and answer", right)
+			return fmt.Errorf("%q is not a right; the rights are read, publish and answer", right)
 		}
 	}
 	for _, session := range g.Sessions {
