@@ -5,6 +5,8 @@ import (
 	"regexp"
 	"slices"
 
+	"github.com/agentfold/agentfold/internal/fold/rowstore"
+
 	"github.com/agentfold/agentfold/envelope"
 	"github.com/agentfold/agentfold/internal/base/jsonx"
 )
@@ -17,22 +19,23 @@ const (
 )
 
 type artifactRow struct {
-	plain
+	shown
 	Artifact
 	evidence bool
 }
 
-func (r *artifactRow) key() string {
+func (r *artifactRow) AppendKey(dst []byte) []byte {
 	if r.evidence {
-		return keyOf(evidenceKey, r.ID)
+		return rowstore.AppendKey(dst, evidenceKey, r.ID)
 	}
-	return keyOf(artifactKey, r.ID)
+	return rowstore.AppendKey(dst, artifactKey, r.ID)
 }
 
-func (r *artifactRow) weight() int {
+func (r *artifactRow) Size() int {
 	return 100 + len(r.ID) + len(r.Title) + len(r.Path) + len(r.ContentRef) + len(r.Preview) + len(r.Metadata)
 }
 
+func (r *artifactRow) Revision() int64 { return r.Rev }
 func (r *artifactRow) export(d *document, since int64) {
 	if r.evidence {
 		add(&d.Rows.Evidence, &r.Artifact, r.Rev, since)
@@ -52,19 +55,19 @@ func (c *current) refsWith(kind, id string) []envelope.Ref {
 
 func (p *Projector) changeArtifacts() {
 	if !p.changeAll(refArtifact, p.cur.refsWith(refArtifact, p.cur.event.ArtifactID)) {
-		p.need("", "artifactId")
+		p.requireID("", "artifactId")
 	}
 }
 
 func (p *Projector) changeEvidence() {
 	if !p.changeAll(refEvidence, p.cur.refsWith(refEvidence, p.cur.event.EvidenceID)) {
-		p.need("", "evidenceId")
+		p.requireID("", "evidenceId")
 	}
 }
 
 func (p *Projector) fileEvent() {
 	c := &p.cur
-	if p.need(c.payload.Text("path"), "path") && c.event.Type == envelope.FileChanged {
+	if p.requireID(c.payload.Text("path"), "path") && c.event.Type == envelope.FileChanged {
 		p.changeAll(refArtifact, c.refsWith(refArtifact, c.event.ArtifactID))
 	}
 }
@@ -73,13 +76,11 @@ func (p *Projector) fileEvent() {
 func (p *Projector) changeAll(kind string, refs []envelope.Ref) bool {
 	refs = filter(refs, func(r *envelope.Ref) bool { return r.Kind == kind })
 	for _, ref := range refs {
-		p.change(ref)
+		p.changeArtifact(ref)
 	}
 	if id := p.cur.scope.TaskID; id != "" && len(refs) > 0 {
 		if task := p.findTask(id); task != nil {
-			task.addRefs(refs)
-			p.touch(&task.Row)
-			p.keep(task)
+			p.edit(task, func() { task.addRefs(refs) })
 		}
 	}
 	return len(refs) > 0
@@ -88,25 +89,43 @@ func (p *Projector) changeAll(kind string, refs []envelope.Ref) bool {
 // credentialParameter matches a URL that carries a secret, which a UI would put into a link.
 var credentialParameter = regexp.MustCompile(`(?i)[?&][\w-]*(token|secret|password|signature|api[-_]?key|credential)[\w-]*=`)
 
-func (p *Projector) change(ref envelope.Ref) {
+func (p *Projector) changeArtifact(ref envelope.Ref) {
 	c := &p.cur
 	evidence := ref.Kind == refEvidence
 	kind, partType := artifactKey, PartArtifact
 	if evidence {
 		kind, partType = evidenceKey, PartEvidence
 	}
-	r := find[*artifactRow](&p.table, kind, ref.ID)
+	r := rowstore.Find[*artifactRow](p.rows, kind, ref.ID)
 	isNew := r == nil
 	if isNew {
 		r = &artifactRow{Artifact: Artifact{ID: ref.ID, Row: p.newRow()}, evidence: evidence}
 	}
 	label := r.label()
+	p.edit(r, func() { r.update(c, ref) })
+	if isNew {
+		card := p.addPart(partType, roleAssistant, "", Available)
+		if card.Text, card.Refs = r.label(), []envelope.Ref{ref}; evidence {
+			card.EvidenceID = r.ID
+		} else {
+			card.ArtifactID = r.ID
+		}
+		p.rows.Put(card)
+	} else if r.label() != label {
+		if card := rowstore.Find[*partRow](p.rows, cardKey, partType, r.ID); card != nil {
+			p.replaceText(card, r.label())
+		}
+	}
+}
+
+// update copies what an event says of the artifact.
+func (r *artifactRow) update(c *current, ref envelope.Ref) {
 	r.Version++
 	if version, given := c.payload.Get("version").Int(); given {
 		r.Version = version
 	}
 	update := func(field *string, limit int, values ...string) {
-		*field = cmp.Or(clip(cmp.Or(values...), limit), *field)
+		*field = cmp.Or(truncate(cmp.Or(values...), limit), *field)
 	}
 	update(&r.Title, titleBytes, c.payload.Text("title"), c.event.Title)
 	update(&r.Status, titleBytes, c.payload.Text("status"), c.event.Status)
@@ -121,23 +140,6 @@ func (p *Projector) change(ref envelope.Ref) {
 		r.Metadata = jsonx.Compact(metadata)
 	}
 	r.SourceEventID = c.id
-	p.touch(&r.Row)
-	p.file(r)
-	if isNew {
-		card := p.addPart(partType, roleAssistant, "", Available)
-		if card.Text, card.Refs = r.label(), []envelope.Ref{ref}; evidence {
-			card.EvidenceID = r.ID
-		} else {
-			card.ArtifactID = r.ID
-		}
-		p.file(card)
-	} else if r.label() != label {
-		if card := find[*partRow](&p.table, cardKey, partType, r.ID); card != nil {
-			p.editPart(card)
-			card.replace(r.label())
-			card.reshaped = true
-		}
-	}
 }
 
 // label is the text of the artifact's card.

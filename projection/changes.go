@@ -1,8 +1,7 @@
 package projection
 
 import (
-	"cmp"
-	"slices"
+	"github.com/agentfold/agentfold/internal/fold/rowstore"
 )
 
 func (p *Projector) patchOf(rows Rows) *Patch {
@@ -11,7 +10,9 @@ func (p *Projector) patchOf(rows Rows) *Patch {
 }
 
 // Unpaged returns the rows that are in no page and changed after the event numbered since, with the status and counts.
-func (p *Projector) Unpaged(since int64) *Patch { return p.patchOf(exportAll(p.hot, since).Rows) }
+func (p *Projector) Unpaged(since int64) *Patch {
+	return p.patchOf(exportAll(p.rows.Hot(), since).Rows)
+}
 
 // Feed turns what a projector folds into patches.
 type Feed struct {
@@ -21,7 +22,7 @@ type Feed struct {
 	sources   int
 }
 
-// Delta is a patch that does nothing but append text to one part, in few words. Count events came: they add to
+// Delta is the short form of a patch that only appends text to one part. Count events came: they add to
 // Hydration.EventCount and to the timeline entry with the part's Order, both rows get the new count as their Rev, and
 // the last of them is the runtime's latest.
 type Delta struct {
@@ -34,7 +35,7 @@ type Delta struct {
 
 // Feed starts noting changes from now on. A projector has at most one feed, which a deletion or Reset ends.
 func (p *Projector) Feed() *Feed {
-	p.watched = true
+	p.rows.Changes(func([]rowstore.Record) {})
 	return &Feed{p, p.Runtime(), p.Hydration(), p.sourceCount()}
 }
 
@@ -43,22 +44,18 @@ func (f *Feed) Next() (*Patch, *Delta) {
 	p := f.projector
 	before := *f
 	f.runtime, f.hydration, f.sources = p.Runtime(), p.Hydration(), p.sourceCount()
-	d := exportAll(p.changes, before.hydration.EventCount)
-	patch := &Patch{Rows: d.Rows}
-	appended := true
-	for _, r := range p.changes {
-		r.book().changed = false
-		if part, ok := r.(*partRow); ok {
-			appended = appended && part.grewFrom > 0
-			if sent := lookUp(patch.Messages, part.Order); sent != nil && part.grewFrom > 0 {
-				sent.Text, sent.TextFrom = sent.Text[max(part.grewFrom-1-sent.TextFrom, 0):], max(part.grewFrom-1, sent.TextFrom)
+	patch, appended := new(Patch), true
+	p.rows.Changes(func(changes []rowstore.Record) {
+		patch.Rows = exportAll(changes, before.hydration.EventCount).Rows
+		for _, r := range changes {
+			if part, ok := r.(*partRow); ok {
+				if sent := lookUp(patch.Messages, part.Order); sent != nil && part.grewFrom > 0 {
+					sent.Text, sent.TextFrom = sent.Text[max(part.grewFrom-1-sent.TextFrom, 0):], max(part.grewFrom-1, sent.TextFrom)
+				}
+				appended, part.reshaped = appended && part.grewFrom > 0 && !part.reshaped, false
 			}
-			appended = appended && !part.reshaped
-			part.reshaped = false
 		}
-	}
-	clear(p.changes)
-	p.changes = p.changes[:0]
+	})
 	rows := patch.count()
 	if rows == 0 && *f == before {
 		return nil, nil
@@ -85,43 +82,4 @@ func (f *Feed) Next() (*Patch, *Delta) {
 func (r *Rows) count() int {
 	return len(r.Messages) + len(r.Timeline) + len(r.Graph) + len(r.Tools) + len(r.Actions) + len(r.Artifacts) +
 		len(r.Evidence) + len(r.Diagnostics) + len(r.LaneEvents) + len(r.Threads) + len(r.Tasks) + len(r.Session)
-}
-
-// The lookups below work on the whole session, pages included. They fail as Apply does.
-
-// Action returns the latest request with an id, or nil.
-func (p *Projector) Action(id string) (*Action, error) {
-	if r := p.findAction(id); r != nil {
-		action := r.Action
-		return &action, p.err
-	}
-	return nil, p.err
-}
-
-// Turn returns the node of the latest turn with an id, or nil.
-func (p *Projector) Turn(id string) (*Node, error) {
-	if r := p.findNode(NodeTurn, p.turnAlias(id)); r != nil {
-		node := r.Node
-		return &node, p.err
-	}
-	return nil, p.err
-}
-
-// PendingActions returns the oldest pending actions, at most limit of them.
-func (p *Projector) PendingActions(limit int) ([]Action, error) {
-	p.loadTracked()
-	records := p.members(group{kind: pending})
-	slices.SortFunc(records, func(a, b record) int { return cmp.Compare(a.identity(), b.identity()) })
-	return orEmpty(exportAll(records[:min(limit, len(records))], 0).Rows.Actions), p.err
-}
-
-// Sequenced returns the runtime of the last event that had a sequence.
-func (p *Projector) Sequenced() (runtimeID string) { return p.core.Sequenced }
-
-// Through returns the sequence up to which a runtime's events of the current epoch have been dealt with.
-func (p *Projector) Through(runtimeID string) (int64, error) {
-	if s := find[*streamRow](&p.table, streamKey, epochName(p.core.EpochLabel), runtimeID); s != nil {
-		return s.Through, p.err
-	}
-	return 0, p.err
 }

@@ -4,17 +4,19 @@ import (
 	"cmp"
 	"strings"
 
+	"github.com/agentfold/agentfold/internal/fold/rowstore"
+	"github.com/agentfold/agentfold/internal/fold/sequencer"
+
 	"github.com/agentfold/agentfold/envelope"
 )
 
-// The codes of diagnostics. A failed node's is the first word of its event's type and "_failed".
+// The codes of diagnostics, beside those of the sequencer's faults.
+// A failed node's code is the first word of its event's type and "_failed".
 const (
 	codeInvalidEvent     = "invalid_event"
 	codeInvalidPayload   = "invalid_payload"
-	codeSequenceGap      = "sequence_gap"
 	codeMissingScopeID   = "missing_scope_id"
 	codeMissingLineage   = "missing_lineage"
-	codePayloadMissing   = "payload_missing"
 	codeStateRefused     = "state_delta_refused"
 	codeRuntimeError     = "runtime_error"
 	codeRuntimeWarning   = "runtime_warning"
@@ -28,14 +30,16 @@ const (
 )
 
 type diagnosticRow struct {
-	plain
+	shown
 	Diagnostic
 }
 
-func (r *diagnosticRow) key() string { return keyOf(diagnosticKey, r.sameFault()...) }
+func (r *diagnosticRow) AppendKey(dst []byte) []byte {
+	return rowstore.AppendKey(dst, diagnosticKey, r.sameFault()...)
+}
 
-// sameFault is what two occurrences of one fault have in common: all but the numbers in their text. Faults of the input
-// also differ in the ids that they quote.
+// sameFault returns the key under which occurrences of one fault are counted together. It ignores the numbers in their
+// text, and the ids that faults of the input quote.
 func (d *Diagnostic) sameFault() []string {
 	text := d.Title + "\n" + d.Detail
 	switch d.Code {
@@ -52,32 +56,37 @@ func (d *Diagnostic) sameFault() []string {
 	}, text)}
 }
 
-func (r *diagnosticRow) weight() int {
+func (r *diagnosticRow) Size() int {
 	return 2 * (170 + len(r.Title) + len(r.Detail) + len(r.SourceEventID) + len(r.TurnID)) // its thread may show it again
 }
 
+func (r *diagnosticRow) Revision() int64 { return r.Rev }
 func (r *diagnosticRow) export(d *document, since int64) {
 	add(&d.Rows.Diagnostics, &r.Diagnostic, r.Rev, since)
 }
 
-// count adds one occurrence of a fault, and returns its row.
-func (p *Projector) count(d Diagnostic) *diagnosticRow {
-	d.Title, d.Detail = clip(d.Title, titleBytes), clip(d.Detail, detailBytes)
+// recordDiagnostic adds one occurrence of a fault, and returns its row.
+func (p *Projector) recordDiagnostic(d Diagnostic) *diagnosticRow {
+	d.Title, d.Detail = truncate(d.Title, titleBytes), truncate(d.Detail, detailBytes)
 	d.SourceEventID, d.CreatedAt = p.cur.id, p.cur.at.UTC()
-	r := find[*diagnosticRow](&p.table, diagnosticKey, d.sameFault()...)
+	r := rowstore.Find[*diagnosticRow](p.rows, diagnosticKey, d.sameFault()...)
 	if r == nil {
 		r = &diagnosticRow{Diagnostic: Diagnostic{Row: p.newRow()}}
 	}
-	d.ID, d.Count, d.Row = rowID("diagnostic", r.Order), r.Count+1, r.Row
-	r.Diagnostic = d
-	p.touch(&r.Row)
-	p.file(r)
+	d.ID, d.Count, d.Row = rowID("diagnostic", r.Order), r.Count+1, Row{r.Order, p.nextRev()}
+	p.edit(r, func() { r.Diagnostic = d })
 	return r
 }
 
 // fault reports something wrong with the events themselves.
-func (p *Projector) fault(code, title, detail string) *diagnosticRow {
-	return p.count(Diagnostic{Code: code, Status: Degraded, Title: title, Detail: detail})
+func (p *Projector) fault(code, title, detail string) {
+	p.recordDiagnostic(Diagnostic{Code: code, Status: Degraded, Title: title, Detail: detail})
+}
+
+// logFault reports something wrong with the log.
+func (p *Projector) logFault(f sequencer.Fault) {
+	p.cur = current{id: f.EventID, at: f.At}
+	p.recordDiagnostic(Diagnostic{Code: f.Code, Status: Degraded, Title: f.Title, Detail: f.Detail, Position: f.Position})
 }
 
 // diagnose reports something that went wrong in the agent's work, once per event. shown also puts it among the messages.
@@ -87,16 +96,16 @@ func (p *Projector) diagnose(code string, status Status, title, detail string, s
 		return
 	}
 	c.diagnosed = true
-	r := p.count(Diagnostic{Code: code, Status: status, Title: title, Detail: detail, ThreadID: c.scope.ThreadID, TurnID: c.scope.TurnID})
+	r := p.recordDiagnostic(Diagnostic{Code: code, Status: status, Title: title, Detail: detail, ThreadID: c.scope.ThreadID, TurnID: c.scope.TurnID})
 	if shown && r.Count == 1 {
 		part := p.addPart(PartDiagnostic, "system", "", status)
 		part.DiagnosticID, part.Text = r.ID, cmp.Or(r.Detail, r.Title)
-		p.file(part)
+		p.rows.Put(part)
 	}
 }
 
-// incident is diagnose with the current event's own words.
-func (p *Projector) incident(code string, status Status, title string, shown bool) {
+// diagnoseEvent is diagnose with the current event's own words.
+func (p *Projector) diagnoseEvent(code string, status Status, title string, shown bool) {
 	p.diagnose(code, status, cmp.Or(p.cur.event.Title, title), p.cur.message(), shown)
 }
 
@@ -108,21 +117,19 @@ func (c *current) message() string {
 	)
 }
 
-func refusal(code, title string) handler {
-	return func(p *Projector) { p.incident(code, Blocked, title, true) }
+func blockedBy(code, title string) handler {
+	return func(p *Projector) { p.diagnoseEvent(code, Blocked, title, true) }
 }
 
-func (p *Projector) runtimeWarning() { p.incident(codeRuntimeWarning, Degraded, "Warning", false) }
+func (p *Projector) runtimeWarning() { p.diagnoseEvent(codeRuntimeWarning, Degraded, "Warning", false) }
 
 func (p *Projector) runtimeError() {
-	c := &p.cur
-	// An agent:event server also reports as an error that it has put an idle session away.
-	if c.agentEvent() && c.scope.TurnID == "" && c.payload.Get("recoverable").True() {
-		c.inert, c.entry.Status = true, Completed
+	if p.agentEventIsNotice() {
+		p.cur.inert, p.cur.entry.Status = true, Completed
 		p.runtimeWarning()
 		return
 	}
-	p.incident(codeRuntimeError, Failed, "The runtime reported an error", true)
+	p.diagnoseEvent(codeRuntimeError, Failed, "The runtime reported an error", true)
 }
 
 // diagnoseOwnStatus reports an event that calls itself failed or blocked, if its type has not done so.
@@ -130,10 +137,10 @@ func (p *Projector) diagnoseOwnStatus() {
 	switch e := p.cur.event; {
 	case e.Type == envelope.TurnCanceled:
 	case e.Status == "failed":
-		p.incident(codeFailed, Failed, e.Type+" failed", true)
+		p.diagnoseEvent(codeFailed, Failed, e.Type+" failed", true)
 	case e.Status == "blocked" && !isAction(e.Type):
-		p.incident(codeBlocked, Blocked, e.Type+" is blocked", true)
+		p.diagnoseEvent(codeBlocked, Blocked, e.Type+" is blocked", true)
 	}
 }
 
-func (p *Projector) repaired() { p.core.Degraded = false }
+func (p *Projector) repaired() { p.seq.Degraded = false }

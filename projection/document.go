@@ -3,27 +3,37 @@ package projection
 import (
 	"maps"
 	"slices"
+
+	"github.com/agentfold/agentfold/internal/base/jsonx"
+	"github.com/agentfold/agentfold/internal/fold/rowstore"
+	"github.com/agentfold/agentfold/internal/fold/sequencer"
 )
 
 // document is records as they are stored: the rows that readers see, and beside them what only the fold needs.
 type document struct {
-	Rows Rows    `json:"rows"`
-	Fold private `json:"fold,omitzero"`
+	Rows Rows        `json:"rows"`
+	Fold foldRecords `json:"fold,omitzero"`
 }
 
-type private struct {
-	Streams   []stream         `json:"streams,omitempty"`
-	Held      []held           `json:"held,omitempty"`
-	Counters  []counter        `json:"counters,omitempty"`
-	Aliases   []alias          `json:"aliases,omitempty"`
-	Sources   []source         `json:"sources,omitempty"`
+type foldRecords struct {
+	sequencer.Records
+	Aliases   []aliasRow       `json:"aliases,omitempty"`
+	Sources   []sourceRow      `json:"sources,omitempty"`
 	Machines  []threadMachine  `json:"machines,omitempty"`
 	Facts     map[string]int64 `json:"facts,omitempty"`     // the Rev of each fact of the session
 	Retracted []Part           `json:"retracted,omitempty"` // a complete head keeps these out of its state
 }
 
+func decodePage(data []byte) ([]rowstore.Record, error) {
+	var d document
+	if err := jsonx.Unmarshal(data, &d); err != nil {
+		return nil, err
+	}
+	return d.records(), nil
+}
+
 // records is the inverse of record.export. The rows of one record share their Order.
-func (d *document) records() (records []record) {
+func (d *document) records() (records []rowstore.Record) {
 	rows := &d.Rows
 	parts, tools, actions := map[int64]*partRow{}, map[int64]*toolRow{}, map[int64]*actionRow{}
 	for _, tool := range rows.Tools {
@@ -60,7 +70,7 @@ func (d *document) records() (records []record) {
 			records = append(records, &nodeRow{Node: node})
 		}
 	}
-	machines := map[int64]machine{}
+	machines := map[int64]statusMachine{}
 	for _, m := range d.Fold.Machines {
 		machines[m.Order] = m.Machine
 	}
@@ -70,31 +80,21 @@ func (d *document) records() (records []record) {
 	records = wrap(records, rows.Evidence, func(a Artifact) record { return &artifactRow{Artifact: a, evidence: true} })
 	records = wrap(records, rows.Diagnostics, func(x Diagnostic) record { return &diagnosticRow{Diagnostic: x} })
 	records = wrap(records, rows.LaneEvents, func(l LaneEvent) record { return &laneRow{LaneEvent: l} })
-	records = wrap(records, d.Fold.Streams, func(s stream) record { return &streamRow{stream: s} })
-	records = wrap(records, d.Fold.Held, func(h held) record { return &heldRow{held: h} })
-	records = wrap(records, d.Fold.Counters, func(c counter) record { return &counterRow{counter: c} })
-	records = wrap(records, d.Fold.Aliases, func(a alias) record { return &aliasRow{alias: a} })
-	records = wrap(records, d.Fold.Sources, func(s source) record { return &sourceRow{source: s} })
+	records = d.Fold.AppendTo(records)
+	records = wrap(records, d.Fold.Aliases, func(a aliasRow) record { return &a })
+	records = wrap(records, d.Fold.Sources, func(s sourceRow) record { return &s })
 	for _, name := range slices.Sorted(maps.Keys(rows.Session)) {
 		records = append(records, &factRow{name: name, value: rows.Session[name], at: d.Fold.Facts[name]})
 	}
 	return records
 }
 
-func wrap[T any](records []record, rows []T, as func(T) record) []record {
+func wrap[T any](records []rowstore.Record, rows []T, as func(T) record) []rowstore.Record {
 	for _, row := range rows {
 		records = append(records, as(row))
 	}
 	return records
 }
-
-// plain is embedded by the records that are never tracked.
-type plain struct{ bookkeeping }
-
-func (*plain) groups() memberships { return memberships{} }
-func (*plain) identity() uint64    { return 0 }
-
-func (r *Row) rev() int64 { return r.Rev }
 
 // add appends a row to a list if it changed after since.
 func add[T any](list *[]T, row *T, rev, since int64) {
@@ -104,7 +104,7 @@ func add[T any](list *[]T, row *T, rev, since int64) {
 }
 
 // exportAll gathers the rows of records that changed after the event numbered since.
-func exportAll(records []record, since int64) *document {
+func exportAll(records []rowstore.Record, since int64) *document {
 	d := new(document)
 	if len(records) > 4 { // rows are large, so growing their lists step by step would cost as much as encoding them
 		var parts, tools, nodes, entries int
@@ -126,19 +126,12 @@ func exportAll(records []record, since int64) *document {
 		}
 	}
 	for _, r := range records {
-		if !r.book().dropped {
-			r.export(d, since)
+		if own, ok := r.(record); ok {
+			own.export(d, since)
+		} else {
+			d.Fold.Add(r)
 		}
 	}
 	d.Rows.sort()
 	return d
-}
-
-// public reports whether a record has rows that readers see.
-func public(r record) bool {
-	switch r.(type) {
-	case *streamRow, *heldRow, *counterRow, *aliasRow, *sourceRow:
-		return false
-	}
-	return true
 }

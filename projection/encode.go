@@ -5,11 +5,13 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/agentfold/agentfold/internal/fold/rowstore"
+
 	"github.com/agentfold/agentfold/internal/base/jsonx"
 )
 
 // From one head to the next most of a state stays the same, and encoding it again would be most of the cost of a commit.
-// So each record keeps the JSON of its rows in the four long lists, and the table keeps that of the rest.
+// So each record keeps the JSON of its rows in the four long lists, and the projector keeps that of the rest.
 var longLists = [...]string{"messages", "timeline", "graph", "tools"}
 
 // encodedRows is a record's share of the long lists: at most one row in each.
@@ -32,7 +34,7 @@ type encoder struct {
 	document
 	buffer  []byte
 	rows    []*encodedRows
-	records []record
+	records []rowstore.Record
 }
 
 var encoders = sync.Pool{New: func() any { return new(encoder) }}
@@ -57,41 +59,47 @@ func encodeRow[T any, P rowOf[T]](e *encoder, rows []T, into *encodedRows) int32
 	return int32(len(e.buffer))
 }
 
-// forget drops the JSON of a record that has left the head.
-func (t *table) forget(r record) {
-	b := r.book()
-	if b.rows != nil && b.rows.inRest {
-		t.rest.json = nil
+// encodePage returns the JSON of a page, and drops the JSON that its records kept for the head.
+func (p *Projector) encodePage(records []rowstore.Record) []byte {
+	for _, r := range records {
+		if r, ok := r.(shownRecord); ok {
+			b := r.base()
+			if b.json != nil && b.json.inRest {
+				p.rest.json = nil
+			}
+			b.json, b.Encoded, p.paged = nil, false, true
+		}
 	}
-	b.rows, b.encoded = nil, false
+	return jsonx.Must(exportAll(records, 0))
 }
 
 // appendState appends the same JSON as marshalling the state of the hot records, with its members in another order. It
 // also returns what the fold keeps beside that.
-func (p *Projector) appendState(dst []byte) ([]byte, private) {
+func (p *Projector) appendState(dst []byte) ([]byte, foldRecords) {
 	e := encoders.Get().(*encoder)
 	defer encoders.Put(e)
-	for _, r := range p.hot {
-		if !public(r) {
-			e.records = append(e.records, r)
+	for _, hot := range p.rows.Hot() {
+		r, ok := hot.(shownRecord)
+		if !ok {
+			e.records = append(e.records, hot)
 			continue
 		}
-		b := r.book()
-		if !b.encoded {
-			if b.encoded = true; b.rows == nil {
-				b.rows = new(encodedRows)
+		b := r.base()
+		if !b.Encoded {
+			if b.Encoded = true; b.json == nil {
+				b.json = new(encodedRows)
 			}
-			wasInRest := b.rows.inRest
-			if e.encode(r, b.rows); wasInRest || b.rows.inRest {
+			wasInRest := b.json.inRest
+			if e.encode(r, b.json); wasInRest || b.json.inRest {
 				p.rest.json = nil
 			}
 		}
-		if e.rows = append(e.rows, b.rows); b.rows.inRest {
+		if e.rows = append(e.rows, b.json); b.json.inRest {
 			e.records = append(e.records, r)
 		}
 	}
 	d := exportAll(e.records, 0)
-	if !p.Incomplete {
+	if !p.paged {
 		d.Fold.Retracted = filter(d.Rows.Messages, func(part *Part) bool { return part.State == Retracted })
 	}
 	dst = append(dst, p.restOf(d.Rows)...)
@@ -100,7 +108,7 @@ func (p *Projector) appendState(dst []byte) ([]byte, private) {
 	dst = jsonx.Append(append(dst, `,"hydration":`...), &hydration)
 	slices.SortFunc(e.rows, func(a, b *encodedRows) int { return cmp.Compare(a.order, b.order) })
 	for list := range longLists {
-		dst = appendList(dst, list, e.rows, !p.Incomplete)
+		dst = appendList(dst, list, e.rows, !p.paged)
 	}
 	clear(e.rows)
 	clear(e.records)

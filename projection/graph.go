@@ -4,31 +4,33 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/agentfold/agentfold/internal/fold/rowstore"
+
 	"github.com/agentfold/agentfold/envelope"
 )
 
 // nodeRow is any node but a tool's or an action's, which those records keep themselves.
 type nodeRow struct {
-	bookkeeping
+	shown
 	Node
 }
 
-func (r *nodeRow) key() string {
+func (r *nodeRow) AppendKey(dst []byte) []byte {
 	if r.Superseded {
-		return ""
+		return dst
 	}
-	return keyOf(nodeKey, r.NodeType, r.NodeID)
+	return rowstore.AppendKey(dst, nodeKey, r.NodeType, r.NodeID)
 }
 
-func (r *nodeRow) groups() memberships {
-	m := r.settlers(r.Status)
+func (r *nodeRow) Groups() (rowstore.Groups, uint64) {
+	m := r.settleGroups(r.Status)
 	if !r.Status.Open() {
-		return m
+		return m, uint64(r.Order)
 	}
 	switch r.NodeType {
 	case NodeTurn:
 		if m[1] = (group{}); r.Status == Queued {
-			m[2] = group{kind: queuedTurns, name: r.ThreadID}
+			m[2] = group{Kind: queuedTurns, Name: r.ThreadID}
 		}
 	case NodeTask, NodeJob, NodeWorker, NodeAttempt, NodeRun:
 		if r.Implied && !r.Team {
@@ -41,17 +43,18 @@ func (r *nodeRow) groups() memberships {
 			m[0] = group{}
 		}
 		if r.NodeType == NodeTask {
-			m[2] = group{kind: liveTasks, name: r.RuntimeID}
+			m[2] = group{Kind: liveTasks, Name: r.RuntimeID}
 		}
 	}
-	return m
+	return m, uint64(r.Order)
 }
 
-func (r *nodeRow) weight() int {
-	return 60 + len(r.NodeID) + len(r.Title) + len(r.ParentID) + len(r.Prompt) + len(r.Summary) + r.Work.weight()
+func (r *nodeRow) Size() int {
+	return 60 + len(r.NodeID) + len(r.Title) + len(r.ParentID) + len(r.Prompt) + len(r.Summary) + r.Work.size()
 }
 
 func (r *nodeRow) status() Status                  { return r.Status }
+func (r *nodeRow) Revision() int64                 { return r.Rev }
 func (r *nodeRow) export(d *document, since int64) { add(&d.Rows.Graph, &r.Node, r.Rev, since) }
 
 func (r *nodeRow) enter(p *Projector, status Status) {
@@ -60,7 +63,7 @@ func (r *nodeRow) enter(p *Projector, status Status) {
 	p.core.Background += r.background()
 	switch {
 	case r.NodeType == NodeTurn && !r.Implied && status != Queued:
-		p.steer(r.ThreadID, func(m *machine) { m.setOpen(r.NodeID, status.Open()) })
+		p.updateStatus(r.ThreadID, func(m *statusMachine) { m.setOpen(r.NodeID, status.Open()) })
 	case r.NodeType == NodeTask && r.Team:
 		p.mirrorTask(r)
 	}
@@ -81,7 +84,7 @@ func (p *Projector) findNode(nodeType, id string) *nodeRow {
 	if id == "" {
 		return nil
 	}
-	return find[*nodeRow](&p.table, nodeKey, nodeType, id)
+	return rowstore.Find[*nodeRow](p.rows, nodeKey, nodeType, id)
 }
 
 // newNode makes a node with no status yet; the caller moves it to one.
@@ -89,7 +92,7 @@ func (p *Projector) newNode(nodeType, id string) *nodeRow {
 	if old := p.findNode(nodeType, id); old != nil {
 		p.supersede(old)
 	}
-	node := &nodeRow{Node: Node{NodeID: id, NodeType: nodeType, Title: clip(id, titleBytes), Work: p.newWork()}}
+	node := &nodeRow{Node: Node{NodeID: id, NodeType: nodeType, Title: truncate(id, titleBytes), Work: p.newWork()}}
 	node.Refs = []envelope.Ref{}
 	if nodeType != NodeTurn && nodeType != NodeSubagent {
 		node.setParent(p.parentOf(nodeType))
@@ -153,7 +156,7 @@ func (p *Projector) parentOf(nodeType string) link {
 		if parent == nil {
 			parent = p.newNode(outer, id)
 			parent.Implied = true
-			p.move(parent, Running, "")
+			p.setStatus(parent, Running, "")
 		}
 		return link{parentID: id, parentOrder: parent.Order}
 	}
@@ -207,8 +210,8 @@ func (c *current) statusIn(ph phase) Status {
 	return [...]Status{start: Running, block: Waiting, retry: Running, complete: Completed, fail: Failed, cancel: Cancelled}[ph]
 }
 
-// advance applies the current event to the life of a node, and returns that node.
-func (p *Projector) advance(nodeType, id string, ph phase, team bool) *nodeRow {
+// advanceNode applies the current event to the life of a node, and returns that node.
+func (p *Projector) advanceNode(nodeType, id string, ph phase, team bool) *nodeRow {
 	c := &p.cur
 	status := c.statusIn(ph)
 	node := p.findNode(nodeType, id)
@@ -224,60 +227,57 @@ func (p *Projector) advance(nodeType, id string, ph phase, team bool) *nodeRow {
 		}
 	}
 	if node.Implied {
-		p.move(node, Interrupted, "") // it leaves the counts as an implied node, and comes back as a real one
+		p.setStatus(node, Interrupted, "") // it leaves the counts as an implied node, and comes back as a real one
 		node.Implied, node.Status = false, ""
 	}
 	node.Team = node.Team || team
-	p.describe(node)
+	p.edit(node, func() { node.describe(c) })
 	switch {
 	case node.Status == "":
-		p.move(node, cmp.Or(status, Running), "")
+		p.setStatus(node, cmp.Or(status, Running), "")
 	case status == "" || status == node.Status && node.Cause == "" || status == Queued && ph == enqueue:
 	case node.Status.Open() || !status.Open() && node.Cause != "" || ph == retry && node.Status != Completed:
 		if status.Open() {
 			node.Epoch, node.RuntimeID = c.scope.Epoch, c.scope.RuntimeID
 		}
-		p.move(node, status, "")
+		p.setStatus(node, status, "")
 	}
 	if status == Failed {
-		p.incident(c.event.Family()+"_failed", Failed, node.Title+" failed", false)
+		p.diagnoseEvent(c.event.Family()+"_failed", Failed, node.Title+" failed", false)
 	}
 	return node
 }
 
 // describe copies what the current event says of a node.
-func (p *Projector) describe(node *nodeRow) {
-	c := &p.cur
+func (r *nodeRow) describe(c *current) {
 	if title := cmp.Or(c.event.Title, c.payload.Text("title", "objective", "description", "name", "command", "path")); title != "" {
-		if node.Status == "" || node.Title == clip(node.NodeID, titleBytes) {
-			node.Title = clip(title, titleBytes)
+		if r.Status == "" || r.Title == truncate(r.NodeID, titleBytes) {
+			r.Title = truncate(title, titleBytes)
 		}
 	}
-	node.Role = cmp.Or(clip(c.payload.Text("role", "subagentType"), titleBytes), node.Role)
-	node.Prompt = cmp.Or(node.Prompt, clip(c.payload.Text("prompt"), detailBytes))
-	if node.Status == "" || mayEnd(node) {
-		node.Summary = cmp.Or(clip(cmp.Or(c.payload.Text("summary"), c.message()), detailBytes), node.Summary)
+	r.Role = cmp.Or(truncate(c.payload.Text("role", "subagentType"), titleBytes), r.Role)
+	r.Prompt = cmp.Or(r.Prompt, truncate(c.payload.Text("prompt"), detailBytes))
+	if r.Status == "" || mayEnd(r) {
+		r.Summary = cmp.Or(truncate(cmp.Or(c.payload.Text("summary"), c.message()), detailBytes), r.Summary)
 	}
-	node.Background = node.Background || c.payload.Get("background").True()
-	node.Durable = node.Durable || c.payload.Get("durable").True()
-	node.Refs = mergeRefs(node.Refs, c.event.Refs)
-	p.touch(&node.Row)
-	p.file(node)
+	r.Background = r.Background || c.payload.Get("background").True()
+	r.Durable = r.Durable || c.payload.Get("durable").True()
+	r.Refs = mergeRefs(r.Refs, c.event.Refs)
 }
 
-// listsToKeep bounds the lists within a row, which would otherwise make each change of it dearer than the last.
-const listsToKeep = 64
+// maxListLength bounds the lists within a row, so that the cost of changing the row does not grow with the session.
+const maxListLength = 64
 
 // mergeRefs returns a new list with the newest of both.
 func mergeRefs(old, added []envelope.Ref) []envelope.Ref {
 	if len(added) == 0 {
 		return old
 	}
-	added = added[max(len(added)-listsToKeep, 0):]
+	added = added[max(len(added)-maxListLength, 0):]
 	merged := append(slices.DeleteFunc(slices.Clone(old), func(ref envelope.Ref) bool {
 		return slices.ContainsFunc(added, func(a envelope.Ref) bool { return a.Kind == ref.Kind && a.ID == ref.ID })
 	}), added...)
-	return merged[max(len(merged)-listsToKeep, 0):]
+	return merged[max(len(merged)-maxListLength, 0):]
 }
 
 func runEvent(ph phase) handler {
@@ -286,9 +286,8 @@ func runEvent(ph phase) handler {
 			node := p.findNode(NodeRun, id)
 			// A run that only reports its status may never report its end, so it goes on ending with its turn.
 			implied := ph == progress && (node == nil || node.Implied)
-			if node = p.advance(NodeRun, id, ph, false); implied && node.Status.Open() {
-				node.Implied = true
-				p.file(node)
+			if node = p.advanceNode(NodeRun, id, ph, false); implied && node.Status.Open() {
+				p.edit(node, func() { node.Implied = true })
 			}
 		}
 	}
@@ -296,8 +295,8 @@ func runEvent(ph phase) handler {
 
 func stepEvent(ph phase) handler {
 	return func(p *Projector) {
-		if id := p.cur.event.StepID; p.need(id, "stepId") {
-			p.advance(NodeStep, id, ph, false)
+		if id := p.cur.event.StepID; p.requireID(id, "stepId") {
+			p.advanceNode(NodeStep, id, ph, false)
 		}
 	}
 }
@@ -307,12 +306,12 @@ func operationEvent(idName string, ph phase) handler {
 	return func(p *Projector) {
 		c := &p.cur
 		id := cmp.Or(string(idText(c.payload.Get(idName))), c.event.ToolCallID)
-		if !p.need(id, idName) {
+		if !p.requireID(id, idName) {
 			return
 		}
-		node := p.advance(NodeStep, c.event.Family()+":"+id, ph, false)
+		node := p.advanceNode(NodeStep, c.event.Family()+":"+id, ph, false)
 		if tool := p.findTool(c.event.ToolCallID); tool != nil {
-			node.setParent(link{parentID: tool.ToolCallID, parentOrder: tool.Order})
+			p.edit(node, func() { node.setParent(tool.asParent()) })
 		}
 	}
 }

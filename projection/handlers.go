@@ -2,13 +2,18 @@ package projection
 
 import "github.com/agentfold/agentfold/envelope"
 
-// A handler changes the views for the current event.
+// A handler changes the views for the current event, p.cur. Its timeline entry and the session's status are taken care
+// of. It adds a row with p.newRow and p.rows.Put, changes one with p.edit, and starts or ends work with p.setStatus.
 type handler = func(*Projector)
 
-// handlers has every known type.
+// handlers has every known type. To add one:
+//  1. Name it in envelope/types.go.
+//  2. Give it a handler here, or nil if a timeline entry is all that it needs.
+//  3. List it in docs/events.md, and add a scenario to testdata/. Tests fail if this table or that list lacks a type.
+//  4. Raise Version, since logs that already hold such events now fold to another state.
 var handlers map[string]handler
 
-func init() { // not an initializer, because handlers reach fold, which reads the table
+func init() { // not an initializer, because handlers reach apply, which reads the table
 	handlers = map[string]handler{
 		envelope.SessionCreated:      (*Projector).updateSession,
 		envelope.SessionUpdated:      (*Projector).updateSession,
@@ -113,9 +118,9 @@ func init() { // not an initializer, because handlers reach fold, which reads th
 		envelope.FileRead:          (*Projector).fileEvent,
 		envelope.FileChanged:       (*Projector).fileEvent,
 
-		envelope.PermissionDenied: refusal(codePermissionDenied, "Permission denied"),
-		envelope.SandboxBlocked:   refusal(codeSandboxBlocked, "Blocked by the sandbox"),
-		envelope.SandboxViolation: refusal(codeSandboxBlocked, "Blocked by the sandbox"),
+		envelope.PermissionDenied: blockedBy(codePermissionDenied, "Permission denied"),
+		envelope.SandboxBlocked:   blockedBy(codeSandboxBlocked, "Blocked by the sandbox"),
+		envelope.SandboxViolation: blockedBy(codeSandboxBlocked, "Blocked by the sandbox"),
 		envelope.RuntimeWarning:   (*Projector).runtimeWarning,
 		envelope.RuntimeError:     (*Projector).runtimeError,
 

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/agentfold/agentfold/internal/fold/rowstore"
+
 	"github.com/agentfold/agentfold/envelope"
 	"github.com/agentfold/agentfold/internal/base/jsonx"
 )
@@ -30,16 +32,16 @@ func (p *Projector) partToComplete(class, messageID string) *partRow {
 // partElsewhere finds a message whose deltas named a run or a task that its end leaves out, or whose turn has ended.
 func (p *Projector) partElsewhere(class, messageID string) *partRow {
 	c := &p.cur
-	if !p.hasSeen(seenMessage, messageID) {
+	if !p.rows.Seen(seenMessage, messageID) {
 		return nil
 	}
 	if last := c.scope; last.TurnID == "" {
 		last.TurnID = c.thread.machine.LastTurn
-		if r := find[*partRow](&p.table, partKey, class, messageID, last.name()); r != nil && r.State != Retracted {
+		if r := rowstore.Find[*partRow](p.rows, partKey, class, messageID, last.name()); r != nil && r.State != Retracted {
 			return r
 		}
 	}
-	if c.scope.RunID != "" || c.scope.TaskID != "" || p.size(c.scope.container()) > listsToKeep {
+	if c.scope.RunID != "" || c.scope.TaskID != "" || len(p.rows.Peek(c.scope.container())) > maxListLength {
 		return nil
 	}
 	for _, j := range p.jobs(c.scope.container()) {
@@ -59,15 +61,13 @@ func (p *Projector) setText(partType, class, messageID, text string) *partRow {
 	if r == nil {
 		r = p.openPart(partType, roleOf(class, &p.cur), messageID)
 	}
-	p.editPart(r)
-	r.replace(text)
-	r.reshaped = true
+	p.replaceText(r, text)
 	return r
 }
 
 func (p *Projector) completePart(partType, class, messageID, text string) {
 	if r := p.setText(partType, class, messageID, text); r != nil && mayEnd(r) {
-		p.move(r, Final, "")
+		p.setStatus(r, Final, "")
 	}
 }
 
@@ -89,7 +89,7 @@ func (p *Projector) completeMessage() {
 	p.completePart(PartText, PartText, messageID, p.cur.fullText())
 	for _, r := range p.partsOfMessage(messageID) {
 		if mayEnd(r) {
-			p.move(r, Final, "")
+			p.setStatus(r, Final, "")
 		}
 	}
 }
@@ -108,10 +108,10 @@ func (p *Projector) completePlan() {
 func (p *Projector) failMessage() {
 	for _, r := range p.partsOfMessage(string(p.cur.messageID())) {
 		if r.State == Streaming {
-			p.move(r, Interrupted, "")
+			p.setStatus(r, Interrupted, "")
 		}
 	}
-	p.incident(codeModelFailed, Failed, "The model request failed", true)
+	p.diagnoseEvent(codeModelFailed, Failed, "The model request failed", true)
 }
 
 // retract withdraws a failed attempt: its parts leave the messages, and its tools stop.
@@ -154,10 +154,10 @@ func (p *Projector) retract() {
 	}
 	for _, j := range withdrawn {
 		if tool, ok := j.(*toolRow); !ok {
-			p.move(j, Retracted, "")
+			p.setStatus(j, Retracted, "")
 		} else if tool.Status.Open() {
-			p.move(j, Interrupted, CauseRetracted)
-			p.endGuards(tool.ToolCallID, Cancelled, CauseRetracted)
+			p.setStatus(j, Interrupted, CauseRetracted)
+			p.endActionsOf(tool.ToolCallID, Cancelled, CauseRetracted)
 		}
 	}
 }
@@ -171,9 +171,9 @@ func (p *Projector) addPrompt(text string) {
 	}
 	r := p.addPart(PartText, roleUser, string(c.messageID()), Final)
 	r.PartID, r.Text, r.Attachments = rowID(promptPrefix, r.Order), text, jsonx.Compact(attachments)
-	p.file(r)
+	p.rows.Put(r)
 	if p.core.Opening == "" {
-		p.core.Opening = clip(text, titleBytes)
+		p.core.Opening = truncate(text, titleBytes)
 	}
 }
 
@@ -183,7 +183,7 @@ func (p *Projector) addHistory() {
 	// A list that replaces the view repeats what was streamed, under other ids. Only its times tell what is new.
 	var known time.Time
 	if outer.payload.Get("replace").True() {
-		known = p.core.EventTime
+		known = p.seq.EventTime
 	}
 	for i, item := range outer.payload.Get("messages").Items() {
 		message := item.Object()
@@ -220,10 +220,10 @@ func (p *Projector) addHistoryItem(e *envelope.Event, item jsonx.Value) {
 		partType = PartReasoning
 	}
 	id, text := c.payload.Text("id", "uuid", "messageId"), c.fullText()
-	if text == "" || c.payload.Text("role") == "tool" || !p.see(seenMessage, cmp.Or(id, string(jsonx.Compact(item)))) {
+	if text == "" || c.payload.Text("role") == "tool" || !p.rows.See(seenMessage, cmp.Or(id, string(jsonx.Compact(item)))) {
 		return
 	}
 	r := p.addPart(partType, roleOf(partType, c), id, Final)
 	r.Text = text
-	p.file(r)
+	p.rows.Put(r)
 }

@@ -6,6 +6,8 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"github.com/agentfold/agentfold/internal/fold/rowstore"
+
 	"github.com/agentfold/agentfold/envelope"
 	"github.com/agentfold/agentfold/internal/base/jsonx"
 )
@@ -19,7 +21,7 @@ const (
 
 // partRow is a part and the timeline entry of its deltas.
 type partRow struct {
-	bookkeeping
+	shown
 	Part
 	deltas Entry
 	buffer *strings.Builder // holds Text while that grows
@@ -30,18 +32,18 @@ type partRow struct {
 	reshaped bool
 }
 
-// key finds a part by its message, and a card by what it shows. Any other is found only while it streams, through its
+// AppendKey lets events find a part by its message, and a card by what it shows. Any other is found only while it streams, through its
 // group.
-func (r *partRow) key() string {
+func (r *partRow) AppendKey(dst []byte) []byte {
 	switch {
 	case r.Superseded:
-		return ""
+		return dst
 	case r.ArtifactID != "" || r.EvidenceID != "":
-		return keyOf(cardKey, r.Type, cmp.Or(r.ArtifactID, r.EvidenceID))
+		return rowstore.AppendKey(dst, cardKey, r.Type, cmp.Or(r.ArtifactID, r.EvidenceID))
 	case r.MessageID == "" || strings.HasPrefix(r.PartID, promptPrefix):
-		return ""
+		return dst
 	}
-	return keyOf(partKey, partClass(r.Type, r.Role), r.MessageID, r.name())
+	return rowstore.AppendKey(dst, partKey, partClass(r.Type, r.Role), r.MessageID, r.name())
 }
 
 // partClass tells apart the parts that one message can have.
@@ -53,7 +55,7 @@ func partClass(partType, role string) string {
 }
 
 func (s *Scope) name() string {
-	return keyOf(0, strconv.FormatInt(s.Epoch, 36), s.RuntimeID, s.ThreadID, s.RunID, s.TurnID, s.TaskID, s.SubagentID)
+	return keyOf(strconv.FormatInt(s.Epoch, 36), s.RuntimeID, s.ThreadID, s.RunID, s.TurnID, s.TaskID, s.SubagentID)
 }
 
 // scopeName is the name of the current scope, which is most often the last event's.
@@ -64,22 +66,22 @@ func (p *Projector) scopeName() string {
 	return p.recent.scopeName
 }
 
-func (r *partRow) groups() memberships {
-	m := r.settlers(r.State)
+func (r *partRow) Groups() (rowstore.Groups, uint64) {
+	m := r.settleGroups(r.State)
 	if r.State == Streaming {
-		if m[2] = (group{kind: namedParts, scope: r.name()}); r.MessageID == "" {
-			m[2].kind = unnamedParts
+		if m[2] = (group{Kind: namedParts, Scope: r.name()}); r.MessageID == "" {
+			m[2].Kind = unnamedParts
 		}
 	}
-	return m
+	return m, uint64(r.Order)
 }
 
-func (r *partRow) weight() int {
-	return 70 + len(r.Text) + len(r.MessageID) + len(r.Attachments) + r.Work.weight() + r.deltas.weight()
+func (r *partRow) Size() int {
+	return 70 + len(r.Text) + len(r.MessageID) + len(r.Attachments) + r.Work.size() + r.deltas.size()
 }
 
-func (r *partRow) rev() int64     { return max(r.Rev, r.deltas.Rev) }
-func (r *partRow) status() Status { return r.State }
+func (r *partRow) Revision() int64 { return max(r.Rev, r.deltas.Rev) }
+func (r *partRow) status() Status  { return r.State }
 
 func (r *partRow) export(d *document, since int64) {
 	add(&d.Rows.Messages, &r.Part, r.Rev, since)
@@ -89,8 +91,8 @@ func (r *partRow) export(d *document, since int64) {
 // entryStatuses gives the status of a part's timeline entry.
 var entryStatuses = map[Status]Status{Streaming: Running, Final: Completed, Interrupted: Interrupted, Retracted: Canceled}
 
-func (r *partRow) enter(p *Projector, state Status) {
-	p.editPart(r)
+func (r *partRow) enter(_ *Projector, state Status) {
+	r.noteLength()
 	r.State, r.reshaped = state, true
 	switch state {
 	case Final:
@@ -102,18 +104,37 @@ func (r *partRow) enter(p *Projector, state Status) {
 	}
 	r.buffer = nil
 	if r.deltas.EventCount > 0 {
-		r.deltas.Status = entryStatuses[state]
-		p.touch(&r.deltas.Row)
+		r.deltas.Status, r.deltas.Rev = entryStatuses[state], r.Rev
 	}
 }
 
-// editPart comes before any change to a part that exists.
-func (p *Projector) editPart(r *partRow) {
-	if !r.changed {
+// noteLength comes before any change to a part, so that the feed can send only the text that was added.
+func (r *partRow) noteLength() {
+	if !r.Changed {
 		r.grewFrom = r.TextFrom + len(r.Text) + 1
 	}
-	p.touch(&r.Row)
-	p.keep(r)
+}
+
+func (p *Projector) replaceText(r *partRow, text string) {
+	r.noteLength()
+	r.reshaped = true
+	p.edit(r, func() { r.replace(text) })
+}
+
+// TextLen and Split let the row store page the start of a long text while its end is still growing.
+func (r *partRow) TextLen() int { return len(r.Text) }
+
+func (r *partRow) Split(n int) rowstore.Record {
+	for n < len(r.Text) && !utf8.RuneStart(r.Text[n]) {
+		n--
+	}
+	earlier := &partRow{Part: r.Part}
+	earlier.Text, earlier.Superseded = r.Text[:n], true
+	r.Text, r.TextFrom, r.buffer, r.Encoded = r.Text[n:], r.TextFrom+n, nil, false
+	if len(r.Text) <= 2<<10 {
+		r.Text = strings.Clone(r.Text) // or this short end would keep the whole text in memory
+	}
+	return earlier
 }
 
 func (r *partRow) append(text []byte) {
@@ -132,26 +153,23 @@ func (r *partRow) replace(text string) {
 	}
 }
 
-// addPart makes a part in the current scope. The caller files it.
+// addPart makes a part in the current scope. The caller puts it into the store.
 func (p *Projector) addPart(partType, role, messageID string, state Status) *partRow {
 	r := &partRow{Part: Part{Type: partType, Role: role, State: state, MessageID: messageID, AttemptID: p.cur.event.AttemptID, Work: p.newWork()}}
 	r.PartID = rowID("part", r.Order)
 	if messageID != "" {
-		p.see(seenMessage, messageID)
+		p.rows.See(seenMessage, messageID)
 	}
 	if t := p.cur.thread; partType == PartText && role == roleAssistant && r.SubagentID == "" && !t.machine.Spoke {
 		t.machine.Spoke = true
-		p.keep(t)
+		p.rows.Put(t)
 	}
 	return r
 }
 
 // streamingParts returns the current scope's streaming parts of one group.
-func (p *Projector) streamingParts(kind groupKind) (parts []*partRow) {
-	for _, j := range p.jobs(group{kind: kind, scope: p.scopeName()}) {
-		parts = append(parts, j.(*partRow))
-	}
-	return parts
+func (p *Projector) streamingParts(kind byte) []*partRow {
+	return rowstore.Members[*partRow](p.rows, group{Kind: kind, Scope: p.scopeName()})
 }
 
 // findPart returns the current scope's part for a message, or nil. A retracted part gives way to a new one.
@@ -164,7 +182,7 @@ func (p *Projector) findPart(class, messageID string) *partRow {
 		}
 		return nil
 	}
-	r := find[*partRow](&p.table, partKey, class, messageID, p.scopeName())
+	r := rowstore.Find[*partRow](p.rows, partKey, class, messageID, p.scopeName())
 	if r != nil && r.State == Retracted {
 		return nil
 	}
@@ -173,22 +191,15 @@ func (p *Projector) findPart(class, messageID string) *partRow {
 
 // openPart starts a streaming part.
 func (p *Projector) openPart(partType, role, messageID string) *partRow {
-	c := &p.cur
 	if messageID != "" {
-		if old := find[*partRow](&p.table, partKey, partClass(partType, role), messageID, p.scopeName()); old != nil {
-			p.editPart(old)
+		if old := rowstore.Find[*partRow](p.rows, partKey, partClass(partType, role), messageID, p.scopeName()); old != nil {
+			old.noteLength()
 			p.supersede(old)
 		}
 	}
-	if c.agentEvent() { // this shape has no event for the end of a message
-		for _, r := range p.streamingParts(namedParts) {
-			if r.MessageID != messageID || partType == PartText {
-				p.move(r, Final, "")
-			}
-		}
-	}
+	p.agentEventPartOpens(partType, messageID)
 	r := p.addPart(partType, role, messageID, Streaming)
-	p.file(r)
+	p.rows.Put(r)
 	return r
 }
 
@@ -203,7 +214,7 @@ func idText(v jsonx.Value) []byte {
 func (c *current) messageID() []byte { return idText(c.payload.Get("messageId", "message_id")) }
 
 func (c *current) role() string {
-	return clip(cmp.Or(c.payload.Text("role"), roleAssistant), titleBytes)
+	return truncate(cmp.Or(c.payload.Text("role"), roleAssistant), titleBytes)
 }
 
 func (p *Projector) textDelta() {
@@ -224,30 +235,27 @@ func (p *Projector) textDelta() {
 		p.recent.part = r
 	}
 	first := r.deltas.EventCount == 0
+	r.noteLength()
 	p.countDelta(&r.deltas, r.Order)
-	if r.State != Streaming { // what has ended stays ended
+	if r.State != Streaming { // a part that has ended stays as it is; only its timeline entry counts the delta
 		if first {
 			r.deltas.Status = Completed
 		}
-		if !r.changed {
-			r.grewFrom = r.TextFrom + len(r.Text) + 1
-		}
 		r.reshaped = true
-		p.keep(r)
+		p.rows.Put(r)
 		return
 	}
-	p.editPart(r)
 	half, delta := r.HalfRune, c.payload.Get("delta", "text")
+	p.edit(r, func() { r.append(joinDelta(delta, &r.HalfRune)) })
 	if delta == nil && c.event.Status != "completed" || delta != nil && !delta.IsString() {
 		p.fault(codeInvalidPayload, "A delta has no text", c.event.Type+` needs a string as the "delta" or "text" of its payload`)
 	}
-	r.append(joinDelta(delta, &r.HalfRune))
 	r.reshaped = r.reshaped || first || half != r.HalfRune
 	if c.event.Status == "completed" {
 		if full := c.payload.Get("text"); full.IsString() && c.payload.Get("delta") != nil {
-			r.replace(full.Text())
+			p.replaceText(r, full.Text())
 		}
-		p.move(r, Final, "")
+		p.setStatus(r, Final, "")
 	}
 }
 

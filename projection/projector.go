@@ -3,21 +3,29 @@
 //
 // Project folds a list. A Projector folds one event at a time, at a cost that does not grow with the session, and can
 // be saved and restored at any point.
+//
+// Inside, a sequencer decides which events count and in what order, the handlers (handlers.go) turn those into rows,
+// and a row store finds and pages the rows.
 package projection
 
 import (
 	"cmp"
-	"errors"
 	"time"
+
+	"github.com/agentfold/agentfold/internal/fold/rowstore"
+	"github.com/agentfold/agentfold/internal/fold/sequencer"
 
 	"github.com/agentfold/agentfold/envelope"
 )
+
+// DefaultLease is how long a runtime may be silent if its lease.renewed does not say.
+const DefaultLease = sequencer.DefaultLease
 
 // Version rises whenever the same events would fold to another state.
 const Version = 2
 
 // ErrNoPayload is what Options.Payload returns for an object that does not exist.
-var ErrNoPayload = errors.New("no such stored payload")
+var ErrNoPayload = sequencer.ErrNoPayload
 
 // Options configure a Projector. The zero value is ready.
 type Options struct {
@@ -36,13 +44,13 @@ type Verdict string
 
 // The verdicts. Only Applied events are counted in Hydration.EventCount.
 const (
-	Applied   Verdict = "applied"
-	Duplicate Verdict = "duplicate"
-	Fenced    Verdict = "fenced"
-	Invalid   Verdict = "invalid"
-	Late      Verdict = "late"    // a delta that came after its hole was given up
-	Refused   Verdict = "refused" // an answer, cancel, prompt or deletion that does not apply
-	Silent    Verdict = "silent"  // a tick, a lease event or a deletion: it took effect, but is no activity
+	Applied   = Verdict(sequencer.Applied)
+	Duplicate = Verdict(sequencer.Duplicate) // an event with its identity came before
+	Fenced    = Verdict(sequencer.Fenced)    // its epoch has been replaced
+	Invalid   = Verdict(sequencer.Invalid)
+	Late      = Verdict(sequencer.Late)    // a delta that came after its hole was given up
+	Refused   = Verdict(sequencer.Refused) // an answer, cancel, prompt or deletion that does not apply
+	Silent    = Verdict(sequencer.Silent)  // a tick, a lease event or a deletion: it took effect, but is no activity
 )
 
 // Outcome reports on one event.
@@ -68,65 +76,40 @@ type Outcome struct {
 
 // Projector folds one session. One goroutine owns it.
 type Projector struct {
-	options Options
-	core    core
-	table
-	decoder envelope.Decoder
-	cur     current
-	outcome Outcome
-	recent  recent
-
-	fetchedPayload bool
+	options   Options
+	seq       *sequencer.Sequencer
+	rows      *rowstore.Store
+	core      core
+	paged     bool // a page holds rows of the state
+	cur       current
+	outcome   Outcome
+	recent    recent
+	rest      encodedRest
+	headBytes int
 }
 
 // recent remembers the rows that the last event used, which the next one most often needs too.
 type recent struct {
-	stream  *streamRow
-	counter *counterRow
-	thread  *threadRow
-	part    *partRow
+	thread *threadRow
+	part   *partRow
 
 	scope     Scope
 	scopeName string
 }
 
-// core is the part of the fold's state that has a fixed size.
+// core is the part of the views' state that has a fixed size.
 type core struct {
-	SessionID string    `json:"sessionId,omitempty"`
-	Count     int64     `json:"count,omitzero"`
-	Order     int64     `json:"order,omitzero"` // the last one given out
-	Activity  time.Time `json:"activity,omitzero"`
-	EventTime time.Time `json:"eventTime,omitzero"`
-	Title     string    `json:"title,omitempty"`
-	Opening   string    `json:"opening,omitempty"` // the start of the first prompt
+	SessionID string `json:"sessionId,omitempty"`
+	Order     int64  `json:"order,omitzero"` // the last one given out
+	Title     string `json:"title,omitempty"`
+	Opening   string `json:"opening,omitempty"` // the start of the first prompt
 
-	Epoch      int64          `json:"epoch,omitzero"`
-	EpochLabel envelope.Epoch `json:"epochLabel,omitzero"`
-	NextNumber int64          `json:"nextNumber,omitzero"` // numbered epochs below it have been opened or passed over
-
-	Machine     machine `json:"machine"`
-	ActiveRun   string  `json:"activeRun,omitempty"`
-	ActiveTask  string  `json:"activeTask,omitempty"`
-	Background  int     `json:"background,omitzero"`
-	Sources     int     `json:"sources,omitzero"`
-	LastRuntime string  `json:"lastRuntime,omitempty"`
-	Sequenced   string  `json:"sequenced,omitempty"`
-	LatestID    string  `json:"latestId,omitempty"`
-	LatestSeq   int64   `json:"latestSeq,omitzero"`
-	Answers     int64   `json:"answers,omitzero"`
-	Aliased     bool    `json:"aliased,omitzero"`
-
-	Waiting    int   `json:"waiting,omitzero"`
-	Arrivals   int64 `json:"arrivals,omitzero"`
-	Lost       int   `json:"lost,omitzero"`
-	Degraded   bool  `json:"degraded,omitzero"`
-	Duplicates int64 `json:"duplicates,omitzero"`
-	Fenced     int64 `json:"fenced,omitzero"`
-	Invalid    int64 `json:"invalid,omitzero"`
-	Late       int64 `json:"late,omitzero"`
-
-	Deadline  time.Time `json:"deadline,omitzero"` // as of the last save
-	DeletedAt uint64    `json:"deletedAt,omitzero"`
+	Machine    statusMachine `json:"machine"`
+	ActiveRun  string        `json:"activeRun,omitempty"`
+	ActiveTask string        `json:"activeTask,omitempty"`
+	Background int           `json:"background,omitzero"`
+	Answers    int64         `json:"answers,omitzero"` // Overview.ActionChanges
+	Aliased    bool          `json:"aliased,omitzero"` // a turn has an alias
 }
 
 // Project returns the state of a whole list of events. Its end gives up any hole.
@@ -138,17 +121,44 @@ func Project(events []envelope.Event, o Options) State {
 }
 
 // New returns the projector of a session with no events.
-func New(o Options) *Projector {
-	p := &Projector{options: o}
-	p.Reset()
+func New(o Options) *Projector { return NewArchived(nil, o) }
+
+// NewArchived is New for a projector that will be saved.
+func NewArchived(archive Archive, o Options) *Projector {
+	return newProjector(sequencer.State{}, rowstore.Paging{}, archive, o)
+}
+
+// newProjector connects the views to a sequencer. These callbacks are the only ways in which events reach them.
+func newProjector(state sequencer.State, paging rowstore.Paging, archive Archive, o Options) *Projector {
+	p := &Projector{options: o, core: core{SessionID: o.SessionID}, rows: rowstore.New(paging, archive, decodePage)}
+	reducer := sequencer.Reducer{
+		Apply: p.apply, Refuse: p.refuse, Payload: o.Payload, Fault: p.logFault, Deleted: p.resetViews,
+		EpochEnded: p.settleEpoch, HasOpenWork: p.HasOpenWork, RuntimeLost: p.suspendRuntime, RuntimeReturned: p.resumeRuntime,
+	}
+	if o.Observe != nil {
+		reducer.Observe = p.observe
+	}
+	p.seq = sequencer.New(state, p.rows, reducer)
 	return p
+}
+
+// observe reports an outcome, with whatever the event's handler has put into it.
+func (p *Projector) observe(a *sequencer.Arrival, verdict sequencer.Verdict, reason string) {
+	o := &p.outcome
+	o.Event, o.EventID, o.Position, o.LoggedAt, o.Verdict, o.Reason = a.Event, a.ID, a.Position, a.LoggedAt, Verdict(verdict), reason
+	o.Number, o.Epoch = p.seq.Count, p.seq.Epoch
+	p.options.Observe(o)
+	o.TurnID, o.Action, o.Inbox, o.ArgumentsOf, o.Arguments, o.Ended = "", nil, nil, 0, nil, 0
 }
 
 // Reset forgets every event.
 func (p *Projector) Reset() {
-	p.core = core{SessionID: p.options.SessionID}
-	p.table = newTable(p.archive)
-	p.recent = recent{}
+	p.seq.Reset()
+	p.resetViews()
+}
+
+func (p *Projector) resetViews() {
+	p.core, p.paged, p.recent, p.rest, p.headBytes = core{SessionID: p.options.SessionID}, false, recent{}, encodedRest{}, 0
 }
 
 // Hydrate replaces all that has been applied with events.
@@ -161,74 +171,52 @@ func (p *Projector) Hydrate(events []envelope.Event) {
 
 // Apply folds one event, which is checked as if it had been published. An invalid event is no error: it becomes a
 // diagnostic. Apply fails only if the archive or Options.Payload does, and the projector is unusable after that.
-func (p *Projector) Apply(e *envelope.Event) error {
-	p.receive(p.decoder.Recode(e), envelope.Position{}, time.Time{})
-	return p.err
-}
+func (p *Projector) Apply(e *envelope.Event) error { return p.seq.Apply(e) }
 
 // ApplyMessage folds the events of one message of the log, as Apply does.
 func (p *Projector) ApplyMessage(m envelope.Message) error {
-	for index, e := range p.decoder.Events(m) {
-		if p.receive(e, envelope.Position{Seq: m.Seq, Index: index}, m.Time); p.err != nil {
-			break
-		}
-	}
-	if p.fetchedPayload {
-		p.releaseInput()
-	}
-	return p.err
-}
-
-// releaseInput lets go of the last event, which points into its whole message or its stored payload.
-func (p *Projector) releaseInput() {
-	p.decoder.Release()
-	p.cur.reset()
-	p.outcome, p.fetchedPayload = Outcome{}, false
+	err := p.seq.ApplyMessage(m)
+	p.cur, p.outcome = current{}, Outcome{} // they point into the message, or into a stored payload
+	return err
 }
 
 // Err returns the error that has made the projector unusable, or nil.
-func (p *Projector) Err() error { return p.err }
+func (p *Projector) Err() error { return p.rows.Err() }
 
 // Finish says that no more events will come: every hole is given up.
-func (p *Projector) Finish() {
-	p.loadTracked()
-	p.giveUpAll()
-}
+func (p *Projector) Finish() { p.seq.GiveUpHoles() }
 
 // Report adds a diagnostic about the log itself, such as a part of it that is gone, and marks the session degraded.
 func (p *Projector) Report(code, title, detail string) error {
-	p.cur.reset()
-	p.fault(code, title, detail)
-	p.core.Degraded = true
-	return p.err
+	p.logFault(sequencer.Fault{Code: code, Title: title, Detail: detail})
+	p.seq.Degraded = true
+	return p.Err()
 }
 
 // State returns the state now. It shares no list with the projector. Once rows have been saved to pages, it has only
 // the rest.
-func (p *Projector) State() State {
-	return p.Unpaged(0).State()
-}
+func (p *Projector) State() State { return p.Unpaged(0).State() }
 
 // Complete reports whether State has every row: no save has moved any to a page.
-func (p *Projector) Complete() bool { return !p.Incomplete }
+func (p *Projector) Complete() bool { return !p.paged }
 
 // Runtime returns State().Runtime.
 func (p *Projector) Runtime() Runtime {
 	c := &p.core
 	return Runtime{
-		Status: c.Machine.status(), Epoch: c.Epoch, EpochLabel: c.EpochLabel,
+		Status: c.Machine.status(), Epoch: p.seq.Epoch, EpochLabel: p.seq.EpochLabel,
 		ActiveTurnID: c.Machine.activeTurn(), ActiveRunID: c.ActiveRun, ActiveTaskID: c.ActiveTask,
 		PendingActions: c.Machine.Pending, BackgroundWork: c.Background,
-		LatestEventID: c.LatestID, LatestSequence: c.LatestSeq,
+		LatestEventID: p.seq.LatestID, LatestSequence: p.seq.LatestSeq,
 	}
 }
 
 // Hydration returns State().Hydration.
 func (p *Projector) Hydration() Hydration {
-	c := &p.core
+	c := p.seq
 	h := Hydration{Status: Live, EventCount: c.Count, Duplicates: c.Duplicates, Fenced: c.Fenced, Invalid: c.Invalid, Late: c.Late}
 	switch {
-	case c.Waiting > 0:
+	case c.Held > 0:
 		h.Status = Repairing
 	case c.Lost > 0:
 		h.Status = Stale
@@ -240,7 +228,7 @@ func (p *Projector) Hydration() Hydration {
 	return h
 }
 
-func (p *Projector) sourceCount() int { return cmp.Or(p.options.SourceCount, p.core.Sources) }
+func (p *Projector) sourceCount() int { return cmp.Or(p.options.SourceCount, p.seq.Runtimes) }
 
 // Overview is what a list of sessions and a worker need to know beside Runtime and Hydration.
 type Overview struct {
@@ -255,5 +243,5 @@ type Overview struct {
 
 // Overview returns the overview.
 func (p *Projector) Overview() Overview {
-	return Overview{p.core.Title, p.core.Opening, p.core.Activity, p.core.DeletedAt, p.core.Answers}
+	return Overview{p.core.Title, p.core.Opening, p.seq.Activity, p.seq.DeletedAt, p.core.Answers}
 }

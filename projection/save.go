@@ -2,16 +2,33 @@ package projection
 
 import (
 	"fmt"
-	"slices"
+
+	"github.com/agentfold/agentfold/internal/fold/rowstore"
+	"github.com/agentfold/agentfold/internal/fold/sequencer"
 
 	"github.com/agentfold/agentfold/internal/base/jsonx"
 )
 
+// The sizes of a head. A budget is the room for one class of record, by their estimated sizes; the rest goes to pages.
 const (
-	wholeBytes     = 16 << 10 // a state up to this size is not paged at all
-	headLimit      = 52 << 10 // of State and Fold together; the rest of 64 KiB is for the lists of pages
-	indexBlockSize = 1 << 10  // additions to the index leave the head at this size
+	wholeBytes   = 16 << 10 // a state up to this size is not paged at all
+	headLimit    = 52 << 10 // of State and Fold together; the rest of 64 KiB is for the lists of pages
+	actionBudget = 8 << 10  // pending actions, which a state shows three times
+	liveBudget   = 4 << 10  // other open rows, threads, small facts, and what the fold needs for the next event
+	recentBudget = 1 << 10  // the newest of the rest
+	smallFact    = 256
 )
+
+// ErrCorrupt says that what was saved cannot be restored.
+var ErrCorrupt = rowstore.ErrCorrupt
+
+// Archive gives a restored projector what earlier saves moved out of memory.
+type Archive interface {
+	// Page returns the Data of a saved page. They are numbered from 1.
+	Page(number int64) ([]byte, error)
+	// Index returns every saved index block, oldest first.
+	Index() ([][]byte, error)
+}
 
 // Saved is a projector as a small head, and what left the head with this save.
 type Saved struct {
@@ -33,103 +50,111 @@ type SavedPage struct {
 // serve the new pages and index block before the next event is applied. The cost is that of what changed since the
 // last save. State and Fold are written into buffer, which may be nil, if they fit it.
 func (p *Projector) Save(buffer []byte) Saved {
-	p.core.Deadline = p.Deadline()
-	p.hot = slices.DeleteFunc(p.hot, func(r record) bool { return r.book().dropped })
+	p.seq.BeginSave()
 	saved := Saved{State: buffer}
-	if p.Incomplete || !p.saveWhole(&saved) {
-		p.pageOut(&saved, p.overflow(false))
-		p.saveHead(&saved)
+	if p.paged || !p.saveWhole(&saved) {
+		p.saveHead(&saved, p.budgets(false))
 	}
 	if len(saved.State)+len(saved.Fold) > headLimit { // escapes can make text six times its estimate
-		everything := p.hot
-		p.hot = nil
-		p.pageOut(&saved, everything)
-		p.saveHead(&saved)
+		p.saveHead(&saved, nil)
 	}
-	for _, r := range p.fetched {
-		if !r.book().hot && !tracked(r) {
-			p.setKey(r, "")
-		}
+	var pages []rowstore.Page
+	pages, saved.Index = p.rows.EndSave()
+	for _, page := range pages {
+		saved.Pages = append(saved.Pages, SavedPage(page))
 	}
-	p.fetched, p.pages, p.recent = nil, nil, recent{}
-	p.releaseInput()
+	p.recent, p.cur, p.outcome = recent{}, current{}, Outcome{}
 	return saved
 }
 
 // saveWhole saves a head with the whole state, if that is small.
 func (p *Projector) saveWhole(saved *Saved) bool {
 	estimate, repeated := 0, 0
-	for _, r := range p.hot {
-		if public(r) {
-			estimate += r.weight()
-			if _, ok := r.(*partRow); !ok && tracked(r) {
-				repeated += 2 * r.weight() // shown again in the read model, but only while it is open
+	for _, r := range p.rows.Hot() {
+		if _, ok := r.(shownRecord); ok {
+			estimate += r.Size()
+			if _, ok := r.(*partRow); !ok && p.rows.Tracked(r) {
+				repeated += 2 * r.Size() // shown again in the read model, but only while it is open
 			}
 		}
 	}
 	if estimate > 3*wholeBytes {
 		return false
 	}
-	p.pageOut(saved, p.overflow(true))
-	p.saveHead(saved)
+	p.saveHead(saved, p.budgets(true))
 	return len(saved.State)-repeated <= wholeBytes
 }
 
-func (p *Projector) saveHead(saved *Saved) {
-	if p.Unsaved.size() >= indexBlockSize {
-		if saved.Index != nil { // this save has made one already
-			var earlier indexBlock
-			_ = jsonx.Unmarshal(saved.Index, &earlier)
-			p.Unsaved = indexBlock{
-				append(earlier.IDs, p.Unsaved.IDs...), append(earlier.Keys, p.Unsaved.Keys...), append(earlier.Tracked, p.Unsaved.Tracked...),
-			}
-			p.Blocks--
+// budgets returns the function that says which of a head's budgets a record draws on. In a whole head, the rows that
+// readers see draw on none.
+func (p *Projector) budgets(whole bool) func(rowstore.Record) *int {
+	actions, live, recent := actionBudget, liveBudget, recentBudget
+	return func(r rowstore.Record) *int {
+		if _, ok := r.(shownRecord); ok && whole {
+			return nil
 		}
-		saved.Index, p.Unsaved = jsonx.Must(&p.Unsaved), indexBlock{}
-		p.Blocks++
+		action, _ := r.(*actionRow)
+		fact, _ := r.(*factRow)
+		switch _, thread := r.(*threadRow); {
+		case action != nil && action.Status == Pending:
+			return &actions
+		case thread, fact != nil && len(fact.value) <= smallFact, p.seq.InUse(r), p.rows.Tracked(r):
+			return &live
+		}
+		return &recent
 	}
-	head, records := p.appendState(saved.State[:0])
-	stateBytes := len(head)
-	head = jsonx.Append(head, &savedFold{&p.core, &p.paging, records})
-	saved.State, saved.Fold, saved.Complete, p.headBytes = head[:stateBytes], head[stateBytes:], !p.Incomplete, stateBytes
 }
 
+// saveHead pages the records that are over budget, or all of them for nil, and encodes the rest.
+func (p *Projector) saveHead(saved *Saved, budget func(rowstore.Record) *int) {
+	p.rows.Spill(budget, p.encodePage)
+	head, records := p.appendState(saved.State[:0])
+	stateBytes := len(head)
+	head = jsonx.Append(head, &savedFold{&savedCore{p.core, p.seq.State}, &savedPaging{p.rows.Paging, p.paged}, records})
+	saved.State, saved.Fold, saved.Complete, p.headBytes = head[:stateBytes], head[stateBytes:], !p.paged, stateBytes
+}
+
+// savedFold is Saved.Fold.
 type savedFold struct {
-	Core    *core   `json:"core"`
-	Paging  *paging `json:"paging"`
-	Records private `json:"records,omitzero"`
+	Core    *savedCore   `json:"core"`
+	Paging  *savedPaging `json:"paging"`
+	Records foldRecords  `json:"records,omitzero"`
+}
+
+type savedCore struct {
+	core
+	sequencer.State
+}
+
+type savedPaging struct {
+	rowstore.Paging
+	Incomplete bool `json:"incomplete,omitzero"`
 }
 
 // Restore returns the projector that made a save. It reads the archive only when an event needs to.
 func Restore(state State, fold []byte, archive Archive, o Options) (*Projector, error) {
-	saved := savedFold{Core: new(core), Paging: new(paging)}
+	saved := savedFold{Core: new(savedCore), Paging: new(savedPaging)}
 	if err := jsonx.Unmarshal(fold, &saved); err != nil || saved.Core == nil || saved.Paging == nil || saved.Core.Count != state.Hydration.EventCount {
 		return nil, fmt.Errorf("%w: the head's fold does not fit its state", ErrCorrupt)
 	}
-	p := &Projector{options: o, core: *saved.Core, table: newTable(archive)}
-	p.paging, p.trackedLoaded = *saved.Paging, saved.Paging.PagedOpen == 0
+	p := newProjector(saved.Core.State, saved.Paging.Paging, archive, o)
+	p.core, p.paged = saved.Core.core, saved.Paging.Incomplete
 	d := document{state.Patch().Rows, saved.Records}
 	for _, r := range d.records() {
-		p.file(r)
+		p.rows.Put(r)
 	}
 	return p, nil
 }
 
-// NewArchived is New for a projector that will be saved.
-func NewArchived(archive Archive, o Options) *Projector {
-	p := New(o)
-	p.archive = archive
-	return p
-}
-
 // Bytes estimates the memory that the projector holds, right after a save.
 func (p *Projector) Bytes() int {
-	const fixed, perRecord = 4 << 10, 1 << 10
-	return fixed + (len(p.hot)+p.PagedOpen+len(p.fetched))*perRecord + p.headBytes + p.IndexBytes()
+	const fixed = 4 << 10
+	records, index := p.rows.Bytes()
+	return fixed + records + p.headBytes + index
 }
 
 // IndexBytes is the share of Bytes that a restored projector has to read again.
 func (p *Projector) IndexBytes() int {
-	const perKey = 36
-	return len(p.seen.slots)*hashBytes + len(p.pageOfKey)*perKey
+	_, index := p.rows.Bytes()
+	return index
 }

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/agentfold/agentfold/internal/fold/rowstore"
+
 	jsonpatch "github.com/evanphx/json-patch/v5"
 
 	"github.com/agentfold/agentfold/envelope"
@@ -26,15 +28,15 @@ const maxAppState = 1 << 20
 
 // factRow is one member of State.Session.
 type factRow struct {
-	plain
+	shown
 	name  string
 	value []byte
 	at    int64
 }
 
-func (r *factRow) key() string { return keyOf(factKey, r.name) }
-func (r *factRow) weight() int { return 10 + 2*len(r.name) + len(r.value) }
-func (r *factRow) rev() int64  { return r.at }
+func (r *factRow) AppendKey(dst []byte) []byte { return rowstore.AppendKey(dst, factKey, r.name) }
+func (r *factRow) Size() int                   { return 10 + 2*len(r.name) + len(r.value) }
+func (r *factRow) Revision() int64             { return r.at }
 
 func (r *factRow) export(d *document, since int64) {
 	if r.at <= since {
@@ -47,7 +49,7 @@ func (r *factRow) export(d *document, since int64) {
 }
 
 func (p *Projector) fact(name string) jsonx.Value {
-	if r := find[*factRow](&p.table, factKey, name); r != nil {
+	if r := rowstore.Find[*factRow](p.rows, factKey, name); r != nil {
 		return r.value
 	}
 	return nil
@@ -57,10 +59,10 @@ func (p *Projector) setFact(name string, value []byte) {
 	if value = jsonx.Compact(value); len(value) == 0 {
 		return
 	}
-	r := cmp.Or(find[*factRow](&p.table, factKey, name), &factRow{name: name})
+	r := cmp.Or(rowstore.Find[*factRow](p.rows, factKey, name), &factRow{name: name})
 	if string(r.value) != string(value) {
-		r.value, r.at = value, p.core.Count+1
-		p.file(r)
+		r.value, r.at = value, p.nextRev()
+		p.rows.Put(r)
 	}
 }
 
@@ -75,7 +77,7 @@ func (p *Projector) updateSession() {
 		case factState:
 			p.setAppState(m.Value, nil)
 		case "title":
-			p.core.Title = clip(m.Value.Text(), titleBytes)
+			p.core.Title = truncate(m.Value.Text(), titleBytes)
 			fallthrough
 		default:
 			p.setFact(name, m.Value)

@@ -1,37 +1,37 @@
 package projection
 
 import (
-	"cmp"
-	"slices"
 	"time"
+
+	"github.com/agentfold/agentfold/internal/fold/rowstore"
 )
 
-// A job is a record that starts and ends: a part, a tool, an action or a node.
+// A job is a record that starts and ends: a part, a tool, an action or a node. To settle a job is to end it because
+// its turn, subagent, runtime or epoch has ended.
 type job interface {
-	record
+	editable
 	work() *Work
 	status() Status
 	// enter gives the job a new status, and keeps whatever counts or mirrors it in step.
 	enter(p *Projector, status Status)
 }
 
-func (w *Work) work() *Work      { return w }
-func (w *Work) identity() uint64 { return uint64(w.Order) }
+func (w *Work) work() *Work { return w }
 
-func (w *Work) weight() int {
+func (w *Work) size() int {
 	s := &w.Scope
 	n := 150 + len(s.RuntimeID) + len(s.ThreadID) + len(s.RunID) + len(s.TurnID) + len(s.TaskID) + len(s.SubagentID) + len(w.SourceEventID)
-	return n + refsWeight(w.Refs)
+	return n + refsSize(w.Refs)
 }
 
-// settlers returns the two groups through which an open job can be settled.
-func (w *Work) settlers(status Status) (m memberships) {
+// settleGroups returns the two groups through which an open job can be settled.
+func (w *Work) settleGroups(status Status) (m rowstore.Groups) {
 	switch {
 	case w.Was != "":
-		m[0] = group{kind: suspended, name: w.RuntimeID}
+		m[0] = group{Kind: suspended, Name: w.RuntimeID}
 	case !status.Open():
 	case !w.Durable:
-		m[0] = group{kind: byRuntime, name: w.RuntimeID}
+		m[0] = group{Kind: byRuntime, Name: w.RuntimeID}
 		fallthrough
 	default:
 		if !w.Detached {
@@ -45,58 +45,41 @@ func (w *Work) settlers(status Status) (m memberships) {
 func (s *Scope) container() group {
 	switch {
 	case s.SubagentID != "":
-		return group{kind: bySubagent, name: s.SubagentID}
+		return group{Kind: bySubagent, Name: s.SubagentID}
 	case s.TurnID != "":
-		return group{kind: byTurn, name: s.TurnID}
+		return group{Kind: byTurn, Name: s.TurnID}
 	}
-	return group{kind: byTurn, scope: keyOf(0, s.RuntimeID, s.ThreadID)}
+	return group{Kind: byTurn, Scope: keyOf(s.RuntimeID, s.ThreadID)}
 }
 
-// move gives a job a status. cause is "" if an event reported it.
-func (p *Projector) move(j job, status Status, cause string) {
-	w := j.work()
-	w.Cause, w.Was, w.CompletedAt = cause, "", time.Time{}
-	if !status.Open() {
-		w.CompletedAt = p.cur.at
-	}
-	p.touch(&w.Row)
-	if j.enter(p, status); j.book().filedAs == "" {
-		p.file(j)
-	} else { // no status is part of a key
-		p.keep(j)
-		p.setGroups(j, j.groups())
-	}
+// setStatus gives a job a status. cause is "" if an event reported it.
+func (p *Projector) setStatus(j job, status Status, cause string) {
+	p.edit(j, func() {
+		w := j.work()
+		if w.Cause, w.Was, w.CompletedAt = cause, "", (time.Time{}); !status.Open() {
+			w.CompletedAt = p.cur.at
+		}
+		j.enter(p, status)
+	})
 }
 
 // mayEnd reports whether a reported end applies: what has ended stays so, unless that was only inferred.
 func mayEnd(j job) bool { return j.status().Open() || j.work().Cause != "" }
 
 // supersede frees a job's id for a new row.
-func (p *Projector) supersede(j job) {
-	j.work().Superseded = true
-	p.touch(&j.work().Row)
-	p.file(j)
-}
+func (p *Projector) supersede(j job) { p.edit(j, func() { j.work().Superseded = true }) }
 
 // abandon ends a job whose owner is gone. An action gets the status that is given.
 func (p *Projector) abandon(j job, cause string, action Status) {
 	if _, ok := j.(*actionRow); ok {
-		p.move(j, action, cause)
+		p.setStatus(j, action, cause)
 	} else {
-		p.move(j, Interrupted, cause)
+		p.setStatus(j, Interrupted, cause)
 	}
 }
 
-func (p *Projector) jobs(g group) (jobs []job) {
-	if s := p.sets[g]; s != nil {
-		jobs = make([]job, len(s.records))
-		for i, r := range s.records {
-			jobs[i] = r.(job)
-		}
-		slices.SortFunc(jobs, func(a, b job) int { return cmp.Compare(a.work().Order, b.work().Order) })
-	}
-	return jobs
-}
+// jobs returns the members of a group, oldest first.
+func (p *Projector) jobs(g group) []job { return rowstore.Members[job](p.rows, g) }
 
 // settleContainer ends the work of a turn or a subagent that has ended with an outcome.
 func (p *Projector) settleContainer(g group, outcome Status, cause string) {
@@ -105,29 +88,29 @@ func (p *Projector) settleContainer(g group, outcome Status, cause string) {
 		switch {
 		case !j.status().Open(): // an earlier one of these took it along
 		case node != nil && node.Implied:
-			p.move(j, outcome, cause)
+			p.setStatus(j, outcome, cause)
 		case node != nil && (node.Background || outcome == Completed):
 			node.Background = node.Background || node.NodeType == NodeSubagent
 			p.detach(j, j.status())
 		case outcome != Completed:
 			p.abandon(j, cause, Cancelled)
 			if node != nil && node.NodeType == NodeSubagent {
-				p.settleContainer(group{kind: bySubagent, name: node.NodeID}, Interrupted, cause)
+				p.settleContainer(group{Kind: bySubagent, Name: node.NodeID}, Interrupted, cause)
 			}
 		default:
-			p.outlive(j, cause)
+			p.settleAfterSuccess(j, cause)
 		}
 	}
 }
 
-// outlive settles a part, tool or action whose turn or subagent completed.
-func (p *Projector) outlive(j job, cause string) {
+// settleAfterSuccess settles a part, tool or action whose turn or subagent completed.
+func (p *Projector) settleAfterSuccess(j job, cause string) {
 	switch j := j.(type) {
 	case *partRow:
-		p.move(j, Final, "")
+		p.setStatus(j, Final, "")
 	case *toolRow:
 		if cause == CauseSubagent { // nobody will come back to answer it
-			p.move(j, Interrupted, cause)
+			p.setStatus(j, Interrupted, cause)
 			return
 		}
 		j.Durable = true // many runtimes end a run to wait for a person
@@ -136,25 +119,23 @@ func (p *Projector) outlive(j job, cause string) {
 		if j.Durable {
 			p.detach(j, Pending)
 		} else {
-			p.move(j, Cancelled, cause)
+			p.setStatus(j, Cancelled, cause)
 		}
 	}
 }
 
 func (p *Projector) detach(j job, status Status) {
 	j.work().Detached = true
-	p.move(j, status, "")
+	p.setStatus(j, status, "")
 }
 
 // settleRuntime ends a runtime's open work, and returns the threads that had any.
 func (p *Projector) settleRuntime(runtimeID, cause string) (threads []string) {
-	jobs := p.jobs(group{kind: byRuntime, name: runtimeID})
-	for _, j := range jobs {
+	for _, j := range p.jobs(group{Kind: byRuntime, Name: runtimeID}) {
 		was := j.status()
 		p.abandon(j, cause, Expired)
 		if cause == CauseLease {
-			j.work().Was = was
-			p.file(j)
+			p.edit(j, func() { j.work().Was = was })
 		}
 		if node, ok := j.(*nodeRow); !ok || !node.Implied {
 			threads = append(threads, j.work().ThreadID)
@@ -163,81 +144,45 @@ func (p *Projector) settleRuntime(runtimeID, cause string) (threads []string) {
 	return threads
 }
 
-// groupsOfRuntimes lists the groups that an epoch settles, always in the same order.
-func (p *Projector) groupsOfRuntimes() (groups []group) {
-	for g := range p.runtimeSets {
-		groups = append(groups, g)
-	}
-	slices.SortFunc(groups, func(a, b group) int { return cmp.Or(cmp.Compare(b.kind, a.kind), cmp.Compare(a.name, b.name)) })
-	return groups
+// HasOpenWork reports whether a runtime has work that the end of its lease would interrupt. Only then does it need to
+// renew the lease. Queued prompts and durable requests do not count, since they outlive their runtime.
+func (p *Projector) HasOpenWork(runtimeID string) bool {
+	return len(p.rows.Peek(group{Kind: byRuntime, Name: runtimeID})) > 0
 }
 
-// settleEpoch ends what the current epoch leaves open, and makes the settlements of its lost runtimes final.
+// settleEpoch ends what the current epoch leaves open. Its lost runtimes can no longer get their work back.
 func (p *Projector) settleEpoch() {
-	p.cur.reset()
-	p.cur.at = p.core.EventTime // the last that was heard of the epoch
-	for _, s := range p.watchedStreams() {
-		s.Working, s.Lost = false, false
-		p.file(s)
-	}
-	p.core.Lost = 0
-	for _, g := range p.groupsOfRuntimes() {
-		if g.kind == suspended {
+	p.cur = current{at: p.seq.EventTime} // the last that was heard of the epoch
+	for _, g := range p.rows.PrimaryGroups() {
+		switch g.Kind {
+		case suspended:
 			for _, j := range p.jobs(g) {
-				j.work().Was = ""
-				p.touch(&j.work().Row)
-				p.file(j)
+				p.edit(j, func() { j.work().Was = "" })
 			}
-			continue
-		}
-		for _, thread := range p.settleRuntime(g.name, CauseEpoch) {
-			p.steer(thread, func(m *machine) { m.Stale, m.StaleBy, m.Sticks = true, "", true })
+		case byRuntime:
+			for _, thread := range p.settleRuntime(g.Name, CauseEpoch) {
+				p.updateStatus(thread, func(m *statusMachine) { m.Stale, m.StaleBy, m.Sticks = true, "", true })
+			}
 		}
 	}
 	p.core.Machine.StaleBy = ""
 }
 
-// lose settles the work of a runtime whose lease ran out.
-func (p *Projector) lose(s *streamRow, at time.Time) {
-	p.cur.reset()
-	p.cur.at = at
-	threads := p.settleRuntime(s.RuntimeID, CauseLease)
-	others := p.core.LastRuntime != s.RuntimeID
+// suspendRuntime ends the work of a runtime whose lease ran out, and reports whether there was any.
+func (p *Projector) suspendRuntime(runtimeID string, at time.Time) bool {
+	p.cur = current{at: at}
+	threads := p.settleRuntime(runtimeID, CauseLease)
 	for _, thread := range threads {
-		p.steer(thread, func(m *machine) { m.lose(s.RuntimeID, others) })
+		p.updateStatus(thread, func(m *statusMachine) { m.lose(runtimeID, p.seq.LastRuntime != runtimeID) })
 	}
-	if len(threads) > 0 {
-		p.core.Lost++
-		s.Lost = true
-	}
-	s.Working, s.Settled = false, true
-	p.file(s)
+	return len(threads) > 0
 }
 
-// recover undoes the settlement of a runtime that was lost and has spoken again.
-func (p *Projector) recover(s *streamRow) {
-	if s.Settled = false; s.Lost {
-		s.Lost = false
-		p.core.Lost--
-		p.file(s)
+// resumeRuntime undoes suspendRuntime.
+func (p *Projector) resumeRuntime(runtimeID string) {
+	for _, j := range p.jobs(group{Kind: suspended, Name: runtimeID}) {
+		p.setStatus(j, j.work().Was, "")
+		p.updateStatus(j.work().ThreadID, func(m *statusMachine) { m.recover(runtimeID) })
 	}
-	for _, j := range p.jobs(group{kind: suspended, name: s.RuntimeID}) {
-		p.move(j, j.work().Was, "")
-		p.steer(j.work().ThreadID, func(m *machine) { m.recover(s.RuntimeID) })
-	}
-	p.core.Machine.recover(s.RuntimeID)
-}
-
-// forgetLosses stops reporting lost runtimes: another has begun a turn. Their return still undoes their settlement.
-func (p *Projector) forgetLosses() {
-	if p.core.Lost == 0 {
-		return
-	}
-	for _, s := range p.watchedStreams() {
-		if s.Lost {
-			s.Lost = false
-			p.file(s)
-		}
-	}
-	p.core.Lost = 0
+	p.core.Machine.recover(runtimeID)
 }

@@ -1,10 +1,13 @@
 package projection
 
 import (
+	"cmp"
 	"encoding/json"
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/agentfold/agentfold/internal/fold/rowstore"
 
 	"github.com/agentfold/agentfold/envelope"
 	"github.com/agentfold/agentfold/internal/base/jsonx"
@@ -30,39 +33,32 @@ type Source struct {
 	Number   int64  `json:"number,omitzero"`
 }
 
-type source struct {
-	Ref string `json:"ref"`
+type sourceRow struct {
+	rowstore.Meta `json:"-"`
+	Ref           string `json:"ref"`
 	Source
 }
 
-type sourceRow struct {
-	plain
-	source
-}
+func (r *sourceRow) AppendKey(dst []byte) []byte { return rowstore.AppendKey(dst, sourceKey, r.Ref) }
+func (r *sourceRow) Size() int                   { return 70 + len(r.Start) }
+func (r *sourceRow) Revision() int64             { return 0 }
 
-func (r *sourceRow) key() string { return keyOf(sourceKey, r.Ref) }
-func (r *sourceRow) weight() int { return 70 + len(r.Start) }
-func (r *sourceRow) rev() int64  { return 0 }
-
-func (r *sourceRow) export(d *document, _ int64) { d.Fold.Sources = append(d.Fold.Sources, r.source) }
+func (r *sourceRow) export(d *document, _ int64) { d.Fold.Sources = append(d.Fold.Sources, *r) }
 
 // setSource says where a ref's value is, in place of whatever was said before.
 func (p *Projector) setSource(ref string, s Source) {
-	r := find[*sourceRow](&p.table, sourceKey, ref)
-	if r == nil {
-		r = new(sourceRow)
-	}
-	r.source = source{ref, s}
-	p.file(r)
+	r := cmp.Or(rowstore.Find[*sourceRow](p.rows, sourceKey, ref), new(sourceRow))
+	r.Ref, r.Source = ref, s
+	p.rows.Put(r)
 }
 
 // Source returns where the value behind a tool's InputRef or OutputRef is, or nil.
 func (p *Projector) Source(ref string) (*Source, error) {
-	if r := find[*sourceRow](&p.table, sourceKey, ref); r != nil {
+	if r := rowstore.Find[*sourceRow](p.rows, sourceKey, ref); r != nil {
 		found := r.Source
-		return &found, p.err
+		return &found, p.Err()
 	}
-	return nil, p.err
+	return nil, p.Err()
 }
 
 // Value returns the value that a ref stands for, given the event at the source's position.

@@ -4,16 +4,18 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/agentfold/agentfold/internal/fold/rowstore"
+
 	"github.com/agentfold/agentfold/envelope"
 )
 
 const openTurnsToKeep = 8
 
-// machine works out the status of the session, and of each thread.
-type machine struct {
+// statusMachine works out the status of the session, and of each thread.
+type statusMachine struct {
 	Last  Status `json:"last,omitempty"`  // by the newest event that matched a row of the table
 	Owner string `json:"owner,omitempty"` // the runtime of that event
-	// Stale covers Last. If it Sticks, only the next matching event, or the return of the runtime StaleBy, lifts it;
+	// Stale overrides Last. If it Sticks, only the next matching event, or the return of the runtime StaleBy, lifts it;
 	// otherwise any event does.
 	Stale    bool     `json:"stale,omitzero"`
 	StaleBy  string   `json:"staleBy,omitempty"`
@@ -27,7 +29,7 @@ type machine struct {
 	Spoke    bool     `json:"spoke,omitzero"` // the thread's main agent has had a text part since its turns last ended
 }
 
-func (m *machine) status() Status {
+func (m *statusMachine) status() Status {
 	switch {
 	case m.Fresh > 0:
 		return Waiting
@@ -37,7 +39,7 @@ func (m *machine) status() Status {
 	return cmp.Or(m.Last, Idle)
 }
 
-func (m *machine) activeTurn() string {
+func (m *statusMachine) activeTurn() string {
 	if len(m.Open) == 0 {
 		return ""
 	}
@@ -45,7 +47,7 @@ func (m *machine) activeTurn() string {
 }
 
 // match returns the row of the status table that an event of the main agent matches, or "".
-func (m *machine) match(c *current) Status {
+func (m *statusMachine) match(c *current) Status {
 	e := c.event
 	switch {
 	case e.Type == envelope.TurnCanceled:
@@ -66,32 +68,32 @@ func (m *machine) match(c *current) Status {
 	return ""
 }
 
-func (m *machine) set(status Status, runtimeID string, order int64) {
+func (m *statusMachine) set(status Status, runtimeID string, order int64) {
 	m.Last, m.Owner, m.Stale, m.StaleBy, m.Sticks = status, runtimeID, false, "", false
 	if status == Failed {
 		m.Fresh, m.FailedAt = 0, order
 	}
 }
 
-// lose covers the status after a runtime was lost, unless the status is another's, who has gone on since.
-func (m *machine) lose(runtimeID string, othersWentOn bool) {
+// lose makes the status stale after a runtime was lost, unless another runtime set it and has published since.
+func (m *statusMachine) lose(runtimeID string, othersWentOn bool) {
 	if own := m.Owner == runtimeID || m.Last == "" || m.Last == Queued; !m.Sticks && (own || !othersWentOn) {
 		m.Stale, m.StaleBy, m.Sticks = true, "'"+runtimeID, own
 	}
 }
 
-func (m *machine) recover(runtimeID string) {
+func (m *statusMachine) recover(runtimeID string) {
 	if m.StaleBy == "'"+runtimeID {
 		m.Stale, m.StaleBy, m.Sticks = false, "", false
 	}
 }
 
-// steer changes the session's machine and a thread's alike.
-func (p *Projector) steer(threadID string, change func(*machine)) {
+// updateStatus changes the session's machine and a thread's alike.
+func (p *Projector) updateStatus(threadID string, change func(*statusMachine)) {
 	change(&p.core.Machine)
 	t := p.thread(threadID)
 	change(&t.machine)
-	p.keep(t)
+	p.rows.Put(t) // readers do not see the machine, so this alone needs no new Rev
 	status := t.machine.status()
 	switch status {
 	case Blocked:
@@ -100,20 +102,19 @@ func (p *Projector) steer(threadID string, change func(*machine)) {
 		status = Idle
 	}
 	if turn := t.machine.activeTurn(); t.Status != status || t.ActiveTurnID != turn {
-		t.Status, t.ActiveTurnID = status, turn
-		p.touch(&t.Row)
+		p.edit(t, func() { t.Status, t.ActiveTurnID = status, turn })
 	}
 }
 
-// updateStatus applies the status table to the current event.
-func (p *Projector) updateStatus() {
+// applyStatusTable applies the status table to the current event.
+func (p *Projector) applyStatusTable() {
 	c := &p.cur
 	e := c.event
 	if e.Type == envelope.ModelDelta && e.Status == "" && p.core.Machine.runs(e.RuntimeID) && c.thread.machine.runs(e.RuntimeID) {
 		return
 	}
-	p.steer(c.scope.ThreadID, func(m *machine) {
-		if m.Stale && !m.Sticks && !c.control {
+	p.updateStatus(c.scope.ThreadID, func(m *statusMachine) {
+		if m.Stale && !m.Sticks && !envelope.IsControl(e.Type) {
 			m.Stale, m.StaleBy = false, ""
 		}
 		if status := m.match(c); status != "" && e.SubagentID == "" && !c.inert {
@@ -122,11 +123,11 @@ func (p *Projector) updateStatus() {
 	})
 }
 
-func (m *machine) runs(runtimeID string) bool {
+func (m *statusMachine) runs(runtimeID string) bool {
 	return m.Last == Running && !m.Stale && m.Owner == runtimeID
 }
 
-func (m *machine) setOpen(turnID string, open bool) {
+func (m *statusMachine) setOpen(turnID string, open bool) {
 	m.Open = slices.DeleteFunc(slices.Clone(m.Open), func(id string) bool { return id == turnID })
 	if m.Started, m.LastTurn = true, turnID; open {
 		m.Open = append(m.Open[max(len(m.Open)-openTurnsToKeep+1, 0):], turnID)
@@ -134,28 +135,31 @@ func (m *machine) setOpen(turnID string, open bool) {
 }
 
 type threadMachine struct {
-	Order   int64   `json:"order"`
-	Machine machine `json:"machine"`
+	Order   int64         `json:"order"`
+	Machine statusMachine `json:"machine"`
 }
 
 type threadRow struct {
-	plain
+	shown
 	Thread
-	machine machine
+	machine statusMachine
 }
 
 const threadSchema = "agentfold-thread/1"
 
-func restoreThread(t Thread, m machine) *threadRow {
+func restoreThread(t Thread, m statusMachine) *threadRow {
 	t.PendingActions, t.ToolCalls, t.Incidents = []Action{}, []Tool{}, []Diagnostic{}
 	return &threadRow{Thread: t, machine: m}
 }
 
-func (r *threadRow) key() string { return keyOf(threadKey, r.ThreadID) }
-func (r *threadRow) weight() int {
+func (r *threadRow) AppendKey(dst []byte) []byte {
+	return rowstore.AppendKey(dst, threadKey, r.ThreadID)
+}
+func (r *threadRow) Size() int {
 	return 280 + len(r.ThreadID) + len(r.SessionID) + 2*len(r.RuntimeID) + 3*len(r.ActiveTurnID)
 }
 
+func (r *threadRow) Revision() int64 { return r.Rev }
 func (r *threadRow) export(d *document, since int64) {
 	add(&d.Rows.Threads, &r.Thread, r.Rev, since)
 	d.Fold.Machines = append(d.Fold.Machines, threadMachine{r.Order, r.machine})
@@ -166,9 +170,9 @@ func (p *Projector) thread(id string) *threadRow {
 	id = cmp.Or(id, MainThread)
 	t := p.recent.thread
 	if t == nil || t.ThreadID != id {
-		if t = find[*threadRow](&p.table, threadKey, id); t == nil {
-			t = restoreThread(Thread{SchemaVersion: threadSchema, SessionID: p.core.SessionID, ThreadID: id, Status: Idle, Row: p.newRow()}, machine{})
-			p.file(t)
+		if t = rowstore.Find[*threadRow](p.rows, threadKey, id); t == nil {
+			t = restoreThread(Thread{SchemaVersion: threadSchema, SessionID: p.core.SessionID, ThreadID: id, Status: Idle, Row: p.newRow()}, statusMachine{})
+			p.rows.Put(t)
 		}
 		p.recent.thread = t
 	}

@@ -25,10 +25,10 @@ func (p *Projector) subagentOf(e *envelope.Event) *nodeRow {
 	}
 	if node == nil {
 		node = p.newNode(NodeSubagent, e.SubagentID)
-		node.Role = clip(p.cur.payload.Text("subagentType"), titleBytes)
+		node.Role = truncate(p.cur.payload.Text("subagentType"), titleBytes)
 		node.Title = cmp.Or(node.Role, node.Title)
 		p.placeSubagent(node)
-		p.move(node, Running, "")
+		p.setStatus(node, Running, "")
 	}
 	return node
 }
@@ -46,7 +46,7 @@ func (p *Projector) placeSubagent(node *nodeRow) {
 	switch {
 	case tool != nil:
 		node.ToolCallID, node.SubagentID, node.TurnID = tool.ToolCallID, tool.SubagentID, cmp.Or(tool.TurnID, node.TurnID)
-		node.setParent(link{parentID: tool.ToolCallID, parentOrder: tool.Order})
+		node.setParent(tool.asParent())
 	case parent != nil:
 		node.SubagentID, node.TurnID = parent.NodeID, cmp.Or(parent.TurnID, node.TurnID)
 		node.setParent(link{parentID: parent.NodeID, parentOrder: parent.Order})
@@ -65,12 +65,12 @@ func (p *Projector) placeSubagent(node *nodeRow) {
 
 func subagentEvent(ph phase) handler {
 	return func(p *Projector) {
-		if id := p.cur.scope.SubagentID; p.need(id, "subagentId") {
-			if node := p.advance(NodeSubagent, id, ph, false); !node.Status.Open() {
+		if id := p.cur.scope.SubagentID; p.requireID(id, "subagentId") {
+			if node := p.advanceNode(NodeSubagent, id, ph, false); !node.Status.Open() {
 				if usage := readUsage(p.cur.payload.Get("usage")); usage != (Usage{}) {
-					node.Usage = usage // the turn's usage includes it
+					p.edit(node, func() { node.Usage = usage }) // the turn's usage includes it
 				}
-				p.settleContainer(group{kind: bySubagent, name: id}, node.Status, CauseSubagent)
+				p.settleContainer(group{Kind: bySubagent, Name: id}, node.Status, CauseSubagent)
 			}
 		}
 	}
@@ -78,41 +78,41 @@ func subagentEvent(ph phase) handler {
 
 func workerEvent(ph phase) handler {
 	return func(p *Projector) {
-		if id := p.cur.event.WorkerID; p.need(id, "workerId") {
-			p.advance(NodeWorker, id, ph, false)
+		if id := p.cur.event.WorkerID; p.requireID(id, "workerId") {
+			p.advanceNode(NodeWorker, id, ph, false)
 		}
 	}
 }
 
 type laneRow struct {
-	plain
+	shown
 	LaneEvent
 }
 
-func (r *laneRow) key() string { return "" }
+func (r *laneRow) Revision() int64 { return r.Rev }
 func (r *laneRow) export(d *document, since int64) {
 	add(&d.Rows.LaneEvents, &r.LaneEvent, r.Rev, since)
 }
-func (r *laneRow) weight() int {
-	return 2 * (180 + len(r.ID) + len(r.Title) + len(r.Detail) + refsWeight(r.Refs)) // a state shows it twice
+func (r *laneRow) Size() int {
+	return 2 * (180 + len(r.ID) + len(r.Title) + len(r.Detail) + refsSize(r.Refs)) // a state shows it twice
 }
 
 func (p *Projector) addLaneEvent(lane string) {
 	c := &p.cur
 	e := c.event
-	p.keep(&laneRow{LaneEvent: LaneEvent{
+	p.rows.Put(&laneRow{LaneEvent: LaneEvent{
 		ID: c.id, Lane: lane, Type: e.Type, Status: c.entry.Status, Title: c.entry.Title,
-		Detail:    cmp.Or(c.entry.Detail, clip(c.payload.Text("summary"), detailBytes)),
+		Detail:    cmp.Or(c.entry.Detail, truncate(c.payload.Text("summary"), detailBytes)),
 		HandoffID: e.HandoffID, ReviewID: e.ReviewID, TaskID: e.TaskID, SubagentID: e.SubagentID,
-		From: clip(c.payload.Text("from"), titleBytes), To: clip(c.payload.Text("to"), titleBytes),
-		Verdict: clip(c.payload.Text("verdict"), titleBytes), Refs: orEmpty(slices.Clone(e.Refs)), CreatedAt: c.at, Row: c.entry.Row,
+		From: truncate(c.payload.Text("from"), titleBytes), To: truncate(c.payload.Text("to"), titleBytes),
+		Verdict: truncate(c.payload.Text("verdict"), titleBytes), Refs: orEmpty(slices.Clone(e.Refs)), CreatedAt: c.at, Row: c.entry.Row,
 	}})
 }
 
 func (p *Projector) handoff() {
 	p.addLaneEvent(laneHandoff)
 	if p.cur.event.Type == envelope.HandoffFailed {
-		p.incident("handoff_failed", Failed, "A handoff failed", false)
+		p.diagnoseEvent("handoff_failed", Failed, "A handoff failed", false)
 	}
 }
 

@@ -71,8 +71,8 @@ func textOf(v jsonx.Value) string {
 
 func rowID(kind string, order int64) string { return kind + "-" + strconv.FormatInt(order, 10) }
 
-// clip returns at most n bytes of text. One that is cut ends between characters, with an ellipsis.
-func clip(text string, n int) string {
+// truncate returns at most n bytes of text. One that is cut ends between characters, with an ellipsis.
+func truncate(text string, n int) string {
 	const ellipsis = "…"
 	if len(text) <= n {
 		return text

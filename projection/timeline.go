@@ -8,28 +8,29 @@ import (
 	"github.com/agentfold/agentfold/envelope"
 )
 
-// The most bytes that a row keeps of text that is only there to be glanced at.
+// The most bytes that a row keeps of a title and of a detail.
 const (
 	titleBytes  = 200
 	detailBytes = 1000
 )
 
 type entryRow struct {
-	plain
+	shown
 	Entry
 }
 
-func (r *entryRow) key() string                     { return "" }
+func (r *entryRow) Size() int                       { return r.size() }
+func (r *entryRow) Revision() int64                 { return r.Rev }
 func (r *entryRow) export(d *document, since int64) { add(&d.Rows.Timeline, &r.Entry, r.Rev, since) }
 
-func (e *Entry) weight() int {
+func (e *Entry) size() int {
 	if e.EventCount == 0 {
 		return 0
 	}
-	return 190 + len(e.Type) + len(e.Title) + len(e.Detail) + len(e.SourceEventID) + len(e.TurnID) + len(e.SubagentID) + refsWeight(e.Refs)
+	return 190 + len(e.Type) + len(e.Title) + len(e.Detail) + len(e.SourceEventID) + len(e.TurnID) + len(e.SubagentID) + refsSize(e.Refs)
 }
 
-func refsWeight(refs []envelope.Ref) (n int) {
+func refsSize(refs []envelope.Ref) (n int) {
 	for _, ref := range refs {
 		n += 30 + len(ref.ID) + len(ref.Owner) + len(ref.URI) + len(ref.Summary)
 	}
@@ -69,17 +70,17 @@ func (p *Projector) newEntry(row Row, known bool) Entry {
 	family := e.Family()
 	entry := Entry{
 		EntryID: rowID("entry", row.Order), Type: e.Type, Kind: cmp.Or(entryKinds[family], "status"),
-		Status: cmp.Or(Status(e.Status), statusOfType(e.Type)), Title: clip(cmp.Or(e.Title, e.Type), titleBytes),
-		Detail: clip(e.Detail, detailBytes), EventCount: 1, SourceEventID: c.id, Sequence: e.Sequence, Epoch: c.scope.Epoch,
+		Status: cmp.Or(Status(e.Status), statusOfType(e.Type)), Title: truncate(cmp.Or(e.Title, e.Type), titleBytes),
+		Detail: truncate(e.Detail, detailBytes), EventCount: 1, SourceEventID: c.id, Sequence: e.Sequence, Epoch: c.scope.Epoch,
 		TurnID: c.scope.TurnID, SubagentID: e.SubagentID, Refs: orEmpty(slices.Clone(e.Refs)), CreatedAt: c.at, Row: row,
 	}
 	// The payload of an unknown type may hold anything, credentials too.
 	if known && !envelope.IsDelta(e.Type) {
 		if name := c.payload.Text("title", "name", "toolName", "path", "command"); name != "" && e.Title == "" {
-			entry.Title = clip(name, titleBytes)
+			entry.Title = truncate(name, titleBytes)
 		}
 		if entry.Detail == "" && family != "tool" {
-			entry.Detail = clip(c.payload.Text("detail", "message", "error", "reason"), detailBytes)
+			entry.Detail = truncate(c.payload.Text("detail", "message", "error", "reason"), detailBytes)
 		}
 	}
 	return entry
@@ -88,7 +89,7 @@ func (p *Projector) newEntry(row Row, known bool) Entry {
 // addEntry gives the current event a timeline entry of its own.
 func (p *Projector) addEntry(known bool) {
 	p.cur.entry = &entryRow{Entry: p.newEntry(p.newRow(), known)}
-	p.keep(p.cur.entry)
+	p.rows.Put(p.cur.entry)
 }
 
 // countDelta adds the current event to the entry that all the deltas of one part or tool share, under that row's Order.
@@ -98,5 +99,5 @@ func (p *Projector) countDelta(entry *Entry, order int64) {
 	} else {
 		entry.EventCount++
 	}
-	p.touch(&entry.Row)
+	entry.Rev = p.nextRev()
 }

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"encoding/json"
 
+	"github.com/agentfold/agentfold/internal/fold/rowstore"
+
 	"github.com/agentfold/agentfold/envelope"
 	"github.com/agentfold/agentfold/internal/base/jsonx"
 )
@@ -13,38 +15,40 @@ const keptPreview = 1 << 10
 
 // toolRow is a call with its part, its node, and the timeline entry of its arguments.
 type toolRow struct {
-	bookkeeping
+	shown
 	Tool
 	link
 	deltas *Entry
 }
 
-func (r *toolRow) key() string {
+func (r *toolRow) AppendKey(dst []byte) []byte {
 	if r.Superseded {
-		return ""
+		return dst
 	}
-	return keyOf(toolKey, r.ToolCallID)
+	return rowstore.AppendKey(dst, toolKey, r.ToolCallID)
 }
 
-func toolsOf(scope *Scope, messageID string) group { return group{byMessage, messageID, scope.name()} }
+func toolsOf(scope *Scope, messageID string) group {
+	return group{Kind: byMessage, Name: messageID, Scope: scope.name()}
+}
 
-func (r *toolRow) groups() memberships {
-	m := r.settlers(r.Status)
+func (r *toolRow) Groups() (rowstore.Groups, uint64) {
+	m := r.settleGroups(r.Status)
 	if r.Status.Open() && !r.Detached {
 		m[2] = toolsOf(&r.Scope, r.MessageID)
 	}
-	return m
+	return m, uint64(r.Order)
 }
 
-func (r *toolRow) weight() int {
-	n := 520 + 3*(len(r.ToolCallID)+len(r.Name)+len(r.TurnID)) + r.Work.weight()
+func (r *toolRow) Size() int {
+	n := 520 + 3*(len(r.ToolCallID)+len(r.Name)+len(r.TurnID)) + r.Work.size()
 	if r.deltas != nil {
-		n += r.deltas.weight()
+		n += r.deltas.size()
 	}
 	return n + len(r.Input) + len(r.InputPreview) + len(r.Output) + len(r.OutputPreview) + len(r.Progress)
 }
 
-func (r *toolRow) rev() int64 {
+func (r *toolRow) Revision() int64 {
 	if r.deltas != nil {
 		return max(r.Rev, r.deltas.Rev)
 	}
@@ -88,15 +92,17 @@ func (r *toolRow) enter(p *Projector, status Status) {
 	}
 }
 
+func (r *toolRow) asParent() link { return link{parentID: r.ToolCallID, parentOrder: r.Order} }
+
 func (p *Projector) findTool(id string) *toolRow {
 	if id == "" {
 		return nil
 	}
-	return find[*toolRow](&p.table, toolKey, id)
+	return rowstore.Find[*toolRow](p.rows, toolKey, id)
 }
 
 func (c *current) toolName() string {
-	return clip(c.payload.Text("name", "toolName", "tool_name", "tool"), titleBytes)
+	return truncate(c.payload.Text("name", "toolName", "tool_name", "tool"), titleBytes)
 }
 
 // newTool starts the call that the current event names.
@@ -104,17 +110,17 @@ func (p *Projector) newTool() *toolRow {
 	c := &p.cur
 	parent := p.parentOf(NodeTool)
 	r := &toolRow{link: parent, Tool: Tool{
-		ToolCallID: c.event.ToolCallID, Name: cmp.Or(c.toolName(), clip(c.event.Title, titleBytes)),
+		ToolCallID: c.event.ToolCallID, Name: cmp.Or(c.toolName(), truncate(c.event.Title, titleBytes)),
 		MessageID: string(c.messageID()), AttemptID: c.event.AttemptID, Work: p.newWork(),
 	}}
-	p.move(r, Running, "")
-	p.guard(r)
+	p.setStatus(r, Running, "")
+	p.syncToolStatus(r)
 	return r
 }
 
 // currentTool returns the call that the current event names, which starts now if its start was never published.
 func (p *Projector) currentTool() *toolRow {
-	if !p.need(p.cur.event.ToolCallID, "toolCallId") {
+	if !p.requireID(p.cur.event.ToolCallID, "toolCallId") {
 		return nil
 	}
 	r := p.findTool(p.cur.event.ToolCallID)
@@ -124,14 +130,9 @@ func (p *Projector) currentTool() *toolRow {
 	return r
 }
 
-func (p *Projector) editTool(r *toolRow) {
-	p.touch(&r.Row)
-	p.keep(r)
-}
-
 func (p *Projector) startTool() {
 	c := &p.cur
-	if !p.need(c.event.ToolCallID, "toolCallId") {
+	if !p.requireID(c.event.ToolCallID, "toolCallId") {
 		return
 	}
 	name := c.toolName()
@@ -140,21 +141,19 @@ func (p *Projector) startTool() {
 		p.supersede(r)
 		r = nil
 	}
-	if c.agentEvent() { // text without a message id has nothing else to end it
-		for _, part := range p.streamingParts(unnamedParts) {
-			p.move(part, Final, "")
-		}
-	}
+	p.agentEventToolStarts()
 	if r == nil {
 		r = p.newTool()
 	} else if r.Detached && r.Status.Open() { // a later run takes up the call that was left waiting
 		r.Scope, r.Detached, r.Durable = c.scope, false, false
-		p.move(r, Running, "")
-		p.guard(r)
+		p.setStatus(r, Running, "")
+		p.syncToolStatus(r)
 	}
-	if p.editTool(r); r.Name == "" {
-		r.Name, r.link.rev = name, r.Rev
-	}
+	p.edit(r, func() {
+		if r.Name == "" {
+			r.Name, r.link.rev = name, r.Rev
+		}
+	})
 	if input := toolInput(c.payload); input != nil && (r.Status.Open() || r.Input == nil && r.InputRef == "") {
 		p.setInput(r, input)
 	}
@@ -183,8 +182,7 @@ func (p *Projector) toolArguments() {
 		r.deltas = new(Entry)
 	}
 	p.countDelta(r.deltas, r.Order)
-	p.keep(r)
-	if first {
+	if p.rows.Put(r); first { // the entry has a new Rev, and the tool so far has none
 		r.deltas.Title = cmp.Or(r.Name, r.deltas.Title)
 	}
 	switch input := toolInput(c.payload); {
@@ -195,8 +193,7 @@ func (p *Projector) toolArguments() {
 		r.deltas.Status = Completed
 	default:
 		if first { // a start may carry an empty input in place of the one that will stream
-			r.Input, r.InputPreview, r.InputRef = nil, "", ""
-			p.editTool(r)
+			p.edit(r, func() { r.Input, r.InputPreview, r.InputRef = nil, "", "" })
 		}
 		p.streamInput(r)
 	}
@@ -204,20 +201,22 @@ func (p *Projector) toolArguments() {
 
 func (p *Projector) streamInput(r *toolRow) {
 	half := r.HalfRune
-	delta := joinDelta(p.cur.payload.Get("delta", "text"), &r.HalfRune)
+	delta := joinDelta(p.cur.payload.Get("delta", "text"), &half)
 	p.outcome.ArgumentsOf, p.outcome.Arguments = r.Order, delta
 	if half != r.HalfRune {
-		p.editTool(r)
+		p.edit(r, func() { r.HalfRune = half })
 	}
-	if r.InputRef != "" || len(delta) == 0 {
-		return
+	if r.InputRef == "" && len(delta) > 0 {
+		p.edit(r, func() { p.appendInput(r, delta) })
 	}
-	p.editTool(r)
+}
+
+func (p *Projector) appendInput(r *toolRow, delta []byte) {
 	before := r.InputPreview + string(r.Input)
 	switch text := before + string(delta); {
 	case len(text) > PreviewBytes:
-		r.Input, r.InputPreview, r.InputRef = nil, clip(text, keptPreview), rowID(sourceInput, r.Order)
-		p.setSource(r.InputRef, Source{Streamed: true, Tool: r.Order, Number: p.core.Count + 1, Start: before})
+		r.Input, r.InputPreview, r.InputRef = nil, truncate(text, keptPreview), rowID(sourceInput, r.Order)
+		p.setSource(r.InputRef, Source{Streamed: true, Tool: r.Order, Number: p.nextRev(), Start: before})
 	case text[len(text)-1] == '}' && !jsonx.Deeper([]byte(text), envelope.MaxDepth) && jsonx.Valid([]byte(text)):
 		r.Input, r.InputPreview = jsonx.Compact([]byte(text)), ""
 	default:
@@ -226,13 +225,12 @@ func (p *Projector) streamInput(r *toolRow) {
 }
 
 func (p *Projector) setInput(r *toolRow, input jsonx.Value) {
-	p.editTool(r)
-	r.HalfRune = 0
-	r.Input, r.InputPreview, r.InputRef = p.bound(sourceInput, r.Order, input)
+	whole, preview, ref := p.valueOrRef(sourceInput, r.Order, input)
+	p.edit(r, func() { r.Input, r.InputPreview, r.InputRef, r.HalfRune = whole, preview, ref, 0 })
 }
 
-// bound returns a value that is small enough for a row, or else a preview and a ref.
-func (p *Projector) bound(kind string, order int64, value jsonx.Value) (whole json.RawMessage, preview, ref string) {
+// valueOrRef returns a value that is small enough for a row, or else a preview and a ref.
+func (p *Projector) valueOrRef(kind string, order int64, value jsonx.Value) (whole json.RawMessage, preview, ref string) {
 	if len(value) <= PreviewBytes {
 		return jsonx.Compact(value), "", ""
 	}
@@ -244,7 +242,7 @@ func (p *Projector) bound(kind string, order int64, value jsonx.Value) (whole js
 	case len(text) > PreviewBytes:
 		ref = rowID(kind, order)
 		p.setSource(ref, Source{Position: p.cur.position, EventID: p.cur.event.EventID, Item: p.cur.item, Tool: order})
-		return nil, clip(string(text[:keptPreview+1]), keptPreview), ref
+		return nil, truncate(string(text[:keptPreview+1]), keptPreview), ref
 	case value.IsString():
 		return jsonx.AppendString(nil, text), "", ""
 	}
@@ -253,15 +251,13 @@ func (p *Projector) bound(kind string, order int64, value jsonx.Value) (whole js
 
 func (p *Projector) toolProgress() {
 	if r := p.currentTool(); r != nil && r.Status.Open() {
-		r.Progress = clip(cmp.Or(p.cur.message(), p.cur.payload.Text("text")), titleBytes)
-		p.editTool(r)
+		p.edit(r, func() { r.Progress = truncate(cmp.Or(p.cur.message(), p.cur.payload.Text("text")), titleBytes) })
 	}
 }
 
 func (p *Projector) addToolRefs() {
 	if r := p.findTool(p.cur.event.ToolCallID); r != nil {
-		r.Refs = mergeRefs(r.Refs, p.cur.event.Refs)
-		p.editTool(r)
+		p.edit(r, func() { r.Refs = mergeRefs(r.Refs, p.cur.event.Refs) })
 	}
 }
 
@@ -277,23 +273,18 @@ func (p *Projector) endTool(status Status) {
 		status = Failed
 	}
 	if output := toolOutput(c.payload); output != nil {
-		r.Output, r.OutputPreview, r.OutputRef = p.bound(sourceOutput, r.Order, output)
+		r.Output, r.OutputPreview, r.OutputRef = p.valueOrRef(sourceOutput, r.Order, output)
 	}
 	r.Refs = mergeRefs(r.Refs, c.event.Refs)
-	p.move(r, status, "")
-	p.endGuards(r.ToolCallID, Resolved, "")
+	p.setStatus(r, status, "")
+	p.endActionsOf(r.ToolCallID, Resolved, "")
 	p.outcome.Ended = r.Order
 	if c.entry != nil && c.event.Title == "" {
 		c.entry.Title = cmp.Or(r.Name, c.entry.Title)
 	}
 	if status == Failed {
 		detail := cmp.Or(c.message(), jsonx.Value(r.Output).Text(), r.OutputPreview)
-		p.diagnose(codeToolFailed, Failed, cmp.Or(r.Name, "A tool")+" failed", clip(detail, titleBytes), false)
+		p.diagnose(codeToolFailed, Failed, cmp.Or(r.Name, "A tool")+" failed", truncate(detail, titleBytes), false)
 	}
-	if c.agentEvent() { // in this shape a subagent ends with the call that started it
-		if node := p.findNode(NodeSubagent, r.ToolCallID); node != nil && mayEnd(node) {
-			p.move(node, status, "")
-			p.settleContainer(group{kind: bySubagent, name: node.NodeID}, status, CauseSubagent)
-		}
-	}
+	p.agentEventToolEnded(r)
 }

@@ -4,37 +4,37 @@ import (
 	"cmp"
 	"strconv"
 
+	"github.com/agentfold/agentfold/internal/fold/rowstore"
+
 	"github.com/agentfold/agentfold/internal/base/jsonx"
 )
 
 // promptsToMatch bounds the search for the queued prompt that a runtime repeats.
 const promptsToMatch = 64
 
-// alias says that a runtime's id for a turn stands for the turn of a prompt from the inbox.
-type alias struct {
-	Epoch int64  `json:"epoch,omitzero"`
-	From  string `json:"from"`
-	To    string `json:"to"`
-}
-
+// aliasRow says that a runtime's id for a turn stands for the turn of a prompt from the inbox.
 type aliasRow struct {
-	plain
-	alias
+	rowstore.Meta `json:"-"`
+	Epoch         int64  `json:"epoch,omitzero"`
+	From          string `json:"from"`
+	To            string `json:"to"`
 }
 
-func (r *aliasRow) key() string                 { return keyOf(aliasKey, strconv.FormatInt(r.Epoch, 36), r.From) }
-func (r *aliasRow) weight() int                 { return 30 + len(r.From) + len(r.To) }
-func (r *aliasRow) rev() int64                  { return 0 }
-func (r *aliasRow) export(d *document, _ int64) { d.Fold.Aliases = append(d.Fold.Aliases, r.alias) }
+func (r *aliasRow) AppendKey(dst []byte) []byte {
+	return rowstore.AppendKey(dst, aliasKey, strconv.FormatInt(r.Epoch, 36), r.From)
+}
+func (r *aliasRow) Size() int                   { return 30 + len(r.From) + len(r.To) }
+func (r *aliasRow) Revision() int64             { return 0 }
+func (r *aliasRow) export(d *document, _ int64) { d.Fold.Aliases = append(d.Fold.Aliases, *r) }
 
 func (p *Projector) findAlias(id string) *aliasRow {
-	return find[*aliasRow](&p.table, aliasKey, strconv.FormatInt(p.core.Epoch, 36), id)
+	return rowstore.Find[*aliasRow](p.rows, aliasKey, strconv.FormatInt(p.seq.Epoch, 36), id)
 }
 
 func (p *Projector) setAlias(from, to string) {
 	r := cmp.Or(p.findAlias(from), new(aliasRow))
-	r.alias, p.core.Aliased = alias{p.core.Epoch, from, to}, true
-	p.file(r)
+	r.Epoch, r.From, r.To, p.core.Aliased = p.seq.Epoch, from, to, true
+	p.rows.Put(r)
 }
 
 func (p *Projector) turnAlias(id string) string {
@@ -60,8 +60,8 @@ func (p *Projector) namedTurn() *nodeRow {
 func (p *Projector) queuedTurn(fits func(*nodeRow) bool) *nodeRow {
 	c := &p.cur
 	var oldest *nodeRow
-	if queue := p.sets[group{kind: queuedTurns, name: c.scope.ThreadID}]; queue != nil && len(queue.records) <= promptsToMatch {
-		for _, r := range queue.records {
+	if queue := p.rows.Peek(group{Kind: queuedTurns, Name: c.scope.ThreadID}); len(queue) <= promptsToMatch {
+		for _, r := range queue {
 			if turn := r.(*nodeRow); fits(turn) && (oldest == nil || turn.Order < oldest.Order) {
 				oldest = turn
 			}
@@ -86,7 +86,7 @@ func (p *Projector) newTurn() *nodeRow {
 		p.setAlias(c.event.TurnID, c.event.TurnID)
 	}
 	turn := p.newNode(NodeTurn, c.scope.TurnID)
-	turn.Title = clip(cmp.Or(c.event.Title, "Turn"), titleBytes)
+	turn.Title = truncate(cmp.Or(c.event.Title, "Turn"), titleBytes)
 	return turn
 }
 
@@ -95,35 +95,27 @@ func (p *Projector) submitTurn() {
 	text := cmp.Or(c.fullText(), textOf(c.payload.Get("prompt", "input", "message")))
 	if c.scope.SubagentID != "" {
 		if node := p.findNode(NodeSubagent, c.scope.SubagentID); node != nil && node.Prompt == "" {
-			node.Prompt = clip(text, detailBytes)
-			p.touch(&node.Row)
-			p.keep(node)
+			p.edit(node, func() { node.Prompt = truncate(text, detailBytes) })
 		}
 		return
 	}
-	preview := clip(text, titleBytes)
+	preview := truncate(text, titleBytes)
 	turn := p.namedTurn()
 	if turn == nil {
 		turn = p.queuedTurn(func(t *nodeRow) bool { return t.PromptID != "" && t.Prompt == preview })
 	}
-	if turn == nil && c.agentEvent() && c.scope.TurnID != "" {
-		// This shape cannot say whether a prompt steers the open turn or follows it. Only a failure has ended that.
-		if turn = p.findNode(NodeTurn, c.scope.TurnID); turn != nil && c.thread.machine.Last == Failed {
-			p.closeTurn(turn, Failed)
-			turn = nil
-		}
+	if turn == nil {
+		turn = p.agentEventJoinedTurn()
 	}
 	if turn == nil {
 		turn = p.newTurn()
-		p.move(turn, Queued, "")
+		p.setStatus(turn, Queued, "")
 	}
 	if echo := turn.PromptID != "" && turn.Prompt == preview; !echo {
 		p.addPrompt(text)
 	}
 	if turn.Prompt == "" {
-		turn.Prompt = preview
-		p.touch(&turn.Row)
-		p.keep(turn)
+		p.edit(turn, func() { turn.Prompt = preview })
 	}
 	if c.event.Status == "running" {
 		p.runTurn(turn)
@@ -152,9 +144,9 @@ func (p *Projector) startTurn() {
 func (p *Projector) runTurn(turn *nodeRow) {
 	c := &p.cur
 	turn.Epoch, turn.RuntimeID, turn.Durable, turn.Implied = c.scope.Epoch, c.scope.RuntimeID, false, false
-	p.move(turn, Running, "")
-	p.core.Degraded = false
-	p.forgetLosses()
+	p.setStatus(turn, Running, "")
+	p.seq.Degraded = false
+	p.seq.ForgetLosses()
 }
 
 // endingTurn returns the turn that the current event ends.
@@ -164,8 +156,8 @@ func (p *Projector) endingTurn() *nodeRow {
 		if turn := p.queuedTurn(func(*nodeRow) bool { return true }); turn != nil {
 			return turn
 		}
-		// An agent:event interrupt is reported twice; and a runtime that restarted may report how its turn ended.
-		if last := p.findNode(NodeTurn, c.thread.machine.LastTurn); last != nil && (c.agentEvent() || last.Cause != "") {
+		// A runtime that restarted may report how its interrupted turn ended.
+		if last := p.findNode(NodeTurn, c.thread.machine.LastTurn); last != nil && (last.Cause != "" || p.agentEventRepeatsEnd()) {
 			c.scope.TurnID = last.NodeID
 		}
 	}
@@ -173,7 +165,7 @@ func (p *Projector) endingTurn() *nodeRow {
 		return turn
 	}
 	turn := p.newTurn()
-	p.move(turn, Running, "")
+	p.setStatus(turn, Running, "")
 	return turn
 }
 
@@ -184,25 +176,25 @@ func endTurn(outcome Status) handler {
 			outcome = Failed
 		}
 		if outcome == Failed {
-			defer p.incident(codeTurnFailed, Failed, "The turn failed", true)
+			defer p.diagnoseEvent(codeTurnFailed, Failed, "The turn failed", true)
 		}
 		if c.scope.SubagentID != "" {
-			p.account(p.findNode(NodeSubagent, c.scope.SubagentID))
+			p.addUsage(p.findNode(NodeSubagent, c.scope.SubagentID))
 			return
 		}
 		text, messageID := c.fullText(), string(c.messageID())
 		// The text repeats the turn's last message, so it makes a part only for a message that has had none.
-		if text != "" && (p.partToComplete(PartText, messageID) != nil || messageID != "" && !p.hasSeen(seenMessage, messageID)) {
+		if text != "" && (p.partToComplete(PartText, messageID) != nil || messageID != "" && !p.rows.Seen(seenMessage, messageID)) {
 			p.setText(PartText, PartText, messageID, text)
 		}
 		turn := p.endingTurn()
-		p.account(turn)
+		p.addUsage(turn)
 		if mayEnd(turn) {
 			if outcome == Completed && !c.thread.machine.Spoke { // there is no message that the text could repeat
 				p.completePart(PartText, PartText, messageID, text)
 			}
-			turn.StopReason = clip(c.payload.Text("stopReason"), titleBytes)
-			turn.Summary = clip(cmp.Or(c.message(), text), titleBytes)
+			turn.StopReason = truncate(c.payload.Text("stopReason"), titleBytes)
+			turn.Summary = truncate(cmp.Or(c.message(), text), titleBytes)
 		}
 		p.closeTurn(turn, outcome)
 	}
@@ -212,27 +204,27 @@ func endTurn(outcome Status) handler {
 func (p *Projector) closeTurn(turn *nodeRow, outcome Status) {
 	if mayEnd(turn) {
 		turn.Implied = false
-		p.move(turn, outcome, "")
+		p.setStatus(turn, outcome, "")
 	}
 	if t := p.cur.thread; t.machine.Spoke && len(t.machine.Open) == 0 {
 		t.machine.Spoke = false
-		p.keep(t)
+		p.rows.Put(t)
 	}
 	outside := Scope{RuntimeID: p.cur.scope.RuntimeID, ThreadID: turn.ThreadID}
-	p.settleContainer(group{kind: byTurn, name: turn.NodeID}, outcome, CauseTurn)
+	p.settleContainer(group{Kind: byTurn, Name: turn.NodeID}, outcome, CauseTurn)
 	p.settleContainer(outside.container(), outcome, CauseTurn)
 }
 
-// account adds the usage and cost that the current event reports to a node, if there is one, and to the session.
-func (p *Projector) account(node *nodeRow) {
+// addUsage adds the usage and cost that the current event reports to a node, if there is one, and to the session.
+func (p *Projector) addUsage(node *nodeRow) {
 	c := &p.cur
 	usage := readUsage(c.payload.Get("usage"))
 	cost := readCost(c.payload.Get("costUsd"))
-	if total := readCost(c.payload.Get("totalCostUsd")); total > 0 && c.stream != nil {
-		if cost = total; total >= c.stream.CostUSD { // a lower total has started again
-			cost = addCost(total, -c.stream.CostUSD)
+	if total := readCost(c.payload.Get("totalCostUsd")); total > 0 && c.totalCost != nil {
+		if cost = total; total >= *c.totalCost { // a lower total has started again
+			cost = addCost(total, -*c.totalCost)
 		}
-		c.stream.CostUSD = total
+		*c.totalCost = total
 	}
 	if usage != (Usage{}) {
 		p.setFact(factUsage, jsonx.Must(readUsage(p.fact(factUsage)).plus(usage)))
@@ -241,8 +233,6 @@ func (p *Projector) account(node *nodeRow) {
 		p.setFact(factCost, jsonx.Must(addCost(readCost(p.fact(factCost)), cost)))
 	}
 	if node != nil && (cost > 0 || usage != (Usage{})) {
-		node.Usage, node.CostUSD = node.Usage.plus(usage), addCost(node.CostUSD, cost)
-		p.touch(&node.Row)
-		p.keep(node)
+		p.edit(node, func() { node.Usage, node.CostUSD = node.Usage.plus(usage), addCost(node.CostUSD, cost) })
 	}
 }

@@ -1,4 +1,4 @@
-package projection
+package rowstore
 
 // hashSet holds values that are hashes already. Nearly every event adds one, and a map would hash it again, take half as
 // much memory again, and touch more of that for each look-up.

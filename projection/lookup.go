@@ -1,0 +1,59 @@
+package projection
+
+import (
+	"time"
+
+	"github.com/agentfold/agentfold/internal/fold/rowstore"
+)
+
+// These lookups work on the whole session, pages included. They fail as Apply does.
+
+// Action returns the latest request with an id, or nil.
+func (p *Projector) Action(id string) (*Action, error) {
+	if r := p.findAction(id); r != nil {
+		action := r.Action
+		return &action, p.Err()
+	}
+	return nil, p.Err()
+}
+
+// Turn returns the node of the latest turn with an id, or nil.
+func (p *Projector) Turn(id string) (*Node, error) {
+	if r := p.findNode(NodeTurn, p.turnAlias(id)); r != nil {
+		node := r.Node
+		return &node, p.Err()
+	}
+	return nil, p.Err()
+}
+
+// PendingActions returns the oldest pending actions, at most limit of them.
+func (p *Projector) PendingActions(limit int) ([]Action, error) {
+	records := rowstore.Members[rowstore.Record](p.rows, group{Kind: pendingActions})
+	return orEmpty(exportAll(records[:min(limit, len(records))], 0).Rows.Actions), p.Err()
+}
+
+// Sequenced returns the runtime of the last event that had a sequence.
+func (p *Projector) Sequenced() (runtimeID string) { return p.seq.LastSequenced }
+
+// Through returns the sequence up to which a runtime's events of the current epoch have been dealt with.
+func (p *Projector) Through(runtimeID string) (int64, error) {
+	return p.seq.Through(runtimeID), p.Err()
+}
+
+// Lease describes a runtime that holds a lease and has work open, or that is lost.
+type Lease struct {
+	RuntimeID string    `json:"runtimeId"`
+	Expires   time.Time `json:"expires"`
+	Lost      bool      `json:"lost"`
+}
+
+// Leases lists the leases that matter now.
+func (p *Projector) Leases() (leases []Lease, err error) {
+	p.seq.Leases(func(runtimeID string, expires time.Time, lost bool) {
+		leases = append(leases, Lease{runtimeID, expires, lost})
+	})
+	return leases, p.Err()
+}
+
+// Deadline returns the log time from which a clock.tick would change something, or the zero time.
+func (p *Projector) Deadline() time.Time { return p.seq.Deadline() }
