@@ -35,10 +35,10 @@ func (a *Agent) scope(e *envelope.Event) *envelope.Event {
 
 // Publish is Session.Publish for events of this agent: it fills in the thread, turn and subagent that they leave out.
 func (a *Agent) Publish(ctx context.Context, events ...*envelope.Event) error {
-	scoped := copies(events)
-	for _, e := range scoped {
+	scoped := make([]*envelope.Event, len(events))
+	for i, e := range events {
 		if e != nil {
-			a.scope(e)
+			scoped[i] = a.scope(new(*e))
 		}
 	}
 	return a.session.Publish(ctx, scoped...)
@@ -66,7 +66,7 @@ func encodePayload(payload any) (json.RawMessage, error) {
 	encoder := json.NewEncoder(&out)
 	encoder.SetEscapeHTML(false)
 	if err := encoder.Encode(payload); err != nil {
-		return nil, invalid(0, 1, fmt.Errorf("its payload is not JSON: %w", err))
+		return nil, invalid(fmt.Errorf("its payload is not JSON: %w", err))
 	}
 	return bytes.TrimSpace(out.Bytes()), nil
 }

@@ -63,7 +63,7 @@ func (c *Client) Answer(ctx context.Context, session, actionID string, answer An
 		answer.Decision = cmp.Or(answer.Decision, Answered)
 	}
 	if answer.Decision == "" {
-		return nil, invalid(0, 1, errors.New("an answer needs a decision or a value"))
+		return nil, invalid(errors.New("an answer needs a decision or a value"))
 	}
 	e := envelope.Event{Type: envelope.ActionAnswered, EventID: nonce(), ActionID: actionID}
 	outcome, err := c.submit(ctx, session, &e, &answer, func(trial *projection.Outcome) { answer.Request = trial.Action.Order })
@@ -136,7 +136,7 @@ func promptID(prompt Prompt) string { return "prompt-" + cmp.Or(prompt.MessageID
 
 func (c *Client) sendPrompt(ctx context.Context, session, id string, prompt Prompt) error {
 	if prompt.Text == "" {
-		return invalid(0, 1, errors.New("the prompt is empty"))
+		return invalid(errors.New("the prompt is empty"))
 	}
 	e := envelope.Event{Type: envelope.PromptSent, EventID: id, TurnID: id, ThreadID: prompt.ThreadID}
 	if err := fillControl(&e, prompt); err != nil {
@@ -150,10 +150,10 @@ func fillControl(e *envelope.Event, payload any) (err error) {
 		return err
 	}
 	if len(e.Payload) > envelope.MaxInputBytes {
-		return invalid(0, 1, fmt.Errorf("it has %d bytes; the limit is %d KiB", len(e.Payload), envelope.MaxInputBytes>>10))
+		return invalid(fmt.Errorf("it has %d bytes; the limit is %d KiB", len(e.Payload), envelope.MaxInputBytes>>10))
 	}
 	if err := e.Check(); err != nil {
-		return invalid(0, 1, err)
+		return invalid(err)
 	}
 	return nil
 }
@@ -163,7 +163,7 @@ func (c *Client) appendControl(ctx context.Context, session string, e *envelope.
 	if err := context.Cause(c.life); err != nil {
 		return err
 	}
-	ctx, done := c.denials.guard(ctx, strconv.Quote(c.ns.Events(session)))
+	ctx, done := c.denials.Guard(ctx, strconv.Quote(c.ns.Events(session)))
 	_, err := c.names.Append(ctx, session, "", e.AppendJSON(nil))
 	return done(err)
 }

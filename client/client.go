@@ -17,6 +17,7 @@ import (
 	"github.com/agentfold/agentfold/internal/read/replay"
 	"github.com/agentfold/agentfold/internal/read/watch"
 	"github.com/agentfold/agentfold/internal/storage/store"
+	"github.com/agentfold/agentfold/internal/write/publisher"
 	"github.com/agentfold/agentfold/subjects"
 )
 
@@ -37,7 +38,7 @@ type Config struct {
 }
 
 // ErrClosed is returned by a Client, Publisher or Session that was closed.
-var ErrClosed = errors.New("closed")
+var ErrClosed = publisher.ErrClosed
 
 // ErrNotSetUp means that the server has no streams for the namespace.
 var ErrNotSetUp = store.ErrNotSetUp
@@ -59,14 +60,11 @@ type Client struct {
 	life context.Context
 	end  context.CancelCauseFunc
 
-	bufferBytes int
-	slots       chan struct{} // one element for each message in flight
-	throttle    throttle
-	sending     registry[*Publisher]
-	everAcked   atomic.Bool
-	denials     denials
-	watches     watch.Hub
-	replays     replay.Pager
+	publishers *publisher.Group
+	transport  func(session string) publisher.Transport
+	denials    *store.Denials
+	watches    watch.Hub
+	replays    replay.Pager
 
 	store  atomic.Pointer[store.Store]
 	scoped atomic.Bool // the NATS user has turned out not to be allowed to read the log
@@ -108,11 +106,10 @@ func New(conn *nats.Conn, config Config) (*Client, error) {
 	}
 	c := &Client{
 		conn: conn, names: names, ns: names.NS,
-		bufferBytes: cmp.Or(config.BufferBytes, 1<<20),
-		slots:       make(chan struct{}, cmp.Or(config.MaxInFlight, 64)),
 	}
 	c.life, c.end = context.WithCancelCause(context.Background())
-	c.denials.listen(conn)
+	c.denials = store.WatchDenials(conn)
+	c.publishers, c.transport = publisher.NewGroup(c.life, config.MaxInFlight, config.BufferBytes), publisher.OverNATS(names, c.denials)
 	return c, nil
 }
 
@@ -127,15 +124,12 @@ func (c *Client) Namespace() subjects.Namespace { return c.ns }
 func (c *Client) Close() error {
 	ctx, cancel := context.WithTimeout(context.Background(), closeWait)
 	defer cancel()
-	var errs []error
-	for _, p := range c.sending.list() {
-		errs = append(errs, p.Close(ctx))
-	}
+	err := c.publishers.Close(ctx)
 	c.end(fmt.Errorf("the client is %w", ErrClosed))
 	if c.ownsConn {
 		c.conn.Close()
 	}
-	return errors.Join(errs...)
+	return err
 }
 
 // open finds the namespace's streams on first use, so that a user who only publishes needs no JetStream API permission.
@@ -146,7 +140,7 @@ func (c *Client) open(ctx context.Context) (*store.Store, error) {
 	if st := c.store.Load(); st != nil {
 		return st, nil
 	}
-	ctx, done := c.denials.guard(ctx, "STREAM.INFO."+c.ns.LogStream(), "STREAM.INFO."+c.names.Snapshots.Stream)
+	ctx, done := c.denials.Guard(ctx, "STREAM.INFO."+c.ns.LogStream(), "STREAM.INFO."+c.names.Snapshots.Stream)
 	st, err := store.Open(ctx, c.conn, c.ns)
 	if err = done(err); err != nil {
 		return nil, err

@@ -6,6 +6,8 @@ import (
 	"iter"
 	"sync"
 	"time"
+
+	"github.com/agentfold/agentfold/internal/base/syncx"
 )
 
 // ErrDiscarded is what a stream yields in place of events that were given up.
@@ -23,7 +25,7 @@ type EventStream[T, R any] struct {
 
 	mu        sync.Mutex
 	queue     []T
-	changed   signal
+	changed   syncx.Signal
 	readers   int // loops over Events that are running
 	discarded bool
 	ended     bool
@@ -48,7 +50,7 @@ func (s *EventStream[T, R]) Push(ctx context.Context, event T) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for !terminal && !s.ended && len(s.queue) >= s.capacity {
-		if err := s.changed.wait(ctx, &s.mu); err != nil {
+		if err := s.changed.Wait(ctx, &s.mu); err != nil {
 			return err
 		}
 	}
@@ -61,7 +63,7 @@ func (s *EventStream[T, R]) Push(ctx context.Context, event T) error {
 	if terminal {
 		s.end(result, nil)
 	}
-	s.changed.notify()
+	s.changed.Notify()
 	return nil
 }
 
@@ -75,7 +77,7 @@ func (s *EventStream[T, R]) Fail(err error) {
 	if !s.ended {
 		var none R
 		s.end(none, err)
-		s.changed.notify()
+		s.changed.Notify()
 	}
 }
 
@@ -121,13 +123,13 @@ func (s *EventStream[T, R]) next(ctx context.Context) (event T, ok bool, err err
 		case s.ended:
 			return event, false, s.err
 		}
-		if err := s.changed.wait(ctx, &s.mu); err != nil {
+		if err := s.changed.Wait(ctx, &s.mu); err != nil {
 			return event, false, err
 		}
 	}
 	event, s.queue[0] = s.queue[0], event
 	s.queue = s.queue[1:]
-	s.changed.notify()
+	s.changed.Notify()
 	return event, true, nil
 }
 
@@ -140,7 +142,7 @@ func (s *EventStream[T, R]) Discard() {
 
 func (s *EventStream[T, R]) discard() {
 	s.discarded, s.queue = true, nil
-	s.changed.notify()
+	s.changed.Notify()
 }
 
 // Result waits for the end. A full queue that nobody reads would hold the end back for ever, so if Result has waited a

@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -47,16 +48,16 @@ func (s *Session) judgeFence(entered, other uint64) {
 	f.entered, f.other = max(f.entered, entered), max(f.other, other)
 	if f.entered > 0 && f.other >= f.entered && !s.epoch.IsZero() {
 		err := fmt.Errorf("session %q is %w", s.ID(), ErrFenced)
-		s.pub.refuse(err)
+		s.pub.Refuse(err)
 		s.end(err)
 	}
 }
 
-// CurrentEpoch returns what runtimes call a session's epoch, or the zero Epoch if it has none. It sees every epoch that
+// currentEpoch returns what runtimes call a session's epoch, or the zero Epoch if it has none. It sees every epoch that
 // was acknowledged before the call.
-func (c *Client) CurrentEpoch(ctx context.Context, session string) (envelope.Epoch, error) {
+func (c *Client) currentEpoch(ctx context.Context, session string) (envelope.Epoch, error) {
 	fold, err := c.current(ctx, session, func() (at envelope.Position, err error) {
-		at.Seq, err = c.mark(ctx, session, envelope.Epoch{})
+		at.Seq, err = c.appendMarker(ctx, session)
 		return at, err
 	})
 	if err != nil {
@@ -65,25 +66,12 @@ func (c *Client) CurrentEpoch(ctx context.Context, session string) (envelope.Epo
 	return fold.Projector().Runtime().EpochLabel, nil
 }
 
-// NewEpoch opens an epoch for events that are published as given, and returns its label once the log has it.
-func (c *Client) NewEpoch(ctx context.Context, session string) (envelope.Epoch, error) {
-	epoch := envelope.EpochLabel(nonce())
-	_, err := c.mark(ctx, session, epoch)
-	return epoch, err
-}
-
-// mark appends an event that shows nowhere, and returns its place in the log.
-func (c *Client) mark(ctx context.Context, session string, epoch envelope.Epoch) (uint64, error) {
-	p, err := c.Publisher(session)
-	if err != nil {
+// appendMarker appends an event that shows nowhere, and returns its sequence number in the log.
+func (c *Client) appendMarker(ctx context.Context, session string) (uint64, error) {
+	p := c.publishers.New(session, c.transport(session))
+	err := p.Publish(ctx, &envelope.Event{Type: envelope.LeaseReleased, EventID: nonce(), RuntimeID: "marker"})
+	if err = cmp.Or(err, p.Close(ctx)); err != nil {
 		return 0, err
 	}
-	id := nonce()
-	if err := p.Publish(ctx, &envelope.Event{Type: envelope.LeaseReleased, EventID: id, RuntimeID: "marker", Epoch: epoch}); err != nil {
-		return 0, err
-	}
-	if err := p.Close(ctx); err != nil {
-		return 0, err
-	}
-	return p.flush(ctx)
+	return p.Flush(ctx)
 }

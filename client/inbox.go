@@ -10,6 +10,7 @@ import (
 	"github.com/agentfold/agentfold/envelope"
 	"github.com/agentfold/agentfold/internal/base/jsonx"
 	"github.com/agentfold/agentfold/internal/base/retry"
+	"github.com/agentfold/agentfold/internal/base/syncx"
 	"github.com/agentfold/agentfold/internal/storage/store"
 	"github.com/agentfold/agentfold/subjects"
 )
@@ -44,7 +45,7 @@ var ErrBadPosition = errors.New("not the position of an inbox item")
 // has dealt with, and needs to remember nothing.
 func (c *Client) Inbox(ctx context.Context, session string, options InboxOptions) iter.Seq2[InboxItem, error] {
 	return func(yield func(InboxItem, error) bool) {
-		ctx, release := both(ctx, c.life)
+		ctx, release := syncx.Either(ctx, c.life)
 		defer release()
 		backlog := backlog{client: c}
 		c.yieldInbox(ctx, session, options, yield, func(item InboxItem) (bool, error) {
@@ -126,7 +127,7 @@ func (c *Client) readInbox(ctx context.Context, session string, at inboxPosition
 		// A stream that was there for a while and is gone will be recreated by a worker.
 		existed = existed || time.Since(start) > time.Second
 		if failed == nil && (errors.Is(err, store.ErrRewound) || existed && errors.Is(err, ErrNotSetUp)) {
-			err = retry.Sleep(ctx, retryPause)
+			err = retry.Sleep(ctx, 250*time.Millisecond)
 		}
 		if failed == nil && ctx.Err() != nil {
 			return context.Cause(ctx)

@@ -6,6 +6,7 @@ import (
 	"sync"
 
 	"github.com/agentfold/agentfold/envelope"
+	"github.com/agentfold/agentfold/internal/base/syncx"
 )
 
 // listener reads a session's inbox for the answers and cancels that concern its runtime. It starts when first needed,
@@ -102,9 +103,9 @@ func (l *listener) expect(requestID string) (<-chan envelope.InboxItem, func()) 
 // ends with an error when ctx or the session ends.
 func (s *Session) Prompts(ctx context.Context) iter.Seq2[InboxItem, error] {
 	return func(yield func(InboxItem, error) bool) {
-		ctx, release := both(ctx, s.life)
+		ctx, release := syncx.Either(ctx, s.life)
 		defer release()
-		since, err := s.pub.flush(ctx)
+		since, err := s.pub.Flush(ctx)
 		if err != nil {
 			yield(InboxItem{}, err)
 			return

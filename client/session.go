@@ -7,13 +7,20 @@ import (
 	"fmt"
 	"math"
 	"strconv"
+	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
 
 	"github.com/agentfold/agentfold/envelope"
+	"github.com/agentfold/agentfold/internal/write/lease"
+	"github.com/agentfold/agentfold/internal/write/publisher"
+	"github.com/agentfold/agentfold/projection"
+	"github.com/agentfold/agentfold/subjects"
 )
+
+const minLease = 100 * time.Millisecond
 
 // SessionOptions tunes Open and Join. The zero value is fine.
 type SessionOptions struct {
@@ -29,22 +36,20 @@ type SessionOptions struct {
 // renews a lease while work is open. It is safe for concurrent use, and publishes as a Publisher does.
 type Session struct {
 	client    *Client
-	pub       *Publisher
+	id        string
+	pub       *publisher.Publisher
 	runtimeID string
 	epoch     envelope.Epoch
 	nonce     string
-	lease     time.Duration
 	names     atomic.Int64 // of turns, calls, actions and subagents
 
 	life context.Context
 	end  context.CancelCauseFunc
 
-	// The publisher's mutex guards these, so that sequences are given out in the order of the queue.
-	stamped   envelope.Event
-	counts    struct{ sequence, id int64 }
-	lastEvent time.Time
-	work      openWork
-	renewal   *time.Timer // set while a renewal is due
+	mu      sync.Mutex // guards the next three, so that sequences are given out in the order of the queue
+	stamped envelope.Event
+	counts  struct{ sequence, id int64 }
+	keeper  *lease.Keeper
 
 	fence    fence
 	listener listener
@@ -65,7 +70,7 @@ func (c *Client) Open(ctx context.Context, session string, options ...SessionOpt
 func (c *Client) Join(ctx context.Context, session string, options ...SessionOptions) (s *Session, err error) {
 	o := lastOf(options)
 	if o.Epoch.IsZero() {
-		if o.Epoch, err = c.CurrentEpoch(ctx, session); err != nil {
+		if o.Epoch, err = c.currentEpoch(ctx, session); err != nil {
 			return nil, err
 		}
 	}
@@ -83,30 +88,32 @@ func (c *Client) start(ctx context.Context, session string, o SessionOptions, ep
 	if o.Lease != 0 && o.Lease < minLease {
 		return nil, fmt.Errorf("the lease is %v; it must be at least %v", o.Lease, minLease)
 	}
-	pub, err := c.Publisher(session)
+	err := subjects.CheckSession(session)
 	if err != nil {
 		return nil, err
 	}
-	s := &Session{client: c, pub: pub, epoch: epoch, nonce: nonce(), lease: cmp.Or(o.Lease, defaultLease)}
+	pub, ttl := c.publishers.New(session, c.transport(session)), cmp.Or(o.Lease, projection.DefaultLease)
+	s := &Session{client: c, id: session, pub: pub, epoch: epoch, nonce: nonce()}
+	s.keeper = lease.NewKeeper(ttl, &s.mu, s.renew)
 	if s.runtimeID = s.nonce; o.Name != "" {
 		s.runtimeID = o.Name + "-" + s.nonce
 	}
 	s.life, s.end = context.WithCancelCause(c.life)
-	pub.onFailure, pub.longestLinger = s.end, s.lease/3
-	pub.stamps = func(e *envelope.Event) { s.stamp(e, math.MaxInt32, math.MaxInt32, time.UnixMilli(1)) }
+	pub.OnFailure, pub.MaxLinger = s.end, ttl/3 // deltas renew the lease, so they must not wait until it has run out
+	pub.Stamp = func(e *envelope.Event) { s.stamp(e, math.MaxInt32, math.MaxInt32, time.UnixMilli(1)) }
 
 	// The subscription comes first, so that no notice can fall between the two.
 	var notices *nats.Subscription
 	if notices, err = c.conn.Subscribe(c.ns.Epoch(session), s.hearEpoch); err == nil {
 		context.AfterFunc(s.life, func() {
-			pub.refuse(s.Err())
+			pub.Refuse(s.Err())
 			_ = notices.Unsubscribe()
 		})
-		err = s.Publish(ctx, leaseEvent(s.lease))
+		err = s.Publish(ctx, lease.Renewal(ttl))
 	}
 	var seq uint64
 	if err == nil {
-		seq, err = pub.flush(ctx)
+		seq, err = pub.Flush(ctx)
 	}
 	if err != nil {
 		s.end(err)
@@ -118,7 +125,7 @@ func (c *Client) start(ctx context.Context, session string, o SessionOptions, ep
 }
 
 // ID returns the session's id.
-func (s *Session) ID() string { return s.pub.session }
+func (s *Session) ID() string { return s.id }
 
 // RuntimeID returns the id that this runtime's events carry.
 func (s *Session) RuntimeID() string { return s.runtimeID }
@@ -139,21 +146,22 @@ func (s *Session) Publish(ctx context.Context, events ...*envelope.Event) error 
 
 // publish calls before, if that is not nil, with the lock held and just ahead of the events.
 func (s *Session) publish(ctx context.Context, before func() error, events ...*envelope.Event) error {
-	events, err := s.pub.storeLarge(ctx, events)
+	prepared, err := s.pub.Prepare(ctx, events...)
 	if err != nil {
 		return err
 	}
-	s.pub.mu.Lock()
-	defer s.pub.mu.Unlock()
-	if err := s.pub.awaitRoom(ctx); err != nil {
-		return err
-	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	if before != nil {
 		if err := before(); err != nil {
 			return err
 		}
 	}
-	return s.enqueue(true, events...)
+	now := time.Now()
+	if err = s.stampAndQueue(now, true, prepared...); err == nil {
+		s.keeper.Note(now, events...) // with their payloads, which can say whether they start or end work
+	}
+	return err
 }
 
 // Emit publishes one event whose payload is any value that encodes as JSON.
@@ -161,10 +169,28 @@ func (s *Session) Emit(ctx context.Context, eventType string, payload any) error
 	return (&Agent{session: s}).Emit(ctx, eventType, payload)
 }
 
-// enqueue needs the lock. Events that are refused use up no sequence.
-func (s *Session) enqueue(check bool, events ...*envelope.Event) error {
-	counts, now := s.counts, time.Now()
-	err := s.pub.enqueue(len(events), check, func(i int) *envelope.Event {
+// enqueue queues an event that this package has made, and so needs no check. It needs the lock.
+func (s *Session) enqueue(e *envelope.Event) error {
+	now := time.Now()
+	err := s.stampAndQueue(now, false, e)
+	if err == nil {
+		s.keeper.Note(now, e)
+	}
+	return err
+}
+
+// renew adds nothing during an outage: the events that are waiting renew the lease when they arrive.
+func (s *Session) renew(renewal *envelope.Event) error {
+	if s.pub.Busy() {
+		return nil
+	}
+	return s.stampAndQueue(time.Now(), false, renewal)
+}
+
+// stampAndQueue needs the lock. Events that are refused use up no sequence.
+func (s *Session) stampAndQueue(now time.Time, check bool, events ...*envelope.Event) error {
+	counts := s.counts
+	err := s.pub.Enqueue(len(events), check, func(i int) *envelope.Event {
 		if events[i] == nil {
 			return nil
 		}
@@ -175,16 +201,10 @@ func (s *Session) enqueue(check bool, events ...*envelope.Event) error {
 		s.stamp(&s.stamped, counts.id, counts.sequence, now)
 		return &s.stamped
 	})
-	s.stamped.Payload = nil
-	if err != nil {
-		return err
+	if s.stamped.Payload = nil; err == nil {
+		s.counts = counts
 	}
-	s.counts, s.lastEvent = counts, now
-	for _, e := range events {
-		s.work.note(e)
-	}
-	s.keepLease()
-	return nil
+	return err
 }
 
 func (s *Session) stamp(e *envelope.Event, id, sequence int64, now time.Time) {
@@ -206,23 +226,23 @@ func (s *Session) name() string { return s.nonce + "-" + strconv.FormatInt(s.nam
 
 // Flush waits until all that was published before the call is acknowledged. It returns ErrFenced if the session is
 // known to be fenced, since those events may then change no view.
-func (s *Session) Flush(ctx context.Context) error { return s.orFenced(s.pub.Flush(ctx)) }
+func (s *Session) Flush(ctx context.Context) error {
+	_, err := s.pub.Flush(ctx)
+	return s.orFenced(err)
+}
 
 // Close gives up the lease and flushes. Work that is still open is settled at once, and the session shows as stale. If
 // ctx ends first, the error says how many events were given up.
 func (s *Session) Close(ctx context.Context) error {
 	closed := fmt.Errorf("session %q is %w", s.ID(), ErrClosed)
-	s.pub.mu.Lock()
-	if s.pub.closed == nil {
-		farewell := &envelope.Event{Type: envelope.LeaseReleased}
-		if s.work.any() {
-			farewell = leaseEvent(0)
-		}
-		_ = s.enqueue(false, farewell) // it fails only if the client is closed, and then the lease runs out
-		s.pub.closed = closed
-		s.pub.progress.notify()
+	farewell := &envelope.Event{Type: envelope.LeaseReleased}
+	s.mu.Lock()
+	if s.keeper.Stop() {
+		farewell = lease.Renewal(0)
 	}
-	s.pub.mu.Unlock()
+	_ = s.enqueue(farewell) // it fails only if the session has ended already, and then the lease runs out
+	s.pub.Refuse(closed)
+	s.mu.Unlock()
 	err := s.orFenced(s.pub.Close(ctx))
 	s.end(closed)
 	return err

@@ -101,8 +101,8 @@ func TestANewEpochFencesTheOldRuntime(t *testing.T) {
 
 func TestARuntimeThatMissedItsFencingLearnsOfItFromItsNextEvent(t *testing.T) {
 	d := deploy(t)
-	first := must(d.client.NewEpoch(d.ctx, "s"))(t)
-	must(d.client.NewEpoch(d.ctx, "s"))(t)
+	first := must(d.client.Open(d.ctx, "s"))(t).Epoch()
+	must(d.client.Open(d.ctx, "s"))(t)
 	d.state("s")
 	late, err := d.client.Join(d.ctx, "s", client.SessionOptions{Epoch: first})
 	d.ok(err)
@@ -187,6 +187,20 @@ func TestTheLeaseIsRenewedOnlyWhileWorkIsOpen(t *testing.T) {
 	d.untilStatus("turn", projection.Running)
 	if n, state := d.renewals("idle"), d.state("idle"); n != before || state.Hydration.Status != projection.Live {
 		t.Errorf("the idle session went from %d renewals to %d, and is %s", before, n, state.Hydration.Status)
+	}
+}
+
+func TestWorkThatOutlivesItsTurnKeepsTheLease(t *testing.T) {
+	d := deploy(t)
+	works := []string{"command.started", "step.started"}
+	for _, started := range works {
+		_, turn := d.startTurn(d.client, started, shortLease)
+		d.ok(turn.Publish(d.ctx, &envelope.Event{Type: started, StepID: "1", Payload: []byte(`{"commandId":"1"}`)}))
+		d.ok(turn.Complete(d.ctx))
+	}
+	for _, session := range works {
+		testbed.Eventually(t, func() bool { return d.renewals(session) > 6 }, "two lease periods after ", session)
+		d.untilStatus(session, projection.Completed)
 	}
 }
 

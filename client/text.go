@@ -45,12 +45,12 @@ func (a *Agent) EndMessage(ctx context.Context) error {
 }
 
 func (a *Agent) stream(ctx context.Context, eventType, text string) error {
-	p := a.session.pub
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if err := p.awaitRoom(ctx); err != nil || text == "" {
+	s := a.session
+	if _, err := s.pub.Prepare(ctx); err != nil || text == "" {
 		return err
 	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	if a.delta.Type != eventType {
 		if err := a.endMessage(); err != nil {
 			return err
@@ -62,7 +62,7 @@ func (a *Agent) stream(ctx context.Context, eventType, text string) error {
 	}
 	whole := wholeRunes(text)
 	a.tail = append(a.tail[:0], text[whole:]...)
-	most := max(min(maxDeltaBytes, p.limit/8), utf8.UTFMax) // escaping makes at most six bytes of one
+	most := max(min(maxDeltaBytes, s.pub.Limit/8), utf8.UTFMax) // escaping makes at most six bytes of one
 	for text = text[:whole]; text != ""; text = text[whole:] {
 		if whole = len(text); whole > most {
 			whole = wholeRunes(text[:most])
@@ -90,7 +90,7 @@ func wholeRunes(text string) int {
 // pushDelta needs the lock. The event needs no check: the scope had one when the agent started, and the rest is ours.
 func (a *Agent) pushDelta(text string) error {
 	a.delta.Payload = append(jsonx.AppendString(append(a.delta.Payload[:0], `{"delta":`...), text), '}')
-	return a.session.enqueue(false, &a.delta)
+	return a.session.enqueue(&a.delta)
 }
 
 // flushTail gives up on the rest of a character, which then shows as U+FFFD. It needs the lock.
@@ -116,5 +116,5 @@ func (a *Agent) endMessage() error {
 		end = &envelope.Event{Type: envelope.ModelCompleted, Payload: json.RawMessage(`{"continues":true}`)}
 	}
 	a.delta.Type = ""
-	return a.session.enqueue(false, a.scope(end))
+	return a.session.enqueue(a.scope(end))
 }

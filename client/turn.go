@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/agentfold/agentfold/envelope"
+	"github.com/agentfold/agentfold/internal/base/syncx"
 	"github.com/agentfold/agentfold/projection"
 )
 
@@ -75,7 +76,7 @@ func (t *Turn) finish(cause error) {
 // turn. In that case its cause is ErrCanceled, and the runtime should stop and call Cancel.
 func (t *Turn) Context(parent context.Context) context.Context {
 	t.session.listen()
-	ctx, _ := both(parent, t.life) // the turn's end releases it
+	ctx, _ := syncx.Either(parent, t.life) // the turn's end releases it
 	return ctx
 }
 
@@ -113,7 +114,7 @@ func (t *Turn) conclude(ctx context.Context, eventType string, payload any) erro
 //
 // A prompt is served once its turn has started. If the runtime dies in the turn, its successor does not get it again.
 func (s *Session) Serve(ctx context.Context, handle func(context.Context, *Turn) error) error {
-	ctx, release := both(ctx, s.life)
+	ctx, release := syncx.Either(ctx, s.life)
 	defer release()
 	// A prompt may have been cancelled while it waited, and that stands behind it in the inbox.
 	select {

@@ -20,6 +20,7 @@ import (
 	"github.com/agentfold/agentfold/client"
 	"github.com/agentfold/agentfold/internal/read/watch"
 	"github.com/agentfold/agentfold/internal/storage/store"
+	"github.com/agentfold/agentfold/internal/write/publisher"
 )
 
 // Config says who may use a gateway, and how much. The zero value serves only programs on its own machine.
@@ -58,15 +59,16 @@ const (
 
 // Server is a gateway. It is an http.Handler; Serve adds the limits on connections and the graceful stop.
 type Server struct {
-	client   *client.Client
-	store    *store.Store
-	watches  watch.Hub
-	sessions *client.SessionIndex
-	status   statusCache
-	log      *slog.Logger
-	guard    *guard
-	metrics  *metrics
-	ready    func() error
+	client    *client.Client
+	store     *store.Store
+	transport func(session string) publisher.Transport
+	watches   watch.Hub
+	sessions  *client.SessionIndex
+	status    statusCache
+	log       *slog.Logger
+	guard     *guard
+	metrics   *metrics
+	ready     func() error
 
 	maxConnections, maxViewers int
 	stallTimeout, keepAlive    time.Duration
@@ -97,6 +99,7 @@ func New(ctx context.Context, c *client.Client, cfg Config) (*Server, error) {
 		stallTimeout: cmp.Or(cfg.StallTimeout, 20*time.Second), keepAlive: cmp.Or(cfg.KeepAlive, 15*time.Second),
 		largeBodies: make(chan struct{}, maxLargeBodies),
 	}
+	s.transport = publisher.OverNATS(st, store.WatchDenials(c.Conn()))
 	s.metrics = newMetrics(s, cmp.Or(cfg.Metrics, prometheus.NewRegistry()))
 	s.running, s.stop = context.WithCancel(ctx)
 	s.sessions = c.IndexSessions(s.running)

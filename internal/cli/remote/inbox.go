@@ -31,7 +31,11 @@ func (c *Client) Inbox(ctx context.Context, session string, options client.Inbox
 			read = r.page
 		}
 		for err == nil && !r.done {
-			err = c.retry(ctx, func() error { return read(ctx) })
+			since := time.Now()
+			err = backoff.Do(ctx, func() (bool, error) {
+				err := read(ctx)
+				return c.shouldRetry(err, since), err
+			})
 		}
 		if err != nil {
 			yield(client.InboxItem{}, err)

@@ -14,18 +14,20 @@ import (
 	"time"
 
 	"github.com/agentfold/agentfold/internal/base/jsonx"
+	"github.com/agentfold/agentfold/internal/base/retry"
 	"github.com/agentfold/agentfold/internal/cli/transcript"
+	"github.com/agentfold/agentfold/internal/write/publisher"
 	"github.com/agentfold/agentfold/subjects"
 )
 
 const (
-	firstPause = 50 * time.Millisecond
-	lastPause  = 2 * time.Second
 	// startUpWait is how long a client that has never reached the gateway tries before it blames the URL.
 	startUpWait = 2 * time.Second
 	// replyWait is longer than the gateway waits for NATS, and than the silence between its keep-alives.
 	replyWait = 45 * time.Second
 )
+
+var backoff = retry.Backoff{Min: 50 * time.Millisecond, Max: 2 * time.Second}
 
 // Client talks to one gateway, or to several behind one URL. Once it has been answered, it rides out any outage.
 type Client struct {
@@ -33,6 +35,8 @@ type Client struct {
 	token   string
 	http    *http.Client
 	reached atomic.Bool
+
+	publishers *publisher.Group
 }
 
 // New checks the URL and connects to nothing yet. The token may be empty for a gateway that has no secret.
@@ -49,7 +53,10 @@ func New(gatewayURL, token string) (*Client, error) {
 	transport.ResponseHeaderTimeout = replyWait
 	// A redirect would turn a POST into a GET that succeeds, with nothing published.
 	stay := func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
-	return &Client{base: strings.TrimRight(u.String(), "/"), token: token, http: &http.Client{Transport: transport, CheckRedirect: stay}}, nil
+	return &Client{
+		base: strings.TrimRight(u.String(), "/"), token: token, http: &http.Client{Transport: transport, CheckRedirect: stay},
+		publishers: publisher.NewGroup(context.Background(), 0, 0),
+	}, nil
 }
 
 // Error is a refusal by the gateway, or by a proxy in front of it.
@@ -106,23 +113,11 @@ func (c *Client) do(ctx context.Context, method, path string, header http.Header
 	return nil, &reply.Error
 }
 
-// retry calls attempt until it succeeds, or fails in a way that waiting does not mend.
-func (c *Client) retry(ctx context.Context, attempt func() error) error {
-	start := time.Now()
-	for pause := firstPause; ; pause = min(2*pause, lastPause) {
-		err := attempt()
-		if err == nil || !passing(err) || !c.reached.Load() && time.Since(start) > startUpWait {
-			return err
-		}
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
-			return errors.Join(context.Cause(ctx), err)
-		}
+// shouldRetry reports whether waiting can fix the error of a request that was first tried at some time.
+func (c *Client) shouldRetry(err error, since time.Time) bool {
+	if err == nil || !c.reached.Load() && time.Since(since) > startUpWait {
+		return false
 	}
-}
-
-func passing(err error) bool {
 	refusal, ok := errors.AsType[*Error](err)
 	if !ok {
 		return !errors.Is(err, errNoGateway)

@@ -32,22 +32,19 @@ func run(ctx context.Context, input io.Reader, out *outlet, options Options) (ad
 	last, cancel := Linger(ctx)
 	defer cancel()
 	sink := &outletSink{out: out, last: last, stamps: options.NewEpoch}
-	options.OnPublish = func(runtime string, busy bool) { sink.runtime, sink.busy = runtime, busy }
-	stop := out.keepLease(ctx)
+	out.startLease(ctx)
 	result, err := adapter.Convert(ctx, input, sink, options.Options)
-	stop()
 	if err == nil {
 		err = sink.Publish(last) // a new epoch opens even if the input is empty
 	}
 	return result, cmp.Or(err, out.endLease(last, result.MidTurn || err != nil, options.Growing))
 }
 
-// outletSink passes events to the outlet, with what Convert last said about their runtime.
+// outletSink passes events to the outlet, also after the input's context has ended.
 type outletSink struct {
-	out          *outlet
-	last         context.Context
-	runtime      string
-	busy, stamps bool
+	out    *outlet
+	last   context.Context
+	stamps bool
 }
 
 func (s *outletSink) Publish(ctx context.Context, events ...*envelope.Event) error {
@@ -61,7 +58,7 @@ func (s *outletSink) Publish(ctx context.Context, events ...*envelope.Event) err
 		}
 		events = copies
 	}
-	return s.out.send(ctx, s.runtime, s.busy, events...)
+	return s.out.send(ctx, events...)
 }
 
 // Linger returns a context that ends five seconds after ctx: the time to send an input's last events.

@@ -1,15 +1,17 @@
 package ingest
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
-	"fmt"
+	"slices"
 	"strconv"
 	"sync"
 	"time"
 
 	"github.com/agentfold/agentfold/adapter"
 	"github.com/agentfold/agentfold/envelope"
+	"github.com/agentfold/agentfold/internal/write/lease"
 )
 
 // outlet is the way to the sink. It adds what belongs to one publication and not to the input: the epoch and the lease.
@@ -22,6 +24,7 @@ type outlet struct {
 	mu     sync.Mutex
 	count  int
 	holder string // the runtime whose lease is held
+	keeper *lease.Keeper
 	batch  []*envelope.Event
 
 	// Set for a new epoch. Epochs that the input names get labels of their own, which keeps their sequences apart.
@@ -30,28 +33,35 @@ type outlet struct {
 }
 
 func newOutlet(sink adapter.Sink, options Options) *outlet {
-	o := &outlet{sink: sink, ttl: options.Lease, name: rand.Text()[:16]}
+	o := &outlet{sink: sink, name: rand.Text()[:16]}
+	if options.Lease > 0 && cmp.Or(options.Format, "events") != "events" { // canonical events bring their own leases
+		o.ttl = max(options.Lease, time.Millisecond)
+	}
 	if options.NewEpoch {
 		o.epochs = map[envelope.Epoch]envelope.Epoch{}
 	}
 	return o
 }
 
-// send publishes the events of one record. If busy, runtime holds a lease after them; if not, it holds none.
-func (o *outlet) send(ctx context.Context, runtime string, busy bool, events ...*envelope.Event) error {
+// send publishes the events of one record. An adapter's events name their runtime, which holds the lease.
+func (o *outlet) send(ctx context.Context, events ...*envelope.Event) error {
 	o.mu.Lock()
 	defer o.mu.Unlock()
+	if o.ttl <= 0 || len(events) == 0 || events[0].Type == envelope.Invalid {
+		return o.publish(ctx, events...)
+	}
 	o.batch = o.batch[:0]
-	if busy && o.holder == "" && o.ttl > 0 {
-		o.holder = runtime
-		o.batch = append(o.batch, o.renewal())
+	// Every turn takes the lease again, since it ends with an epoch that someone else may have replaced.
+	if o.holder == "" || slices.ContainsFunc(events, func(e *envelope.Event) bool { return e.Type == envelope.TurnStarted }) {
+		o.holder = events[0].RuntimeID
+		o.batch = append(o.batch, o.own(lease.Renewal(o.ttl)))
 	}
 	o.batch = append(o.batch, events...)
-	if !busy && o.holder != "" {
-		o.batch = append(o.batch, o.leaseEvent(envelope.LeaseReleased, nil))
-		o.holder = ""
+	err := o.publish(ctx, o.batch...)
+	if err == nil {
+		o.keeper.Note(time.Time{}, events...) // an input that is published again gives duplicates, which renew nothing
 	}
-	return o.publish(ctx, o.batch...)
+	return err
 }
 
 func (o *outlet) publish(ctx context.Context, events ...*envelope.Event) error {
@@ -59,7 +69,7 @@ func (o *outlet) publish(ctx context.Context, events ...*envelope.Event) error {
 		if o.epoch.IsZero() {
 			// A duplicate opens no epoch, so an event that is sure to be new does, and one that shows nowhere.
 			o.epoch = envelope.EpochLabel(o.name)
-			opener := o.leaseEvent(envelope.LeaseReleased, nil)
+			opener := o.own(&envelope.Event{Type: envelope.LeaseReleased})
 			if len(events) > 0 {
 				opener.RuntimeID = events[0].RuntimeID
 			}
@@ -92,53 +102,28 @@ func (o *outlet) relabel(own envelope.Epoch) envelope.Epoch {
 	return label
 }
 
-func (o *outlet) leaseEvent(eventType string, payload []byte) *envelope.Event {
+// own stamps an event that the outlet adds to the input.
+func (o *outlet) own(e *envelope.Event) *envelope.Event {
 	o.count++
-	return &envelope.Event{EventID: o.name + "#" + strconv.Itoa(o.count), Type: eventType, RuntimeID: o.holder, Payload: payload}
+	e.EventID, e.RuntimeID = o.name+"#"+strconv.Itoa(o.count), o.holder
+	return e
 }
 
-func (o *outlet) renewal() *envelope.Event {
-	return o.leaseEvent(envelope.LeaseRenewed, fmt.Appendf(nil, `{"ttlMs":%d}`, max(o.ttl.Milliseconds(), 1)))
+// startLease begins an input, whose lease is then renewed while it has work open.
+func (o *outlet) startLease(ctx context.Context) {
+	o.keeper = lease.NewKeeper(o.ttl, &o.mu, func(renewal *envelope.Event) error { return o.publish(ctx, o.own(renewal)) })
 }
 
-// keepLease renews a held lease until stop is called. It does so while lines come too: they may all be duplicates, or
-// give no event, and then renew nothing.
-func (o *outlet) keepLease(ctx context.Context) (stop func()) {
-	if o.ttl <= 0 {
-		return func() {}
-	}
-	done := make(chan struct{})
-	var keeper sync.WaitGroup
-	keeper.Go(func() {
-		ticker := time.NewTicker(max(o.ttl/3, time.Millisecond))
-		defer ticker.Stop()
-		for {
-			select {
-			case <-done:
-				return
-			case <-ticker.C:
-			}
-			o.mu.Lock()
-			if o.holder != "" {
-				_ = o.publish(ctx, o.renewal()) // a sink that has failed also fails the next line, or the end
-			}
-			o.mu.Unlock()
-		}
-	})
-	return func() {
-		close(done)
-		keeper.Wait()
-	}
-}
-
-// endLease settles the lease of an input that has ended, cleanly or cut short, once keepLease has stopped.
+// endLease settles the lease of an input that has ended, cleanly or cut short.
 func (o *outlet) endLease(ctx context.Context, cut, growing bool) error {
+	o.mu.Lock()
+	defer o.mu.Unlock()
 	defer func() { o.holder = "" }()
-	switch {
-	case o.holder == "" || cut && growing:
+	switch lost := o.keeper.Stop() && cut; {
+	case o.holder == "" || lost && growing:
 		return nil
-	case cut:
-		return o.publish(ctx, o.leaseEvent(envelope.LeaseRenewed, []byte(`{"ttlMs":0}`)))
+	case lost:
+		return o.publish(ctx, o.own(lease.Renewal(0)))
 	}
-	return o.publish(ctx, o.leaseEvent(envelope.LeaseReleased, nil))
+	return o.publish(ctx, o.own(&envelope.Event{Type: envelope.LeaseReleased}))
 }

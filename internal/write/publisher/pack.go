@@ -1,10 +1,8 @@
-package client
+package publisher
 
 import (
 	"slices"
 	"sync"
-
-	"github.com/agentfold/agentfold/envelope"
 )
 
 // packBytes is the size at which a pack takes no more events. Beyond it a larger message gains little, and every reader
@@ -29,8 +27,9 @@ func (k *pack) recycle() {
 // packQueue is the messages that wait to be sent, oldest first.
 type packQueue []*pack
 
-// push appends an event, and returns its line. No pack exceeds limit unless that one line does.
-func (q *packQueue) push(e *envelope.Event, limit int) (line []byte) {
+// push appends the line that appendLine writes, and returns its size. Only a pack of a single line can exceed limit or
+// twice packBytes, which keeps an HTTP request within the 1 MiB that a default nginx accepts.
+func (q *packQueue) push(limit int, appendLine func([]byte) []byte) (size int) {
 	if len(*q) == 0 || len(q.last().data) >= packBytes {
 		q.grow()
 	}
@@ -39,15 +38,15 @@ func (q *packQueue) push(e *envelope.Event, limit int) (line []byte) {
 	if room := cap(k.data) - start; room < 512 && start < packBytes {
 		k.data = slices.Grow(k.data, min(3*start, packBytes+1<<10-start)) // append would grow it in many small steps
 	}
-	k.data = append(e.AppendJSON(k.data), '\n')
-	line = k.data[start:]
-	if len(k.data) > limit && start > 0 {
+	k.data = append(appendLine(k.data), '\n')
+	line := k.data[start:]
+	if len(k.data) > min(limit, 2*packBytes) && start > 0 {
 		k.data = k.data[:start]
 		k = q.grow()
 		k.data = append(k.data, line...)
 	}
 	k.events++
-	return line
+	return len(line)
 }
 
 func (q *packQueue) grow() *pack {
@@ -67,17 +66,17 @@ func (q *packQueue) pop() *pack {
 	return k
 }
 
-type queueMark struct{ packs, bytes, events int }
+type queueEnd struct{ packs, bytes, events int }
 
-func (q packQueue) mark() queueMark {
+func (q packQueue) end() queueEnd {
 	if len(q) == 0 {
-		return queueMark{}
+		return queueEnd{}
 	}
-	return queueMark{len(q), len(q.last().data), q.last().events}
+	return queueEnd{len(q), len(q.last().data), q.last().events}
 }
 
-// undo removes what was pushed since the mark.
-func (q *packQueue) undo(m queueMark) {
+// truncate removes what was pushed since the queue had that end.
+func (q *packQueue) truncate(m queueEnd) {
 	*q = slices.Delete(*q, m.packs, len(*q))
 	if m.packs > 0 {
 		k := q.last()

@@ -1,4 +1,4 @@
-package client
+package publisher
 
 import (
 	"sync"
@@ -7,7 +7,7 @@ import (
 )
 
 const (
-	// A client is throttled only while it sends this many messages a second, and they queue for longer than this.
+	// A group is throttled only while it sends this many messages a second, and they queue for longer than this.
 	throttleRate  = 2000
 	throttleDelay = 8 * time.Millisecond
 	// throttleGain turns the rest of that delay into the gap between a session's messages, up to longestGap.

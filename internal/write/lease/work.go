@@ -1,0 +1,112 @@
+package lease
+
+import (
+	"bytes"
+	"slices"
+	"strconv"
+
+	"github.com/agentfold/agentfold/envelope"
+	"github.com/agentfold/agentfold/projection"
+)
+
+const (
+	// backlogBytes is how much is noted before it is folded even though nobody has asked.
+	backlogBytes = 16 << 10
+	// maxFoldedBytes bounds the fold of a runtime that always has work open. Past it, work counts as open for good. That
+	// costs only renewals, whereas the opposite mistake would have a living runtime declared lost.
+	maxFoldedBytes = 4 << 20
+	// maxStreams is how many streams of deltas may take turns before each delta is folded.
+	maxStreams = 64
+	// runtimeID names the one runtime of the private fold.
+	runtimeID = "self"
+)
+
+// openWork asks a private fold of a runtime's own events whether work is open, so that it cannot disagree with a worker
+// about what starts and ends work. The fold gets no text, is fed only when needed, and is dropped whenever nothing is open.
+type openWork struct {
+	fold    *projection.Projector // nil while nothing that was folded is open
+	folded  int                   // the bytes that fold has had
+	backlog []byte                // JSON Lines that are still to be folded
+	streams []stream              // those that have had a delta since the last event of another type
+	payload []byte
+	ids     int
+}
+
+// stream is what tells a delta from the one before, apart from its text.
+type stream struct{ eventType, thread, turn, subagent, run, task, toolCall, status, payload string }
+
+func (w *openWork) note(e *envelope.Event) {
+	if w.folded > maxFoldedBytes || e.Type == envelope.LeaseRenewed || e.Type == envelope.LeaseReleased {
+		return
+	}
+	delta := envelope.IsDelta(e.Type)
+	if w.payload = appendWithoutText(w.payload[:0], e.Payload, delta); delta && w.continuesStream(e) {
+		return
+	} else if !delta {
+		w.streams = w.streams[:0]
+	}
+	light := *e
+	light.RuntimeID, light.Epoch, light.Sequence, light.ZeroSequence, light.Payload = runtimeID, envelope.Epoch{}, 0, false, w.payload
+	if w.ids++; light.EventID == "" {
+		light.EventID = runtimeID + "#" + strconv.Itoa(w.ids)
+	}
+	if w.backlog = append(light.AppendJSON(w.backlog), '\n'); len(w.backlog) > backlogBytes {
+		w.open()
+	}
+}
+
+// continuesStream reports whether a delta only adds text to what an earlier one has opened, and remembers it if not.
+func (w *openWork) continuesStream(e *envelope.Event) bool {
+	s := stream{e.Type, e.ThreadID, e.TurnID, e.SubagentID, e.RunID, e.TaskID, e.ToolCallID, e.Status, ""}
+	for _, known := range slices.Backward(w.streams) {
+		if s.payload = known.payload; s.payload == string(w.payload) && s == known {
+			return true
+		}
+	}
+	if len(w.streams) == maxStreams {
+		w.streams = w.streams[:0]
+	}
+	s.payload = string(w.payload)
+	w.streams = append(w.streams, s)
+	return false
+}
+
+func (w *openWork) open() bool {
+	for line := range bytes.Lines(w.backlog) {
+		if w.fold == nil {
+			w.fold = projection.New(projection.Options{})
+		}
+		_ = w.fold.ApplyMessage(envelope.Message{Data: line}) // only a fold with an archive can fail
+		if w.folded += len(line); !w.fold.HasOpenWork(runtimeID) {
+			w.fold, w.folded = nil, 0
+		}
+	}
+	if w.backlog, w.payload = nil, nil; w.folded > maxFoldedBytes {
+		w.fold = nil
+	}
+	return w.folded > 0
+}
+
+// appendWithoutText copies valid JSON, with "x" in place of each string that is too long for an id, and of a delta's text.
+func appendWithoutText(out, json []byte, delta bool) []byte {
+	for {
+		start := bytes.IndexByte(json, '"')
+		if start < 0 {
+			return append(out, json...)
+		}
+		end := start + 1
+		for ; end < len(json)-1 && json[end] != '"'; end++ {
+			if json[end] == '\\' {
+				end++
+			}
+		}
+		out = append(out, bytes.TrimSpace(json[:start])...)
+		text := delta && end > start+1 && (bytes.HasSuffix(out, []byte(`"delta":`)) || bytes.HasSuffix(out, []byte(`"text":`)))
+		if text || end-start-1 > envelope.MaxIDBytes {
+			out = append(out, `"x"`...)
+		} else {
+			out = append(out, json[start:end+1]...)
+		}
+		json = json[end+1:]
+	}
+}

@@ -1,0 +1,84 @@
+package lease
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"strings"
+	"testing"
+
+	"github.com/agentfold/agentfold/envelope"
+	"github.com/agentfold/agentfold/internal/testkit/eventgen"
+	"github.com/agentfold/agentfold/projection"
+)
+
+// compare gives one runtime's events to a keeper and to a whole fold, and asks both at random moments.
+func compare(t *testing.T, seed uint64, events []envelope.Event, agree func(keeper, fold bool) bool) {
+	t.Helper()
+	var work openWork
+	fold, random := projection.New(projection.Options{}), rand.New(rand.NewPCG(seed, 1))
+	for i, e := range events {
+		e.EventID, e.RuntimeID, e.Epoch, e.Sequence, e.ZeroSequence = fmt.Sprint("r#", i+1), "r", envelope.Epoch{}, 0, false
+		work.note(&e)
+		if err := fold.Apply(&e); err != nil {
+			t.Fatal(err)
+		}
+		if random.IntN(3) == 0 && !agree(work.open(), fold.HasOpenWork("r")) {
+			for _, e := range events[max(i-12, 0) : i+1] {
+				t.Logf("%.300s", e.AppendJSON(nil))
+			}
+			t.Fatalf("seed %d, event %d: the keeper says %v and the fold %v", seed, i, work.open(), fold.HasOpenWork("r"))
+		}
+	}
+}
+
+// With ids that come again and ends that have no start, the keeper may renew needlessly, but never misses open work.
+func TestTheKeeperSeesAllWorkThatTheFoldSees(t *testing.T) {
+	for seed := range uint64(1500) {
+		compare(t, seed, eventgen.Session(seed, 40, eventgen.Options{}), func(keeper, fold bool) bool { return keeper || !fold })
+	}
+}
+
+func TestTheKeeperAgreesWithTheFoldOnOrderlyWork(t *testing.T) {
+	kinds := []struct{ start, end, id string }{
+		{"tool.started", "tool.result", "toolCallId"}, {"command.started", "command.exited", "commandId"},
+		{"step.started", "step.completed", "stepId"}, {"subagent.started", "subagent.completed", "subagentId"},
+		{"task.started", "task.completed", "taskId"}, {"action.required", "action.resolved", "actionId"},
+		{"model.delta", "model.completed", "messageId"}, {"turn.started", "turn.completed", "turnId"},
+		{"turn.started", "turn.failed", "turnId"}, {"turn.started", "turn.canceled", "turnId"},
+	}
+	for seed := range uint64(500) {
+		random := rand.New(rand.NewPCG(seed, 0))
+		var events, ends []envelope.Event
+		for i := range 40 {
+			if len(ends) > 0 && random.IntN(5) < 3 {
+				n := random.IntN(len(ends))
+				events, ends = append(events, ends[n]), append(ends[:n], ends[n+1:]...)
+				continue
+			}
+			kind := kinds[random.IntN(len(kinds))]
+			payload := fmt.Appendf(nil, `{"%s":"%d","delta":"a\"%d","background":%t,"input":"%s"}`, kind.id, i, i, i%3 == 0, strings.Repeat("b", random.IntN(2000)))
+			events, ends = append(events, envelope.Event{Type: kind.start, Payload: payload}), append(ends, envelope.Event{Type: kind.end, Payload: payload})
+		}
+		compare(t, seed, append(events, ends...), func(keeper, fold bool) bool { return keeper == fold })
+	}
+}
+
+func TestMemoryIsBounded(t *testing.T) {
+	var work openWork
+	work.note(&envelope.Event{Type: envelope.TurnStarted, TurnID: "t"})
+	for i := range 10_000 {
+		work.note(&envelope.Event{Type: envelope.ModelDelta, TurnID: "t", Payload: fmt.Appendf(nil, `{"delta": "%d"}`, i)})
+	}
+	if !work.open() || work.folded > 1<<10 {
+		t.Errorf("a turn of text made it fold %d bytes", work.folded)
+	}
+	if work.note(&envelope.Event{Type: envelope.TurnCompleted, TurnID: "t"}); work.open() || work.fold != nil {
+		t.Error("it keeps a fold with nothing open")
+	}
+	for i := range maxFoldedBytes >> 9 {
+		work.note(&envelope.Event{Type: envelope.ToolStarted, ToolCallID: fmt.Sprintf("%01000d", i)})
+	}
+	if !work.open() || work.fold != nil {
+		t.Error("past its bound, it must drop the fold and count work as open")
+	}
+}
