@@ -12,6 +12,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/agentfold/agentfold/client"
+	"github.com/agentfold/agentfold/internal/state/inbox"
 	"github.com/agentfold/agentfold/projection"
 )
 
@@ -92,7 +93,7 @@ func TestTheInboxHoldsWhatStillWaits(t *testing.T) {
 		t.Errorf("all inboxes have %+v", all)
 	}
 	for _, err := range d.client.Inbox(d.ctx, "s", client.InboxOptions{After: "7"}) {
-		if !errors.Is(err, client.ErrBadPosition) {
+		if !errors.Is(err, inbox.ErrBadPosition) {
 			t.Error(err)
 		}
 	}

@@ -7,6 +7,7 @@ import (
 
 	"github.com/agentfold/agentfold/envelope"
 	"github.com/agentfold/agentfold/internal/base/syncx"
+	"github.com/agentfold/agentfold/internal/state/inbox"
 )
 
 // listener reads a session's inbox for the answers and cancels that concern its runtime. It starts when first needed,
@@ -31,13 +32,15 @@ func (s *Session) listen() <-chan struct{} {
 		l.caughtUp = make(chan struct{})
 		caughtUp := sync.OnceFunc(func() { close(l.caughtUp) })
 		go func() {
-			err := s.client.readInbox(l.life, s.ID(), inboxPosition{}, func(item InboxItem) error {
+			defer caughtUp()
+			for item, err := range (inbox.Reader{Store: s.client.names, CaughtUp: caughtUp}).Items(l.life, s.ID(), InboxOptions{All: true}) {
+				if err != nil {
+					fail(err)
+					return
+				}
 				s.noteEpoch(item.Epoch, item.Seq)
-				l.deliver(item.InboxItem)
-				return nil
-			}, func() error { caughtUp(); return nil })
-			fail(err)
-			caughtUp()
+				l.deliver(item)
+			}
 		}()
 	})
 	return l.caughtUp
@@ -110,13 +113,11 @@ func (s *Session) Prompts(ctx context.Context) iter.Seq2[InboxItem, error] {
 			yield(InboxItem{}, err)
 			return
 		}
-		backlog := backlog{client: s.client, atLeast: since}
-		s.client.yieldInbox(ctx, s.ID(), InboxOptions{}, yield, func(item InboxItem) (bool, error) {
-			// A runtime that missed the notice of its fencing must not take its successor's prompts.
-			if s.noteEpoch(item.Epoch, item.Seq); s.Err() != nil || item.Kind != envelope.InboxPrompt {
-				return false, s.Err()
-			}
-			return backlog.waits(ctx, item)
-		})
+		reader := s.client.inboxReader(since)
+		reader.Filter = func(item InboxItem) (bool, error) {
+			s.noteEpoch(item.Epoch, item.Seq) // a runtime that missed the notice of its fencing must not take its successor's prompts
+			return item.Kind == envelope.InboxPrompt, s.Err()
+		}
+		reader.Items(ctx, s.ID(), InboxOptions{})(yield)
 	}
 }

@@ -16,7 +16,7 @@ import (
 
 // ErrNoSession means that a session has no snapshot: nothing was published to it, no worker has folded it yet, or it
 // was deleted.
-var ErrNoSession = errors.New("there is no such session")
+var ErrNoSession = snapshot.ErrNoSession
 
 // Head returns a session's head: its status and its newest rows, in one read whatever its length.
 func (c *Client) Head(ctx context.Context, session string) (*snapshot.Head, error) {

@@ -45,4 +45,17 @@ type InboxItem struct {
 
 	// Text is a prompt's text, or the reason given with a cancel or an answer.
 	Text string `json:"text,omitempty"`
+
+	// Position is set on an item that was read from an inbox. InboxOptions.After takes it.
+	Position string `json:"position,omitempty"`
+}
+
+// InboxOptions says which items of an inbox to read.
+type InboxOptions struct {
+	// After is the Position of the last item that the caller has had.
+	After string
+	// All includes the items that have been dealt with.
+	All bool
+	// NoWait ends the iteration after the items that are there now.
+	NoWait bool
 }

@@ -9,6 +9,8 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/agentfold/agentfold/client"
+	"github.com/agentfold/agentfold/internal/read/list"
+	"github.com/agentfold/agentfold/internal/state/inbox"
 	"github.com/agentfold/agentfold/internal/storage/store"
 	"github.com/agentfold/agentfold/internal/web/auth"
 	"github.com/agentfold/agentfold/snapshot"
@@ -49,8 +51,8 @@ var knownErrors = []struct {
 }{
 	{auth.ErrExpired, http.StatusUnauthorized, "token_expired"},
 	{client.ErrInvalidEvent, http.StatusBadRequest, "bad_request"},
-	{client.ErrBadPosition, http.StatusBadRequest, "bad_request"},
-	{client.ErrBadQuery, http.StatusBadRequest, "bad_request"},
+	{inbox.ErrBadPosition, http.StatusBadRequest, "bad_request"},
+	{list.ErrBadQuery, http.StatusBadRequest, "bad_request"},
 	{client.ErrNoSession, http.StatusNotFound, "no_session"},
 	{client.ErrNoRef, http.StatusNotFound, "no_ref"},
 	{client.ErrNoAction, http.StatusNotFound, "no_action"},

@@ -18,6 +18,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/agentfold/agentfold/client"
+	"github.com/agentfold/agentfold/internal/read/list"
 	"github.com/agentfold/agentfold/internal/read/watch"
 	"github.com/agentfold/agentfold/internal/storage/store"
 	"github.com/agentfold/agentfold/internal/write/publisher"
@@ -63,7 +64,7 @@ type Server struct {
 	store     *store.Store
 	transport func(session string) publisher.Transport
 	watches   watch.Hub
-	sessions  *client.SessionIndex
+	sessions  *list.Index
 	status    statusCache
 	log       *slog.Logger
 	guard     *guard
@@ -102,7 +103,7 @@ func New(ctx context.Context, c *client.Client, cfg Config) (*Server, error) {
 	s.transport = publisher.OverNATS(st, store.WatchDenials(c.Conn()))
 	s.metrics = newMetrics(s, cmp.Or(cfg.Metrics, prometheus.NewRegistry()))
 	s.running, s.stop = context.WithCancel(ctx)
-	s.sessions = c.IndexSessions(s.running)
+	s.sessions = list.NewIndex(s.running, st, nil)
 	return s, nil
 }
 

@@ -12,6 +12,7 @@ import (
 
 	"github.com/agentfold/agentfold/internal/testkit/testbed"
 	"github.com/agentfold/agentfold/internal/web/auth"
+	"github.com/agentfold/agentfold/subjects"
 )
 
 // exampleRequest names the session "s1" in whichever way the route takes it.
@@ -25,7 +26,7 @@ func exampleRequest(rt route) (path, body string) {
 
 func TestEveryRouteObeysItsToken(t *testing.T) {
 	g := newRig(t).gateway(Config{Secret: rigSecret})
-	own := auth.Scope{Sessions: []string{"s1"}}
+	own := subjects.Scope{Sessions: []string{"s1"}}
 	for _, rt := range routes {
 		if rt.right == "" {
 			if strings.HasPrefix(rt.path, "/v1") {
@@ -50,9 +51,9 @@ func TestEveryRouteObeysItsToken(t *testing.T) {
 					others = append(others, right)
 				}
 			}
-			g.as(auth.Grant{Scope: auth.Scope{All: true}, Rights: others}).do(rt.method, path, body).is(403, "lacks the right")
+			g.as(auth.Grant{Scope: subjects.Scope{All: true}, Rights: others}).do(rt.method, path, body).is(403, "lacks the right")
 			if rt.path != "/v1/sessions" { // it lists what the token covers
-				for _, foreign := range []auth.Scope{{Sessions: []string{"s2"}}, {Prefix: "s"}, {Prefix: "s1."}} {
+				for _, foreign := range []subjects.Scope{{Sessions: []string{"s2"}}, {Prefix: "s"}, {Prefix: "s1."}} {
 					g.as(auth.Grant{Scope: foreign}).do(rt.method, path, body).is(403, "forbidden")
 				}
 			}
@@ -102,7 +103,7 @@ func TestOnlyNamedOriginsGetCORS(t *testing.T) {
 	if h := g.with("Origin", "https://app.example").get("/v1/me").is(401).header; h.Get("Access-Control-Allow-Origin") == "" {
 		t.Error("an allowed page cannot read a refusal")
 	}
-	other := g.as(auth.Grant{Scope: auth.Scope{Prefix: "a."}}).with("Origin", "https://other.example", "Host", "agents.example")
+	other := g.as(auth.Grant{Scope: subjects.Scope{Prefix: "a."}}).with("Origin", "https://other.example", "Host", "agents.example")
 	if h := other.get("/v1/me").is(200, `"prefix":"a."`).header; h.Get("Access-Control-Allow-Origin") != "" {
 		t.Error("another page can read the answer")
 	}

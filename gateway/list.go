@@ -5,18 +5,19 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/agentfold/agentfold/client"
 	"github.com/agentfold/agentfold/internal/base/jsonx"
+	"github.com/agentfold/agentfold/internal/read/list"
+	"github.com/agentfold/agentfold/snapshot"
 )
 
 func (s *Server) listSessions(c *call) error {
-	limit, err := c.number("limit", 1, client.MaxSessionLimit)
+	limit, err := c.number("limit", 1, list.MaxLimit)
 	if err != nil {
 		return err
 	}
-	query := client.SessionQuery{
+	query := snapshot.SessionQuery{
 		User: c.grant.Subject, Scope: &c.grant.Scope,
-		Filter: client.SessionFilter(c.query.Get("filter")), Prefix: c.query.Get("prefix"), Limit: int(limit), After: c.query.Get("after"),
+		Filter: c.query.Get("filter"), Prefix: c.query.Get("prefix"), Limit: int(limit), After: c.query.Get("after"),
 	}
 	if !c.wantsStream() {
 		page, err := s.sessions.Page(c.ctx, query)
@@ -55,9 +56,9 @@ func (s *Server) markRead(c *call) error {
 	if len(request.Unknown) > 0 || request.Manual && jsonx.Value(request.SeenAt).Present() || !request.Manual && jsonx.Value(request.At).Present() {
 		return badRequest(`a read mark is {}, {"seenAt": TIME}, {"manual": true} or {"manual": true, "at": TIME}`)
 	}
-	mark, name, given := s.sessions.MarkRead, "seenAt", jsonx.Value(request.SeenAt)
+	name, given := "seenAt", jsonx.Value(request.SeenAt)
 	if request.Manual {
-		mark, name, given = s.sessions.MarkUnread, "at", jsonx.Value(request.At)
+		name, given = "at", jsonx.Value(request.At)
 	}
 	var at time.Time
 	if ms, ok := given.Int(); ok && ms >= 0 {
@@ -65,7 +66,7 @@ func (s *Server) markRead(c *call) error {
 	} else if given.Present() && at.UnmarshalText(given.Bytes()) != nil {
 		return badRequest("%q must be an RFC 3339 time or Unix milliseconds", name)
 	}
-	merged, err := mark(c.ctx, c.grant.Subject, c.session, at)
+	merged, err := s.sessions.Mark(c.ctx, c.grant.Subject, c.session, at, request.Manual)
 	if err != nil {
 		return err
 	}

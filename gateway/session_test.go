@@ -13,6 +13,7 @@ import (
 	"github.com/agentfold/agentfold/internal/testkit/testbed"
 	"github.com/agentfold/agentfold/internal/web/auth"
 	"github.com/agentfold/agentfold/snapshot"
+	"github.com/agentfold/agentfold/subjects"
 )
 
 func (d door) listed(query string) (ids []string, page client.SessionPage) {
@@ -64,7 +65,7 @@ func TestSnapshotIsAsNewAsTheLog(t *testing.T) {
 func TestListsAndMarksObeyTheToken(t *testing.T) {
 	r := newRig(t).work()
 	first, second := r.gateway(Config{Secret: rigSecret}), r.gateway(Config{Secret: rigSecret})
-	tenant := auth.Grant{Scope: auth.Scope{Prefix: "acme"}, Rights: []auth.Right{auth.Read}}
+	tenant := auth.Grant{Scope: subjects.Scope{Prefix: "acme"}, Rights: []auth.Right{auth.Read}}
 	phone, laptop := first.as(tenant), second.as(tenant)
 	live := laptop.view("/v1/sessions?filter=unread")
 	for _, id := range []string{"acme.1", "acme2.1", "acme.2", "other"} {
@@ -111,7 +112,7 @@ func TestListsAndMarksObeyTheToken(t *testing.T) {
 func TestPagesAndRefsBelongToOneSession(t *testing.T) {
 	r := newRig(t).work()
 	g := r.gateway(Config{Secret: rigSecret})
-	owner, parent := g.as(auth.Grant{Scope: auth.Scope{Sessions: []string{"a.b"}}}), g.as(auth.Grant{Scope: auth.Scope{Sessions: []string{"a"}}})
+	owner, parent := g.as(auth.Grant{Scope: subjects.Scope{Sessions: []string{"a.b"}}}), g.as(auth.Grant{Scope: subjects.Scope{Sessions: []string{"a"}}})
 	output := strings.Repeat("private ", 5<<17)
 	parent.post(pathOf("a", "/events"), deltaLine(1, "x")).is(200)
 	owner.post(pathOf("a.b", "/events"), deltaLine(1, output[:200_000])+fmt.Sprintf(`{"eventId":"r","type":"tool.result","toolCallId":"c","payload":{"output":%q}}`, output)).is(200)
@@ -133,7 +134,7 @@ func TestAnswersReachTheInbox(t *testing.T) {
 	r := newRig(t).work()
 	g := r.gateway(Config{Secret: rigSecret})
 	as := func(user string, right auth.Right) door {
-		return g.as(auth.Grant{Subject: user, Scope: auth.Scope{Sessions: []string{"s"}}, Rights: []auth.Right{right}})
+		return g.as(auth.Grant{Subject: user, Scope: subjects.Scope{Sessions: []string{"s"}}, Rights: []auth.Right{right}})
 	}
 	runtime, person := as("bot", auth.Publish), as("u1", auth.Answer)
 	person.post(pathOf("s", "/inbox"), `{"kind":"cancel"}`).is(409, "no_turn")

@@ -14,6 +14,7 @@ import (
 
 	"github.com/agentfold/agentfold/internal/testkit/testbed"
 	"github.com/agentfold/agentfold/internal/web/auth"
+	"github.com/agentfold/agentfold/subjects"
 )
 
 func TestViewersShareATailAndDeltasAreShort(t *testing.T) {
@@ -86,7 +87,7 @@ func TestExpiryEndsOpenStreams(t *testing.T) {
 	var viewers []*viewer
 	paths := []string{pathOf("s", "/stream"), pathOf("s", "/inbox"), "/v1/sessions"}
 	for life := 2 * time.Second; len(viewers) < len(paths); life *= 2 { // on a loaded machine, the first may be too short
-		token, viewers = signed(t, auth.Grant{Scope: auth.Scope{Sessions: []string{"s"}}, Expires: time.Now().Add(life)}), nil
+		token, viewers = signed(t, auth.Grant{Scope: subjects.Scope{Sessions: []string{"s"}}, Expires: time.Now().Add(life)}), nil
 		for _, path := range paths {
 			response := g.with("Accept", eventStreamType).open(http.MethodGet, path+"?token="+token, nil)
 			defer response.Body.Close()
@@ -101,7 +102,7 @@ func TestExpiryEndsOpenStreams(t *testing.T) {
 		v.ends(t)
 	}
 	g.with("Accept", eventStreamType).get(paths[0]+"?token="+token).is(401, "token_expired")
-	metrics := g.as(auth.Grant{Scope: auth.Scope{All: true}}).get("/metrics").is(200).body
+	metrics := g.as(auth.Grant{Scope: subjects.Scope{All: true}}).get("/metrics").is(200).body
 	if strings.Contains(g.log.String()+string(metrics), token[len(token)-20:]) {
 		t.Error("the token was logged")
 	}

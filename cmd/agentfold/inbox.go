@@ -25,7 +25,7 @@ func inboxFormat(name string) func(*client.InboxItem) []byte {
 	case name == "json":
 		return func(item *client.InboxItem) []byte { return transcript.CleanJSON(jsonx.Must(item)) }
 	case encode != nil:
-		return func(item *client.InboxItem) []byte { return transcript.CleanJSON(encode(&item.InboxItem)) }
+		return func(item *client.InboxItem) []byte { return transcript.CleanJSON(encode(item)) }
 	}
 	return nil
 }

@@ -17,6 +17,7 @@ import (
 
 	"github.com/agentfold/agentfold/client"
 	"github.com/agentfold/agentfold/internal/cli/transcript"
+	"github.com/agentfold/agentfold/internal/read/list"
 	"github.com/agentfold/agentfold/internal/web/auth"
 )
 
@@ -53,9 +54,9 @@ func newSessionsCommand() *cobra.Command {
 		}),
 	}
 	flags := cmd.Flags()
-	flags.StringVar((*string)(&query.Filter), "filter", "", "needs-me (an action is pending), unread or active")
+	flags.StringVar(&query.Filter, "filter", "", "needs-me (an action is pending), unread or active")
 	flags.StringVar(&query.Prefix, "prefix", "", "only the ids that start with this")
-	flags.IntVar(&query.Limit, "limit", client.DefaultSessionLimit, "how many to list, at most 1000")
+	flags.IntVar(&query.Limit, "limit", list.DefaultLimit, "how many to list, at most 1000")
 	flags.StringVar(&query.After, "after", "", "go on where an earlier page ended")
 	flags.StringVar(&query.User, "user", auth.LocalUser, "whose read marks count")
 	flags.BoolVarP(&watch, "watch", "w", false, "print the list again whenever it changes")

@@ -14,6 +14,7 @@ import (
 	"github.com/agentfold/agentfold/client"
 	"github.com/agentfold/agentfold/internal/testkit/testbed"
 	"github.com/agentfold/agentfold/internal/web/auth"
+	"github.com/agentfold/agentfold/subjects"
 )
 
 // remover is a runtime that asks before it removes what the prompt names.
@@ -197,7 +198,7 @@ func TestRightsAndRefusals(t *testing.T) {
 	key, err := auth.NewKey(secret)
 	testbed.Check(t, err)
 	token := func(session string, ttl time.Duration, rights ...auth.Right) string {
-		signed, err := key.Sign(auth.Grant{Subject: "u", Rights: rights, Scope: auth.Scope{Sessions: []string{session}}, Expires: time.Now().Add(ttl)})
+		signed, err := key.Sign(auth.Grant{Subject: "u", Rights: rights, Scope: subjects.Scope{Sessions: []string{session}}, Expires: time.Now().Add(ttl)})
 		testbed.Check(t, err)
 		return signed
 	}

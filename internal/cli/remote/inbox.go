@@ -13,7 +13,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/agentfold/agentfold/client"
+	"github.com/agentfold/agentfold/envelope"
 	"github.com/agentfold/agentfold/internal/base/jsonx"
 )
 
@@ -22,8 +22,8 @@ const maxItemBytes = 8 << 20
 
 // Inbox is client.Client's Inbox for one session. After a broken connection it goes on from the last item that it
 // yielded.
-func (c *Client) Inbox(ctx context.Context, session string, options client.InboxOptions) iter.Seq2[client.InboxItem, error] {
-	return func(yield func(client.InboxItem, error) bool) {
+func (c *Client) Inbox(ctx context.Context, session string, options envelope.InboxOptions) iter.Seq2[envelope.InboxItem, error] {
+	return func(yield func(envelope.InboxItem, error) bool) {
 		path, err := sessionPath(session)
 		r := &inboxReader{client: c, path: path + "/inbox", options: options, yield: yield}
 		read := r.follow
@@ -38,7 +38,7 @@ func (c *Client) Inbox(ctx context.Context, session string, options client.Inbox
 			})
 		}
 		if err != nil {
-			yield(client.InboxItem{}, err)
+			yield(envelope.InboxItem{}, err)
 		}
 	}
 }
@@ -46,8 +46,8 @@ func (c *Client) Inbox(ctx context.Context, session string, options client.Inbox
 type inboxReader struct {
 	client  *Client
 	path    string
-	options client.InboxOptions
-	yield   func(client.InboxItem, error) bool
+	options envelope.InboxOptions
+	yield   func(envelope.InboxItem, error) bool
 	done    bool
 }
 
@@ -63,7 +63,7 @@ func (r *inboxReader) get(ctx context.Context, media string) (io.ReadCloser, err
 	return response.Body, nil
 }
 
-func (r *inboxReader) deliver(item client.InboxItem) bool {
+func (r *inboxReader) deliver(item envelope.InboxItem) bool {
 	r.options.After, r.done = item.Position, !r.yield(item, nil)
 	return !r.done
 }
@@ -81,8 +81,8 @@ func (r *inboxReader) page(ctx context.Context) error {
 		return err
 	}
 	var page struct {
-		Items []client.InboxItem `json:"items"`
-		More  bool               `json:"more"`
+		Items []envelope.InboxItem `json:"items"`
+		More  bool                 `json:"more"`
 	}
 	if jsonx.Unmarshal(text, &page) != nil || page.Items == nil {
 		return errNoGateway
@@ -115,7 +115,7 @@ func (r *inboxReader) follow(ctx context.Context) error {
 		if text, ok := bytes.CutPrefix(lines.Bytes(), []byte("data: ")); ok {
 			data = bytes.Clone(text)
 		} else if len(lines.Bytes()) == 0 && data != nil { // only the empty line shows that the data was not cut short
-			var item client.InboxItem
+			var item envelope.InboxItem
 			if jsonx.Unmarshal(data, &item) != nil {
 				return errNoGateway
 			}

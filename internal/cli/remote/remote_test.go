@@ -19,6 +19,7 @@ import (
 	"github.com/agentfold/agentfold/gateway"
 	"github.com/agentfold/agentfold/internal/testkit/testbed"
 	"github.com/agentfold/agentfold/internal/web/auth"
+	"github.com/agentfold/agentfold/subjects"
 )
 
 const session = "a/.."
@@ -40,7 +41,7 @@ func start(t *testing.T, wrap func(http.Handler, http.ResponseWriter, *http.Requ
 	t.Cleanup(front.Close)
 
 	key, _ := auth.NewKey(secret)
-	token, err := key.Sign(auth.Grant{Subject: "bot", Rights: []auth.Right{auth.Publish}, Scope: auth.Scope{Sessions: []string{session}}, Expires: time.Now().Add(time.Hour)})
+	token, err := key.Sign(auth.Grant{Subject: "bot", Rights: []auth.Right{auth.Publish}, Scope: subjects.Scope{Sessions: []string{session}}, Expires: time.Now().Add(time.Hour)})
 	testbed.Check(t, err)
 	c, err := New(front.URL+"/", token+"\n")
 	testbed.Check(t, err)

@@ -1,4 +1,4 @@
-// Package inbox writes a session's inbox: what the fold accepted goes there once, however often the log is folded.
+// Package inbox writes and reads a session's inbox: what the fold accepted goes there once, however often the log is folded.
 package inbox
 
 import (

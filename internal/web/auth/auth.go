@@ -7,8 +7,6 @@ import (
 	"slices"
 	"strings"
 	"time"
-	"unicode"
-	"unicode/utf8"
 
 	"github.com/golang-jwt/jwt/v5"
 
@@ -27,36 +25,11 @@ const (
 
 var allRights = []Right{Read, Publish, Answer}
 
-// Scope is a set of sessions. The zero value holds none, so a claim that was left empty by mistake allows nothing.
-type Scope struct {
-	All bool `json:"all,omitempty"`
-	// Prefix is a tenant. One that ends in a letter or digit must be followed by ".", "/" or ":", so that "acme" does
-	// not reach "acme2.chat".
-	Prefix   string   `json:"prefix,omitempty"`
-	Sessions []string `json:"sessions,omitempty"`
-}
-
-// Covers reports whether the session is in the scope.
-func (s Scope) Covers(session string) bool {
-	if s.All || slices.Contains(s.Sessions, session) {
-		return true
-	}
-	rest, ok := strings.CutPrefix(session, s.Prefix)
-	if !ok || s.Prefix == "" {
-		return false
-	}
-	if rest == "" || rest[0] == '.' || rest[0] == '/' || rest[0] == ':' {
-		return true
-	}
-	last, _ := utf8.DecodeLastRuneInString(s.Prefix)
-	return !unicode.IsLetter(last) && !unicode.IsNumber(last)
-}
-
-// Grant is what a token allows, and to whom.
+// Grant is what a token says.
 type Grant struct {
 	Subject string  `json:"subject"` // the user, who is recorded in answers and owns read marks
 	Rights  []Right `json:"rights"`
-	Scope
+	subjects.Scope
 	Expires time.Time `json:"expiresAt,omitzero"`
 }
 
@@ -64,7 +37,9 @@ type Grant struct {
 const LocalUser = "local"
 
 // Local is the grant of a gateway that has no secret.
-func Local() *Grant { return &Grant{Subject: LocalUser, Rights: allRights, Scope: Scope{All: true}} }
+func Local() *Grant {
+	return &Grant{Subject: LocalUser, Rights: allRights, Scope: subjects.Scope{All: true}}
+}
 
 // Has reports whether the grant includes the right.
 func (g *Grant) Has(right Right) bool { return slices.Contains(g.Rights, right) }
@@ -119,7 +94,7 @@ func NewKey(secret string) (*Key, error) {
 type claims struct {
 	jwt.RegisteredClaims
 	Rights []Right `json:"rights"`
-	Scope
+	subjects.Scope
 }
 
 // Sign returns a token for the grant.

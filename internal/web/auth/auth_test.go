@@ -8,21 +8,23 @@ import (
 	"time"
 
 	"github.com/golang-jwt/jwt/v5"
+
+	"github.com/agentfold/agentfold/subjects"
 )
 
 const secret = "4f1d7c0b9a6e48d2b35c8e7f10a9d6c4"
 
 func TestScope(t *testing.T) {
 	for _, c := range []struct {
-		scope   Scope
+		scope   subjects.Scope
 		in, out []string
 	}{
-		{Scope{}, nil, []string{"a", ".a"}},
-		{Scope{All: true}, []string{"a"}, nil},
-		{Scope{Sessions: []string{"a", "b.c"}}, []string{"a", "b.c"}, []string{"a.b", "b", "A"}},
-		{Scope{Prefix: "acme."}, []string{"acme.a", "acme.a.b"}, []string{"acme", "acme2.a"}},
-		{Scope{Prefix: "acme"}, []string{"acme", "acme.a", "acme/a", "acme:a"}, []string{"acme2.a", "acme-corp.a"}},
-		{Scope{Prefix: "run-", Sessions: []string{"x"}}, []string{"run-1", "x"}, []string{"run"}},
+		{subjects.Scope{}, nil, []string{"a", ".a"}},
+		{subjects.Scope{All: true}, []string{"a"}, nil},
+		{subjects.Scope{Sessions: []string{"a", "b.c"}}, []string{"a", "b.c"}, []string{"a.b", "b", "A"}},
+		{subjects.Scope{Prefix: "acme."}, []string{"acme.a", "acme.a.b"}, []string{"acme", "acme2.a"}},
+		{subjects.Scope{Prefix: "acme"}, []string{"acme", "acme.a", "acme/a", "acme:a"}, []string{"acme2.a", "acme-corp.a"}},
+		{subjects.Scope{Prefix: "run-", Sessions: []string{"x"}}, []string{"run-1", "x"}, []string{"run"}},
 	} {
 		for _, id := range c.in {
 			if !c.scope.Covers(id) {
@@ -39,7 +41,7 @@ func TestScope(t *testing.T) {
 
 func TestTokenRoundTrip(t *testing.T) {
 	key, _ := NewKey(secret)
-	want := Grant{Subject: "u1", Rights: []Right{Read}, Scope: Scope{Prefix: "acme."}, Expires: time.Now().Add(time.Hour).Truncate(time.Second).UTC()}
+	want := Grant{Subject: "u1", Rights: []Right{Read}, Scope: subjects.Scope{Prefix: "acme."}, Expires: time.Now().Add(time.Hour).Truncate(time.Second).UTC()}
 	token, err := key.Sign(want)
 	if err != nil {
 		t.Fatal(err)

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/agentfold/agentfold/client"
 	"github.com/agentfold/agentfold/envelope"
@@ -43,7 +42,7 @@ func TestADeletedSessionLeavesNothingAndStaysDeleted(t *testing.T) {
 			b.publish("s.other", say(1, "kept"))
 			testbed.Check(t, store.PutObject(b.ctx, b.st.JS, b.st.NS, "s", "id", []byte("secret")))
 			b.fold("s", "s.other")
-			must(b.c.MarkRead(b.ctx, "secret-user", "s", time.Now()))(t)
+			testbed.Check(t, b.st.Marks.Put(b.ctx, subjects.MarkKey("secret-user", "s"), []byte(`{"seenAt":1}`)))
 			if found := b.secrets(); len(found) != len(b.st.Streams()) {
 				t.Fatalf("not every stream has something to delete: %v", found)
 			}

@@ -15,6 +15,9 @@ const (
 	// maxFoldedBytes bounds the fold of a runtime that always has work open. Past it, work counts as open for good. That
 	// costs only renewals, whereas the opposite mistake would have a living runtime declared lost.
 	maxFoldedBytes = 4 << 20
+	// maxIdleBytes bounds a fold that is kept with nothing open, because it has seen a subagent. A subagent that has ended
+	// may still publish, and a fold that has forgotten it would end that work with the turn, which a worker does not.
+	maxIdleBytes = 128 << 10
 	// maxStreams is how many streams of deltas may take turns before each delta is folded.
 	maxStreams = 64
 	// runtimeID names the one runtime of the private fold.
@@ -22,14 +25,16 @@ const (
 )
 
 // openWork asks a private fold of a runtime's own events whether work is open, so that it cannot disagree with a worker
-// about what starts and ends work. The fold gets no text, is fed only when needed, and is dropped whenever nothing is open.
+// about what starts and ends work. The fold gets no text, is fed only when needed, and is dropped when nothing is open.
+// It then forgets ids, so a tool call that ends twice and is started again under the same id can look ended to it.
 type openWork struct {
-	fold    *projection.Projector // nil while nothing that was folded is open
-	folded  int                   // the bytes that fold has had
-	backlog []byte                // JSON Lines that are still to be folded
-	streams []stream              // those that have had a delta since the last event of another type
-	payload []byte
-	ids     int
+	fold      *projection.Projector
+	folded    int      // the bytes that fold has had
+	subagents bool     // fold has seen one
+	backlog   []byte   // JSON Lines that are still to be folded
+	streams   []stream // those that have had a delta since the last event of another type
+	payload   []byte
+	ids       int
 }
 
 // stream is what tells a delta from the one before, apart from its text.
@@ -74,17 +79,25 @@ func (w *openWork) continuesStream(e *envelope.Event) bool {
 func (w *openWork) open() bool {
 	for line := range bytes.Lines(w.backlog) {
 		if w.fold == nil {
-			w.fold = projection.New(projection.Options{})
+			w.fold = projection.New(projection.Options{Observe: func(o *projection.Outcome) {
+				w.subagents = w.subagents || o.Event.SubagentID != ""
+			}})
 		}
 		_ = w.fold.ApplyMessage(envelope.Message{Data: line}) // only a fold with an archive can fail
-		if w.folded += len(line); !w.fold.HasOpenWork(runtimeID) {
-			w.fold, w.folded = nil, 0
+		if w.folded += len(line); w.canForget() {
+			w.fold, w.folded, w.subagents = nil, 0, false
 		}
 	}
 	if w.backlog, w.payload = nil, nil; w.folded > maxFoldedBytes {
 		w.fold = nil
+		return true
 	}
-	return w.folded > 0
+	return w.fold != nil && w.fold.HasOpenWork(runtimeID)
+}
+
+// canForget reports whether the fold can be dropped. A durable request is not open work, but resolving it resumes its tool.
+func (w *openWork) canForget() bool {
+	return !w.fold.HasOpenWork(runtimeID) && w.fold.Runtime().PendingActions == 0 && (!w.subagents || w.folded > maxIdleBytes)
 }
 
 // appendWithoutText copies valid JSON, with "x" in place of each string that is too long for an id, and of a delta's text.

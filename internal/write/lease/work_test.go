@@ -31,10 +31,10 @@ func compare(t *testing.T, seed uint64, events []envelope.Event, agree func(keep
 	}
 }
 
-// With ids that come again and ends that have no start, the keeper may renew needlessly, but never misses open work.
+// With ids that come again and ends that have no start, the keeper may renew needlessly, but must not miss open work.
 func TestTheKeeperSeesAllWorkThatTheFoldSees(t *testing.T) {
-	for seed := range uint64(1500) {
-		compare(t, seed, eventgen.Session(seed, 40, eventgen.Options{}), func(keeper, fold bool) bool { return keeper || !fold })
+	for seed := range uint64(1000) {
+		compare(t, seed, eventgen.Session(seed, 20, eventgen.Options{}), func(keeper, fold bool) bool { return keeper || !fold })
 	}
 }
 

@@ -1,4 +1,4 @@
-package client
+package list
 
 import (
 	"cmp"
@@ -20,7 +20,7 @@ import (
 	"github.com/agentfold/agentfold/subjects"
 )
 
-func listedIDs(page *SessionPage) (ids []string) {
+func listedIDs(page Page) (ids []string) {
 	for _, s := range page.Sessions {
 		ids = append(ids, s.SessionID)
 	}
@@ -32,13 +32,13 @@ func TestIndexEqualsAFilterAndASort(t *testing.T) {
 	rapid.Check(t, func(rt *rapid.T) {
 		ids := rapid.SampledFrom([]string{"a.1", "a.2", "a.3", "ab.1", "b.1", "b 2", "c"})
 		users, moments := rapid.SampledFrom([]string{"u", "u.v"}), rapid.Int64Range(1, 6)
-		x := newSessionIndex(nil)
+		x := newIndex(nil)
 		x.caughtUp()
 		x.caughtUp()
-		q := SessionQuery{
+		q := snapshot.SessionQuery{
 			User: users.Draw(rt, "user"), Limit: rapid.IntRange(1, 4).Draw(rt, "limit"), Prefix: rapid.SampledFrom([]string{"", "a"}).Draw(rt, "prefix"),
-			Filter: rapid.SampledFrom([]SessionFilter{"", FilterUnread, FilterNeedsMe, FilterActive}).Draw(rt, "filter"),
-			Scope:  rapid.SampledFrom([]*SessionScope{nil, {}, {Prefix: "a", Sessions: []string{"c"}}}).Draw(rt, "scope"),
+			Filter: rapid.SampledFrom([]string{"", filterUnread, filterNeedsMe, filterActive}).Draw(rt, "filter"),
+			Scope:  rapid.SampledFrom([]*subjects.Scope{nil, {}, {Prefix: "a", Sessions: []string{"c"}}}).Draw(rt, "scope"),
 		}
 		if rapid.Bool().Draw(rt, "watched") {
 			_, release := x.subscribe(q)
@@ -67,9 +67,9 @@ func TestIndexEqualsAFilterAndASort(t *testing.T) {
 			"": func(rt *rapid.T) {
 				var want, got []string
 				for id, s := range summaries {
-					passes := map[SessionFilter]bool{
-						"": true, FilterNeedsMe: s.PendingActions > 0, FilterActive: s.Status == projection.Running,
-						FilterUnread: s.LastActivity.UnixMilli() > seen[q.User+"/"+id],
+					passes := map[string]bool{
+						"": true, filterNeedsMe: s.PendingActions > 0, filterActive: s.Status == projection.Running,
+						filterUnread: s.LastActivity.UnixMilli() > seen[q.User+"/"+id],
 					}
 					if passes[q.Filter] && (q.Prefix == "" || id[0] == 'a') && (q.Scope == nil || q.Scope.Covers(id)) {
 						want = append(want, id)
@@ -80,7 +80,7 @@ func TestIndexEqualsAFilterAndASort(t *testing.T) {
 				})
 				for next, more := q, true; more; more = next.After != "" {
 					page, err := x.Page(t.Context(), next)
-					if err != nil || page.Total != len(want) || string(page.JSON()) != string(jsonx.Must(page)) {
+					if err != nil || page.Total != len(want) || string(page.JSON()) != string(jsonx.Must(page.SessionPage)) {
 						rt.Fatalf("%v: %s, want %v", err, page.JSON(), want)
 					}
 					got, next.After = append(got, listedIDs(page)...), page.Next
@@ -93,21 +93,20 @@ func TestIndexEqualsAFilterAndASort(t *testing.T) {
 	})
 }
 
-func listFixture(t *testing.T) (*testbed.NATS, *store.Store, *Client, func(id string, at time.Time)) {
+func listFixture(t *testing.T) (*testbed.NATS, *store.Store, func(id string, at time.Time)) {
 	server := testbed.Server(t)
 	st := server.Store()
-	c, err := New(server.Connect(), Config{})
-	testbed.Check(t, err)
-	return server, st, c, func(id string, at time.Time) {
+	return server, st, func(id string, at time.Time) {
 		testbed.Check(t, st.Sessions.Put(t.Context(), subjects.SessionKey(id), jsonx.Must(snapshot.Summary{SessionID: id, LastActivity: at, Deleted: at.IsZero()})))
 	}
 }
 
 func TestLiveListSurvivesRestartsAndALostBucket(t *testing.T) {
-	server, st, c, put := listFixture(t)
+	server, st, put := listFixture(t)
+	c := NewIndex(t.Context(), st, new("u"))
 	start := time.Now().Add(-time.Hour)
 	put("old", start)
-	next, stop := iter.Pull2(c.WatchSessions(t.Context(), SessionQuery{User: "u"}))
+	next, stop := iter.Pull2(c.Watch(t.Context(), snapshot.SessionQuery{User: "u"}))
 	defer stop()
 	await := func(want string) {
 		t.Helper()
@@ -125,7 +124,7 @@ func TestLiveListSurvivesRestartsAndALostBucket(t *testing.T) {
 	server.Restart()
 	put("a/b c", start.Add(time.Second))
 	await("a/b c:true old:true ")
-	_, err := c.MarkRead(t.Context(), "u", "a/b c", time.Time{})
+	_, err := writeMark(t.Context(), st, "u", "a/b c", time.Time{}, ReadMark.seen)
 	testbed.Check(t, err)
 	await("a/b c:false old:true ")
 	put("old", time.Time{})
@@ -136,15 +135,17 @@ func TestLiveListSurvivesRestartsAndALostBucket(t *testing.T) {
 	put("new", start)
 	await("new:true ")
 
-	if _, err := c.Sessions(t.Context(), SessionQuery{After: "?"}); !errors.Is(err, ErrBadQuery) {
+	if _, err := c.Page(t.Context(), snapshot.SessionQuery{After: "?"}); !errors.Is(err, ErrBadQuery) {
 		t.Errorf("a bad page key gave %v", err)
 	}
 }
 
 func TestReadMarksMerge(t *testing.T) {
-	_, _, c, put := listFixture(t)
+	_, st, put := listFixture(t)
 	at := time.UnixMilli
 	put("s", at(100).Add(500*time.Microsecond))
+	c := NewIndex(t.Context(), st, nil)
+	testbed.Check(t, c.Wait(t.Context()))
 	for i, step := range []struct {
 		manual bool
 		at     time.Time
@@ -163,13 +164,9 @@ func TestReadMarksMerge(t *testing.T) {
 		{true, time.Time{}, true},
 		{false, time.Now().Add(time.Hour), false},
 	} {
-		mark := c.MarkRead
-		if step.manual {
-			mark = c.MarkUnread
-		}
-		m, err := mark(t.Context(), "u", "s", step.at)
+		m, err := c.Mark(t.Context(), "u", "s", step.at, step.manual)
 		testbed.Check(t, err)
-		page, err := c.Sessions(t.Context(), SessionQuery{User: "u"})
+		page, err := c.Page(t.Context(), snapshot.SessionQuery{User: "u"})
 		testbed.Check(t, err)
 		if page.Sessions[0].Unread != step.unread || m.SeenAt > time.Now().Add(time.Minute).UnixMilli() {
 			t.Fatalf("step %d: %+v, unread %v", i, m, page.Sessions[0].Unread)
@@ -178,23 +175,23 @@ func TestReadMarksMerge(t *testing.T) {
 
 	ahead := time.Now().Add(2 * time.Second)
 	put("ahead", ahead)
-	if m, err := c.MarkRead(t.Context(), "u", "ahead", time.Time{}); err != nil || m.Unread(ahead) {
+	if m, err := c.Mark(t.Context(), "u", "ahead", time.Time{}, false); err != nil || m.unread(ahead) {
 		t.Errorf("with the server's clock ahead: %+v, %v", m, err)
 	}
 
 	var devices sync.WaitGroup
 	for ms := range int64(20) {
 		devices.Go(func() {
-			if _, err := c.MarkRead(t.Context(), "v", "s", at(1+ms)); err != nil {
+			if _, err := c.Mark(t.Context(), "v", "s", at(1+ms), false); err != nil {
 				t.Error(err)
 			}
 		})
 	}
 	devices.Wait()
-	if m, _ := c.MarkRead(t.Context(), "v", "s", at(1)); m.SeenAt != 20 {
+	if m, _ := c.Mark(t.Context(), "v", "s", at(1), false); m.SeenAt != 20 {
 		t.Errorf("devices that race leave %+v", m)
 	}
-	if _, err := c.MarkRead(t.Context(), "u", "nobody's", at(1)); !errors.Is(err, ErrNoSession) {
+	if _, err := c.Mark(t.Context(), "u", "nobody's", at(1), false); !errors.Is(err, snapshot.ErrNoSession) {
 		t.Errorf("a mark on no session gave %v", err)
 	}
 }
@@ -202,7 +199,7 @@ func TestReadMarksMerge(t *testing.T) {
 // BenchmarkIndex has 100,000 sessions in 1,000 tenants, each of which has a live list.
 func BenchmarkIndex(b *testing.B) {
 	const sessions, tenants = 100_000, 1000
-	x, now := newSessionIndex(nil), time.Now()
+	x, now := newIndex(nil), time.Now()
 	touch := func(i int) {
 		now = now.Add(time.Millisecond)
 		x.setSummary(fmt.Sprintf("t%d.s%d", i%tenants, i), &snapshot.Summary{LastActivity: now})
@@ -213,13 +210,13 @@ func BenchmarkIndex(b *testing.B) {
 	x.caughtUp()
 	x.caughtUp()
 	for i := range tenants {
-		x.subscribe(SessionQuery{Scope: &SessionScope{Prefix: fmt.Sprintf("t%d.", i)}})
+		x.subscribe(snapshot.SessionQuery{Scope: &subjects.Scope{Prefix: fmt.Sprintf("t%d.", i)}})
 	}
 	for name, step := range map[string]func(i int){
 		"update of an active session": func(i int) { touch(i % 2000) },
 		"update of any session":       func(i int) { touch(i * 7919 % sessions) },
-		"page":                        func(int) { page, _ := x.Page(b.Context(), SessionQuery{}); page.JSON() },
-		"page that needs a scan":      func(int) { _, _ = x.Page(b.Context(), SessionQuery{Filter: FilterUnread}) },
+		"page":                        func(int) { page, _ := x.Page(b.Context(), snapshot.SessionQuery{}); page.JSON() },
+		"page that needs a scan":      func(int) { _, _ = x.Page(b.Context(), snapshot.SessionQuery{Filter: filterUnread}) },
 	} {
 		b.Run(name, func(b *testing.B) {
 			for i := 0; b.Loop(); i++ {

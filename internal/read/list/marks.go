@@ -1,4 +1,4 @@
-package client
+package list
 
 import (
 	"context"
@@ -8,6 +8,7 @@ import (
 
 	"github.com/agentfold/agentfold/internal/base/jsonx"
 	"github.com/agentfold/agentfold/internal/storage/store"
+	"github.com/agentfold/agentfold/snapshot"
 	"github.com/agentfold/agentfold/subjects"
 )
 
@@ -18,22 +19,23 @@ type ReadMark struct {
 	ManualAt int64 `json:"manualAt,omitzero"` // when the user marked the session as unread
 }
 
-// Unread reports whether the session was marked unread, or was active, after the user last saw it. A tie is read.
-func (m ReadMark) Unread(lastActivity time.Time) bool {
+// unread reports whether the session was marked unread, or was active, after the user last saw it. A tie is read.
+func (m ReadMark) unread(lastActivity time.Time) bool {
 	return max(m.ManualAt, lastActivity.UnixMilli()) > m.SeenAt
 }
 
-// MarkRead records that the user saw the session at a time. The mark only moves forward, and clears a manual mark that
-// is not newer. The zero time means now, which clears any. A time in the future counts as now.
-func (c *Client) MarkRead(ctx context.Context, user, session string, at time.Time) (ReadMark, error) {
-	written, err := c.writeMark(ctx, user, session, at, ReadMark.seen)
-	return written.ReadMark, err
-}
-
-// MarkUnread records that the user marked the session as unread at a time, which holds until they see it later than
-// that. The zero time means now.
-func (c *Client) MarkUnread(ctx context.Context, user, session string, at time.Time) (ReadMark, error) {
-	written, err := c.writeMark(ctx, user, session, at, ReadMark.manual)
+// Mark records that the user saw the session at a time or, with unread, marked it as unread then. The time of seeing
+// only moves forward, and clears a manual mark that is not newer. The zero time, or one in the future, means now. The
+// index shows the mark as soon as Mark returns.
+func (x *Index) Mark(ctx context.Context, user, session string, at time.Time, unread bool) (ReadMark, error) {
+	merge := ReadMark.seen
+	if unread {
+		merge = ReadMark.manual
+	}
+	written, err := writeMark(ctx, x.store, user, session, at, merge)
+	if err == nil {
+		x.setMark(subjects.UserMarks(user), session, written)
+	}
 	return written.ReadMark, err
 }
 
@@ -67,19 +69,15 @@ type storedMark struct {
 	watched  bool // it came from a watch, not from a write
 }
 
-func (c *Client) writeMark(ctx context.Context, user, session string, at time.Time, merge func(ReadMark, int64, bool) ReadMark) (storedMark, error) {
+func writeMark(ctx context.Context, st *store.Store, user, session string, at time.Time, merge func(ReadMark, int64, bool) ReadMark) (storedMark, error) {
 	if err := subjects.CheckSession(session); err != nil {
-		return storedMark{}, err
-	}
-	st, err := c.open(ctx)
-	if err != nil {
 		return storedMark{}, err
 	}
 	// Without this check, anyone who may read a prefix could fill the bucket with marks on sessions that never were.
 	value, _, err := st.Sessions.Get(ctx, subjects.SessionKey(session))
 	summary := readSummary(value)
 	if errors.Is(err, store.ErrNotFound) || err == nil && summary == nil {
-		return storedMark{}, fmt.Errorf("%w: %q", ErrNoSession, session)
+		return storedMark{}, fmt.Errorf("%w: %q", snapshot.ErrNoSession, session)
 	} else if err != nil {
 		return storedMark{}, err
 	}

@@ -1,4 +1,4 @@
-package client
+package list
 
 import (
 	"context"
@@ -10,39 +10,40 @@ import (
 	"time"
 
 	"github.com/agentfold/agentfold/internal/base/jsonx"
+	"github.com/agentfold/agentfold/internal/storage/store"
 	"github.com/agentfold/agentfold/snapshot"
 	"github.com/agentfold/agentfold/subjects"
 )
 
-// listInterval is the least time between two pages of a live list.
-const listInterval = 200 * time.Millisecond
+// pageInterval is the least time between two pages of a live list.
+const pageInterval = 200 * time.Millisecond
 
-// SessionIndex is the session list in memory, kept current by one watch of the summaries and one of the read marks.
+// Index is the session list in memory, kept current by one watch of the summaries and one of the read marks.
 // It is safe for many goroutines.
-type SessionIndex struct {
-	client  *Client
+type Index struct {
+	store   *store.Store
 	loaded  chan struct{} // closed once both watches have caught up
 	stopped chan struct{} // closed once err is set
 	err     error
 
 	mu      sync.RWMutex
 	loading int // the watches that have not caught up; until then, all is empty
-	entries map[string]*listEntry
+	entries map[string]*entry
 	marks   map[string]map[string]storedMark // by subjects.UserMarks, then by session
 	all     *selection
 	// selections are the lists that somebody watches. Viewers with the same query share one, whatever their page.
 	selections map[string]*selection
 }
 
-// listEntry is one version of a summary. It never changes, so a page can be compared by its pointers.
-type listEntry struct {
+// entry is one version of a summary. It never changes, so a page can be compared by its pointers.
+type entry struct {
 	*snapshot.Summary
 	encoded atomic.Pointer[[]byte]
 }
 
-func (e *listEntry) key() listKey { return listKey{e.LastActivity, e.SessionID} }
+func (e *entry) key() sortKey { return sortKey{e.LastActivity, e.SessionID} }
 
-func (e *listEntry) json() []byte {
+func (e *entry) json() []byte {
 	if data := e.encoded.Load(); data != nil {
 		return *data
 	}
@@ -53,16 +54,16 @@ func (e *listEntry) json() []byte {
 
 // selection is the entries that a query admits, with the top of the list last.
 type selection struct {
-	query   SessionQuery
+	query   snapshot.SessionQuery
 	user    string // the key of the query's user in marks
-	entries []*listEntry
+	entries []*entry
 	viewers int
 	// changed is closed at the next change, and nil while nobody waits for one.
 	changed atomic.Pointer[chan struct{}]
 }
 
 // caughtUp sorts once: inserting 100,000 summaries one by one, in no order, would cost their square.
-func (x *SessionIndex) caughtUp() {
+func (x *Index) caughtUp() {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	if x.loading--; x.loading > 0 {
@@ -71,20 +72,20 @@ func (x *SessionIndex) caughtUp() {
 	for _, e := range x.entries {
 		x.all.entries = append(x.all.entries, e)
 	}
-	slices.SortFunc(x.all.entries, func(a, b *listEntry) int { return a.key().compare(b.key()) })
+	slices.SortFunc(x.all.entries, func(a, b *entry) int { return a.key().compare(b.key()) })
 	close(x.loaded)
 }
 
-func (x *SessionIndex) setSummary(id string, summary *snapshot.Summary) {
+func (x *Index) setSummary(id string, summary *snapshot.Summary) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	old := x.entries[id]
-	var next *listEntry
+	var next *entry
 	if summary == nil {
 		delete(x.entries, id)
 	} else {
 		summary.SessionID = id // the key decides, so that no summary can place itself in another tenant's list
-		next = &listEntry{Summary: summary}
+		next = &entry{Summary: summary}
 		x.entries[id] = next
 	}
 	if x.loading > 0 {
@@ -95,7 +96,7 @@ func (x *SessionIndex) setSummary(id string, summary *snapshot.Summary) {
 	}
 }
 
-func (x *SessionIndex) setMark(user, session string, mark storedMark) {
+func (x *Index) setMark(user, session string, mark storedMark) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	marks := x.marks[user]
@@ -112,16 +113,16 @@ func (x *SessionIndex) setMark(user, session string, mark storedMark) {
 		delete(marks, session)
 	}
 	e := x.entries[session]
-	if e == nil || x.loading > 0 || old.Unread(e.LastActivity) == mark.Unread(e.LastActivity) {
+	if e == nil || x.loading > 0 || old.unread(e.LastActivity) == mark.unread(e.LastActivity) {
 		return
 	}
 	for _, s := range x.selections {
 		switch {
-		case !s.query.admits(e.Summary):
-		case s.query.Filter != FilterUnread:
+		case !admits(&s.query, e.Summary):
+		case s.query.Filter != filterUnread:
 			s.notify()
 		case s.user != user:
-		case mark.Unread(e.LastActivity):
+		case mark.unread(e.LastActivity):
 			s.replace(nil, e)
 		default:
 			s.replace(e, nil)
@@ -130,22 +131,22 @@ func (x *SessionIndex) setMark(user, session string, mark storedMark) {
 }
 
 // admitted returns e if it belongs in the selection, and otherwise nil.
-func (x *SessionIndex) admitted(s *selection, e *listEntry) *listEntry {
-	if e == nil || !s.query.admits(e.Summary) || s.query.Filter == FilterUnread && !x.marks[s.user][e.SessionID].Unread(e.LastActivity) {
+func (x *Index) admitted(s *selection, e *entry) *entry {
+	if e == nil || !admits(&s.query, e.Summary) || s.query.Filter == filterUnread && !x.marks[s.user][e.SessionID].unread(e.LastActivity) {
 		return nil
 	}
 	return e
 }
 
 // place returns how many entries stand below the key.
-func (s *selection) place(key listKey) int {
-	i, _ := slices.BinarySearchFunc(s.entries, key, func(e *listEntry, key listKey) int { return e.key().compare(key) })
+func (s *selection) place(key sortKey) int {
+	i, _ := slices.BinarySearchFunc(s.entries, key, func(e *entry, key sortKey) int { return e.key().compare(key) })
 	return i
 }
 
 // replace takes nil for an entry that was not in the selection, or is no longer. It moves only the entries above the
 // old one, and a session that changes often has few above it.
-func (s *selection) replace(old, next *listEntry) {
+func (s *selection) replace(old, next *entry) {
 	if old != nil {
 		i := s.place(old.key())
 		s.entries = slices.Delete(s.entries, i, i+1)
@@ -171,9 +172,9 @@ func (s *selection) nextChange() <-chan struct{} {
 	return *s.changed.Load()
 }
 
-func (q *SessionQuery) selectionKey() string {
-	user, scope := "", SessionScope{All: true}
-	if q.Filter == FilterUnread {
+func selectionKey(q *snapshot.SessionQuery) string {
+	user, scope := "", subjects.Scope{All: true}
+	if q.Filter == filterUnread {
 		user = q.User
 	}
 	if q.Scope != nil && !q.Scope.All {
@@ -183,8 +184,8 @@ func (q *SessionQuery) selectionKey() string {
 }
 
 // selection returns the query's list, and scans the index for it if nobody watches it.
-func (x *SessionIndex) selection(q SessionQuery) *selection {
-	if s := x.selections[q.selectionKey()]; s != nil {
+func (x *Index) selection(q snapshot.SessionQuery) *selection {
+	if s := x.selections[selectionKey(&q)]; s != nil {
 		return s
 	}
 	s := &selection{query: q, user: subjects.UserMarks(q.User)}
@@ -196,16 +197,17 @@ func (x *SessionIndex) selection(q SessionQuery) *selection {
 	return s
 }
 
-func (x *SessionIndex) page(s *selection, q SessionQuery, after *listKey) *SessionPage {
+func (x *Index) page(s *selection, q snapshot.SessionQuery, after *sortKey) Page {
 	end := len(s.entries)
 	if after != nil {
 		end = s.place(*after)
 	}
 	start := max(end-q.Limit, 0)
-	page := &SessionPage{Sessions: make([]ListedSession, 0, end-start), Total: len(s.entries)}
+	page := Page{&snapshot.SessionPage{Sessions: make([]snapshot.ListedSession, 0, end-start), Total: len(s.entries)}, slices.Clone(s.entries[start:end])}
+	slices.Reverse(page.entries)
 	marks := x.marks[subjects.UserMarks(q.User)]
-	for _, e := range slices.Backward(s.entries[start:end]) {
-		page.Sessions = append(page.Sessions, ListedSession{e.Summary, marks[e.SessionID].Unread(e.LastActivity), e})
+	for _, e := range page.entries {
+		page.Sessions = append(page.Sessions, snapshot.ListedSession{Summary: e.Summary, Unread: marks[e.SessionID].unread(e.LastActivity)})
 	}
 	if start > 0 {
 		page.Next = s.entries[start].key().String()
@@ -214,7 +216,7 @@ func (x *SessionIndex) page(s *selection, q SessionQuery, after *listKey) *Sessi
 }
 
 // Wait returns once the index holds every session, or with the reason why it has stopped.
-func (x *SessionIndex) Wait(ctx context.Context) error {
+func (x *Index) Wait(ctx context.Context) error {
 	select {
 	case <-x.loaded:
 	case <-x.stopped:
@@ -229,8 +231,8 @@ func (x *SessionIndex) Wait(ctx context.Context) error {
 	}
 }
 
-func (x *SessionIndex) prepare(ctx context.Context, q *SessionQuery) (*listKey, error) {
-	after, err := q.check()
+func (x *Index) prepare(ctx context.Context, q *snapshot.SessionQuery) (*sortKey, error) {
+	after, err := checkQuery(q)
 	if err == nil {
 		err = x.Wait(ctx)
 	}
@@ -238,10 +240,10 @@ func (x *SessionIndex) prepare(ctx context.Context, q *SessionQuery) (*listKey, 
 }
 
 // Page returns one page of the list.
-func (x *SessionIndex) Page(ctx context.Context, q SessionQuery) (*SessionPage, error) {
+func (x *Index) Page(ctx context.Context, q snapshot.SessionQuery) (Page, error) {
 	after, err := x.prepare(ctx, &q)
 	if err != nil {
-		return nil, err
+		return Page{}, err
 	}
 	x.mu.RLock()
 	defer x.mu.RUnlock()
@@ -249,26 +251,26 @@ func (x *SessionIndex) Page(ctx context.Context, q SessionQuery) (*SessionPage, 
 }
 
 // Watch yields a page, and again whenever it has changed, at most five times a second, until ctx ends.
-func (x *SessionIndex) Watch(ctx context.Context, q SessionQuery) iter.Seq2[*SessionPage, error] {
-	return func(yield func(*SessionPage, error) bool) {
+func (x *Index) Watch(ctx context.Context, q snapshot.SessionQuery) iter.Seq2[Page, error] {
+	return func(yield func(Page, error) bool) {
 		after, err := x.prepare(ctx, &q)
 		if err != nil {
-			yield(nil, err)
+			yield(Page{}, err)
 			return
 		}
 		s, release := x.subscribe(q)
 		defer release()
-		for shown := (*SessionPage)(nil); ctx.Err() == nil; {
+		for shown := (Page{}); ctx.Err() == nil; {
 			x.mu.RLock()
 			page, changed := x.page(s, q, after), s.nextChange()
 			x.mu.RUnlock()
-			if shown == nil || page.Total != shown.Total || page.Next != shown.Next || !slices.Equal(page.Sessions, shown.Sessions) {
+			if shown.SessionPage == nil || page.Total != shown.Total || page.Next != shown.Next || !slices.Equal(page.Sessions, shown.Sessions) {
 				if shown = page; !yield(page, nil) {
 					return
 				}
 			}
 			select {
-			case <-time.After(listInterval):
+			case <-time.After(pageInterval):
 			case <-ctx.Done():
 			}
 			select {
@@ -276,7 +278,7 @@ func (x *SessionIndex) Watch(ctx context.Context, q SessionQuery) iter.Seq2[*Ses
 			case <-ctx.Done():
 			case <-x.stopped:
 				if ctx.Err() == nil {
-					yield(nil, x.err)
+					yield(Page{}, x.err)
 				}
 				return
 			}
@@ -284,35 +286,17 @@ func (x *SessionIndex) Watch(ctx context.Context, q SessionQuery) iter.Seq2[*Ses
 	}
 }
 
-func (x *SessionIndex) subscribe(q SessionQuery) (s *selection, release func()) {
+func (x *Index) subscribe(q snapshot.SessionQuery) (s *selection, release func()) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	s = x.selection(q)
 	s.viewers++
-	x.selections[q.selectionKey()] = s
+	x.selections[selectionKey(&q)] = s
 	return s, func() {
 		x.mu.Lock()
 		defer x.mu.Unlock()
 		if s.viewers--; s.viewers == 0 {
-			delete(x.selections, q.selectionKey())
+			delete(x.selections, selectionKey(&q))
 		}
 	}
-}
-
-// MarkRead is Client.MarkRead, and this index shows the mark as soon as it returns.
-func (x *SessionIndex) MarkRead(ctx context.Context, user, session string, at time.Time) (ReadMark, error) {
-	return x.mark(ctx, user, session, at, ReadMark.seen)
-}
-
-// MarkUnread is Client.MarkUnread, and this index shows the mark as soon as it returns.
-func (x *SessionIndex) MarkUnread(ctx context.Context, user, session string, at time.Time) (ReadMark, error) {
-	return x.mark(ctx, user, session, at, ReadMark.manual)
-}
-
-func (x *SessionIndex) mark(ctx context.Context, user, session string, at time.Time, merge func(ReadMark, int64, bool) ReadMark) (ReadMark, error) {
-	written, err := x.client.writeMark(ctx, user, session, at, merge)
-	if err == nil {
-		x.setMark(subjects.UserMarks(user), session, written)
-	}
-	return written.ReadMark, err
 }

@@ -1,0 +1,123 @@
+package inbox
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+	"time"
+
+	"github.com/agentfold/agentfold/envelope"
+	"github.com/agentfold/agentfold/internal/base/jsonx"
+	"github.com/agentfold/agentfold/internal/base/retry"
+	"github.com/agentfold/agentfold/internal/storage/store"
+	"github.com/agentfold/agentfold/projection"
+	"github.com/agentfold/agentfold/subjects"
+)
+
+// ErrBadPosition means that InboxOptions.After is no item's Position.
+var ErrBadPosition = errors.New("not the position of an inbox item")
+
+// Reader reads inboxes.
+type Reader struct {
+	Store *store.Store
+	// Fold returns a session's fold and how far that has read the log, which is at least to a position. The fold tells
+	// which items still wait, so it is not needed with InboxOptions.All.
+	Fold func(ctx context.Context, session string, atLeast envelope.Position) (*projection.Projector, envelope.Position, error)
+	// Filter, if set, sees every item first, and can leave it out or end the reading.
+	Filter func(envelope.InboxItem) (bool, error)
+	// CaughtUp, if set, is called when the items that were there at the start have been read.
+	CaughtUp func()
+}
+
+// Items yields a session's inbox in order, or every session's if session is "", and then what comes, through any outage.
+// It ends with an error when ctx does.
+func (r Reader) Items(ctx context.Context, session string, options envelope.InboxOptions) iter.Seq2[envelope.InboxItem, error] {
+	return func(yield func(envelope.InboxItem, error) bool) {
+		finished, backlog := errors.New("finished"), backlog{load: r.Fold, folds: map[string]fold{}}
+		err := r.read(ctx, session, options.After, func(item envelope.InboxItem, storedAt time.Time) (err error) {
+			wanted := true
+			if r.Filter != nil {
+				wanted, err = r.Filter(item)
+			}
+			if wanted && err == nil && !options.All {
+				wanted, err = backlog.waits(ctx, item, storedAt)
+			}
+			if wanted && err == nil && !yield(item, nil) {
+				return finished
+			}
+			return err
+		}, func() error {
+			if r.CaughtUp != nil {
+				r.CaughtUp()
+			}
+			if options.NoWait {
+				return finished
+			}
+			return nil
+		})
+		if !errors.Is(err, finished) {
+			yield(envelope.InboxItem{}, err)
+		}
+	}
+}
+
+func formatPosition(p envelope.Position) string {
+	return fmt.Sprintf("%d-%d", p.Seq, p.Time.UnixNano())
+}
+
+func parsePosition(text string) (p envelope.Position, err error) {
+	if text == "" {
+		return p, nil
+	}
+	var nanos int64
+	_, err = fmt.Sscanf(text, "%d-%d", &p.Seq, &nanos)
+	if p.Time = time.Unix(0, nanos); err != nil || formatPosition(p) != text {
+		return p, fmt.Errorf("%.64q is %w", text, ErrBadPosition)
+	}
+	return p, nil
+}
+
+// read calls handle once with each item after a position, until a callback fails or ctx ends.
+func (r Reader) read(ctx context.Context, session, after string, handle func(envelope.InboxItem, time.Time) error, caughtUp func() error) error {
+	at, err := parsePosition(after)
+	if err != nil {
+		return err
+	}
+	ns := r.Store.NS
+	reader := store.Reader{Stream: ns.InboxStream(), Heartbeat: time.Second, CaughtUp: caughtUp}
+	if session != "" {
+		if err := subjects.CheckSession(session); err != nil {
+			return err
+		}
+		reader.Filters, reader.Scoped = []string{ns.Inbox(session)}, true
+	} else if at.Seq > 0 {
+		reader.After = at
+	}
+	var failed error
+	reader.Handle = func(record *store.Record) error {
+		position := envelope.Position{Seq: record.Seq, Time: record.Time}
+		if !position.After(at) {
+			return nil
+		}
+		var item envelope.InboxItem
+		if at = position; jsonx.Unmarshal(record.Data, &item) != nil || item.Kind == "" {
+			return nil // no worker wrote it
+		}
+		item.SessionID, item.Position = ns.Session(record.Subject), formatPosition(at)
+		failed = handle(item, at.Time)
+		return failed
+	}
+	existed := false
+	err = retry.Backoff{Min: 250 * time.Millisecond}.Do(ctx, func() (bool, error) {
+		start := time.Now()
+		err := r.Store.Follow(ctx, reader)
+		// A stream that was there for a while and is gone will be recreated by a worker.
+		existed, reader.After = existed || time.Since(start) > time.Second, envelope.Position{}
+		return failed == nil && (errors.Is(err, store.ErrRewound) || existed && errors.Is(err, store.ErrNotSetUp)), err
+	})
+	if failed == nil && ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	return err
+}
