@@ -2,8 +2,6 @@ package envelope
 
 import (
 	"cmp"
-	"maps"
-	"slices"
 	"strings"
 
 	"github.com/agentfold/agentfold/internal/base/jsonx"
@@ -50,9 +48,6 @@ func (d *Decoder) readAgentEvent() error {
 	}
 	return err
 }
-
-// AgentEventTypes lists the types of the agent:event shape that are translated into known types.
-func AgentEventTypes() []string { return slices.Sorted(maps.Keys(agentTypes)) }
 
 // A translation sets the canonical type and ids of an agent:event and returns its canonical payload.
 type translation func(e *Event, payload jsonx.Object) jsonx.Object

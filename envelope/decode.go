@@ -3,8 +3,10 @@ package envelope
 import (
 	"bytes"
 	"cmp"
+	"encoding/json"
 	"errors"
 	"fmt"
+	"iter"
 	"strings"
 	"unicode/utf8"
 
@@ -182,9 +184,19 @@ func (d *Decoder) textMember(m *jsonx.Member) error {
 	return nil
 }
 
-// PayloadMembers returns the members of an event's payload, at no cost for the event that was just decoded. They are
-// valid until the decoder's next call.
-func (d *Decoder) PayloadMembers(e *Event) jsonx.Object {
+// PayloadMembers yields the name and value of each member of an event's payload, without parsing it again if the event
+// was just decoded. They are valid until the decoder's next call.
+func (d *Decoder) PayloadMembers(e *Event) iter.Seq2[[]byte, json.RawMessage] {
+	return func(yield func([]byte, json.RawMessage) bool) {
+		for _, m := range d.parsePayload(e) {
+			if !yield(m.Name, json.RawMessage(m.Value)) {
+				return
+			}
+		}
+	}
+}
+
+func (d *Decoder) parsePayload(e *Event) jsonx.Object {
 	if !jsonx.Value(e.Payload).IsObject() {
 		return nil
 	}

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"io"
+	"maps"
 	"slices"
 	"strings"
 	"testing"
@@ -173,7 +174,7 @@ func FuzzDecode(f *testing.F) {
 	for _, c := range framings {
 		f.Add([]byte(c.text))
 	}
-	for _, wire := range AgentEventTypes() {
+	for _, wire := range slices.Sorted(maps.Keys(agentTypes)) {
 		f.Add([]byte(`{"seq":1,"epoch":"1.1","ts":1,"type":"` + wire + `","payload":{"requestId":"a#0","inputSummary":"{}","text":"\ud83d"}}`))
 	}
 	f.Add([]byte(`{"id":"a","kind":"model","detail":"x","artifactRefs":["a"],"refs":{"kind":"raw","id":"b"},"createdAt":"2030-01-01T00:00:00Z"}`))

@@ -133,6 +133,6 @@ func (d *Decoder) readPayloadIDs() error {
 	if !ok || *place.of(e) != "" {
 		return nil
 	}
-	*place.of(e) = d.PayloadMembers(e).Text(place.names...)
+	*place.of(e) = d.parsePayload(e).Text(place.names...)
 	return checkID(place.names[0], *place.of(e))
 }

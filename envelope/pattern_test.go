@@ -20,7 +20,7 @@ func decodeAll(data []byte, forget bool) (events []string) {
 	m := Message{Seq: 1, Data: data}
 	for _, e := range d.Events(m) {
 		text, rejected := d.Source()
-		events = append(events, fmt.Sprintf("%s\n%s\n%s %v\n%s", e.AppendJSON(nil), d.PayloadMembers(e).Append(nil), text, rejected, d.Export(nil, m)))
+		events = append(events, fmt.Sprintf("%s\n%s\n%s %v\n%s", e.AppendJSON(nil), d.parsePayload(e).Append(nil), text, rejected, d.Export(nil, m)))
 		if e.TurnID = "changed by the caller"; forget {
 			d.pattern = nil
 		}

@@ -114,6 +114,7 @@ type Sequencer struct {
 	reducer Reducer
 	decoder envelope.Decoder
 	arrival Arrival
+	members jsonx.Object // the memory of arrival.Payload
 	// The last event's stream and counter, which the next one most often needs too.
 	lastStream  *stream
 	lastCounter *counter
@@ -155,6 +156,7 @@ func (s *Sequencer) ApplyMessage(m envelope.Message) error {
 // releaseInput lets go of the last event, which points into its whole message or its stored payload.
 func (s *Sequencer) releaseInput() {
 	s.decoder.Release()
+	clear(s.members[:cap(s.members)])
 	s.arrival, s.fetchedPayload = Arrival{}, false
 }
 
@@ -207,7 +209,11 @@ func (s *Sequencer) prepare(a *Arrival) bool {
 			s.report(Fault{Code: "payload_missing", Title: "A stored payload is unusable", Detail: err.Error(), At: a.At, EventID: a.ID})
 		}
 	}
-	a.Payload = s.decoder.PayloadMembers(a.Event)
+	members := s.members[:0]
+	for name, value := range s.decoder.PayloadMembers(a.Event) {
+		members = append(members, jsonx.Member{Name: name, Value: jsonx.Value(value)})
+	}
+	a.Payload, s.members = members, members
 	return true
 }
 
