@@ -142,7 +142,8 @@ func (c *Client) sendPrompt(ctx context.Context, session, id string, prompt Prom
 	if err := fillControl(&e, prompt); err != nil {
 		return err
 	}
-	return c.appendControl(ctx, session, &e)
+	_, err := c.appendControl(ctx, session, &e)
+	return err
 }
 
 func fillControl(e *envelope.Event, payload any) (err error) {
@@ -159,13 +160,13 @@ func fillControl(e *envelope.Event, payload any) (err error) {
 }
 
 // appendControl gives up during a long outage, unlike a Publisher: a person is waiting.
-func (c *Client) appendControl(ctx context.Context, session string, e *envelope.Event) error {
+func (c *Client) appendControl(ctx context.Context, session string, e *envelope.Event) (seq uint64, err error) {
 	if err := context.Cause(c.life); err != nil {
-		return err
+		return 0, err
 	}
 	ctx, done := c.denials.Guard(ctx, strconv.Quote(c.ns.Events(session)))
-	_, err := c.names.Append(ctx, session, "", e.AppendJSON(nil))
-	return done(err)
+	seq, err = c.names.Append(ctx, session, "", e.AppendJSON(nil))
+	return seq, done(err)
 }
 
 // submit lets the fold judge a control event twice. A trial on the session as it stands keeps a hopeless event out of
@@ -201,7 +202,7 @@ func (c *Client) submit(ctx context.Context, session string, e *envelope.Event, 
 	if err != nil {
 		return nil, err
 	}
-	if err := c.appendControl(ctx, session, e); err != nil {
+	if _, err := c.appendControl(ctx, session, e); err != nil {
 		return nil, err
 	}
 	if err := judge.Advance(ctx, nil); err != nil {

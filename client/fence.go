@@ -1,11 +1,9 @@
 package client
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"sync"
 
 	"github.com/nats-io/nats.go"
 
@@ -15,13 +13,6 @@ import (
 
 // ErrFenced means that a newer runtime has opened the session, or that it was deleted. This runtime should stop.
 var ErrFenced = errors.New("fenced: another runtime has opened it, or it was deleted")
-
-// fence tells a notice of a newer epoch from a late notice of an older one, by their places in the log.
-type fence struct {
-	mu      sync.Mutex
-	entered uint64 // where this runtime's first event stands; 0 until that is acknowledged
-	other   uint64 // the last place at which the session is known to have had another epoch
-}
 
 // hearEpoch reads what a worker announces: the session's epoch as of a place in the log.
 func (s *Session) hearEpoch(msg *nats.Msg) {
@@ -42,11 +33,10 @@ func (s *Session) noteEpoch(epoch envelope.Epoch, seq uint64) {
 }
 
 func (s *Session) judgeFence(entered, other uint64) {
-	f := &s.fence
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	f.entered, f.other = max(f.entered, entered), max(f.other, other)
-	if f.entered > 0 && f.other >= f.entered && !s.epoch.IsZero() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.enteredAt, s.otherEpochAt = max(s.enteredAt, entered), max(s.otherEpochAt, other)
+	if s.enteredAt > 0 && s.otherEpochAt >= s.enteredAt && !s.epoch.IsZero() {
 		err := fmt.Errorf("session %q is %w", s.ID(), ErrFenced)
 		s.pub.Refuse(err)
 		s.end(err)
@@ -57,21 +47,12 @@ func (s *Session) judgeFence(entered, other uint64) {
 // was acknowledged before the call.
 func (c *Client) currentEpoch(ctx context.Context, session string) (envelope.Epoch, error) {
 	fold, err := c.current(ctx, session, func() (at envelope.Position, err error) {
-		at.Seq, err = c.appendMarker(ctx, session)
+		// The marker shows nowhere, and gives the fold a position to wait for.
+		at.Seq, err = c.appendControl(ctx, session, &envelope.Event{Type: envelope.LeaseReleased, EventID: nonce(), RuntimeID: "marker"})
 		return at, err
 	})
 	if err != nil {
 		return envelope.Epoch{}, err
 	}
 	return fold.Projector().Runtime().EpochLabel, nil
-}
-
-// appendMarker appends an event that shows nowhere, and returns its sequence number in the log.
-func (c *Client) appendMarker(ctx context.Context, session string) (uint64, error) {
-	p := c.publishers.New(session, c.transport(session))
-	err := p.Publish(ctx, &envelope.Event{Type: envelope.LeaseReleased, EventID: nonce(), RuntimeID: "marker"})
-	if err = cmp.Or(err, p.Close(ctx)); err != nil {
-		return 0, err
-	}
-	return p.Flush(ctx)
 }

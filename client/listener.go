@@ -46,8 +46,6 @@ func (s *Session) listen() <-chan struct{} {
 	return l.caughtUp
 }
 
-func (l *listener) failure() error { return context.Cause(l.life) }
-
 func (l *listener) deliver(item envelope.InboxItem) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -61,22 +59,15 @@ func (l *listener) deliver(item envelope.InboxItem) {
 		if turn := l.turns[item.TurnID]; turn != nil {
 			turn.end(ErrCanceled)
 		} else {
-			set(&l.canceled, item.TurnID, true)
+			l.canceled[item.TurnID] = true
 		}
 	}
-}
-
-func set[V any](m *map[string]V, key string, value V) {
-	if *m == nil {
-		*m = map[string]V{}
-	}
-	(*m)[key] = value
 }
 
 func (l *listener) addTurn(t *Turn) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	set(&l.turns, t.ID, t)
+	l.turns[t.ID] = t
 	if l.canceled[t.ID] {
 		delete(l.canceled, t.ID)
 		t.end(ErrCanceled)
@@ -94,7 +85,7 @@ func (l *listener) expect(requestID string) (<-chan envelope.InboxItem, func()) 
 	answer := make(chan envelope.InboxItem, 1)
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	set[chan<- envelope.InboxItem](&l.asks, requestID, answer)
+	l.asks[requestID] = answer
 	return answer, func() {
 		l.mu.Lock()
 		defer l.mu.Unlock()

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -46,12 +45,15 @@ type Session struct {
 	life context.Context
 	end  context.CancelCauseFunc
 
-	mu      sync.Mutex // guards the next three, so that sequences are given out in the order of the queue
-	stamped envelope.Event
-	counts  struct{ sequence, id int64 }
-	keeper  *lease.Keeper
+	mu        sync.Mutex // guards these, so that sequences are given out in the order of the queue
+	stamped   envelope.Event
+	counts    struct{ sequence, id int64 }
+	keeper    *lease.Keeper
+	streaming *Agent // whose delta was the last event
+	// A notice of a newer epoch is told from a late notice of an older one by their sequence numbers in the log.
+	enteredAt    uint64 // of this runtime's first event; 0 until that is acknowledged
+	otherEpochAt uint64 // the last at which the session is known to have had another epoch
 
-	fence    fence
 	listener listener
 }
 
@@ -94,13 +96,13 @@ func (c *Client) start(ctx context.Context, session string, o SessionOptions, ep
 	}
 	pub, ttl := c.publishers.New(session, c.transport(session)), cmp.Or(o.Lease, projection.DefaultLease)
 	s := &Session{client: c, id: session, pub: pub, epoch: epoch, nonce: nonce()}
+	s.listener.asks, s.listener.turns, s.listener.canceled = map[string]chan<- InboxItem{}, map[string]*Turn{}, map[string]bool{}
 	s.keeper = lease.NewKeeper(ttl, &s.mu, s.renew)
 	if s.runtimeID = s.nonce; o.Name != "" {
 		s.runtimeID = o.Name + "-" + s.nonce
 	}
 	s.life, s.end = context.WithCancelCause(c.life)
 	pub.OnFailure, pub.MaxLinger = s.end, ttl/3 // deltas renew the lease, so they must not wait until it has run out
-	pub.Stamp = func(e *envelope.Event) { s.stamp(e, math.MaxInt32, math.MaxInt32, time.UnixMilli(1)) }
 
 	// The subscription comes first, so that no notice can fall between the two.
 	var notices *nats.Subscription
@@ -157,11 +159,7 @@ func (s *Session) publish(ctx context.Context, before func() error, events ...*e
 			return err
 		}
 	}
-	now := time.Now()
-	if err = s.stampAndQueue(now, true, prepared...); err == nil {
-		s.keeper.Note(now, events...) // with their payloads, which can say whether they start or end work
-	}
-	return err
+	return s.stampAndQueue(true, prepared, events)
 }
 
 // Emit publishes one event whose payload is any value that encodes as JSON.
@@ -171,12 +169,7 @@ func (s *Session) Emit(ctx context.Context, eventType string, payload any) error
 
 // enqueue queues an event that this package has made, and so needs no check. It needs the lock.
 func (s *Session) enqueue(e *envelope.Event) error {
-	now := time.Now()
-	err := s.stampAndQueue(now, false, e)
-	if err == nil {
-		s.keeper.Note(now, e)
-	}
-	return err
+	return s.stampAndQueue(false, []*envelope.Event{e}, []*envelope.Event{e})
 }
 
 // renew adds nothing during an outage: the events that are waiting renew the lease when they arrive.
@@ -184,12 +177,13 @@ func (s *Session) renew(renewal *envelope.Event) error {
 	if s.pub.Busy() {
 		return nil
 	}
-	return s.stampAndQueue(time.Now(), false, renewal)
+	return s.enqueue(renewal)
 }
 
-// stampAndQueue needs the lock. Events that are refused use up no sequence.
-func (s *Session) stampAndQueue(now time.Time, check bool, events ...*envelope.Event) error {
-	counts := s.counts
+// stampAndQueue queues events, and shows the lease keeper whole, which are the same with their large payloads. It needs
+// the lock. Events that are refused use up no sequence.
+func (s *Session) stampAndQueue(check bool, events, whole []*envelope.Event) error {
+	counts, now := s.counts, time.Now()
 	err := s.pub.Enqueue(len(events), check, func(i int) *envelope.Event {
 		if events[i] == nil {
 			return nil
@@ -202,7 +196,8 @@ func (s *Session) stampAndQueue(now time.Time, check bool, events ...*envelope.E
 		return &s.stamped
 	})
 	if s.stamped.Payload = nil; err == nil {
-		s.counts = counts
+		s.counts, s.streaming = counts, nil
+		s.keeper.Note(now, whole...)
 	}
 	return err
 }

@@ -88,9 +88,16 @@ func wholeRunes(text string) int {
 }
 
 // pushDelta needs the lock. The event needs no check: the scope had one when the agent started, and the rest is ours.
-func (a *Agent) pushDelta(text string) error {
+func (a *Agent) pushDelta(text string) (err error) {
 	a.delta.Payload = append(jsonx.AppendString(append(a.delta.Payload[:0], `{"delta":`...), text), '}')
-	return a.session.enqueue(&a.delta)
+	s := a.session
+	if s.streaming != a {
+		err = s.enqueue(&a.delta)
+	} else { // more text for the same part opens no work, so the lease keeper need not see it
+		err = s.stampAndQueue(false, []*envelope.Event{&a.delta}, nil)
+	}
+	s.streaming = a
+	return err
 }
 
 // flushTail gives up on the rest of a character, which then shows as U+FFFD. It needs the lock.

@@ -122,7 +122,7 @@ func (s *Session) Serve(ctx context.Context, handle func(context.Context, *Turn)
 	case <-ctx.Done():
 		return context.Cause(ctx)
 	}
-	if err := s.listener.failure(); err != nil {
+	if err := context.Cause(s.listener.life); err != nil {
 		return err
 	}
 	for prompt, err := range s.Prompts(ctx) {

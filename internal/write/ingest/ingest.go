@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/agentfold/agentfold/adapter"
-	"github.com/agentfold/agentfold/envelope"
 )
 
 // Options say how to publish an input.
@@ -31,34 +30,12 @@ func run(ctx context.Context, input io.Reader, out *outlet, options Options) (ad
 	// The last events and the lease must be sent also when the input was cut off, which usually ends ctx too.
 	last, cancel := Linger(ctx)
 	defer cancel()
-	sink := &outletSink{out: out, last: last, stamps: options.NewEpoch}
-	out.startLease(ctx)
-	result, err := adapter.Convert(ctx, input, sink, options.Options)
+	out.begin(last)
+	result, err := adapter.Convert(ctx, input, out, options.Options)
 	if err == nil {
-		err = sink.Publish(last) // a new epoch opens even if the input is empty
+		err = out.Publish(last) // a new epoch opens even if the input is empty
 	}
-	return result, cmp.Or(err, out.endLease(last, result.MidTurn || err != nil, options.Growing))
-}
-
-// outletSink passes events to the outlet, also after the input's context has ended.
-type outletSink struct {
-	out    *outlet
-	last   context.Context
-	stamps bool
-}
-
-func (s *outletSink) Publish(ctx context.Context, events ...*envelope.Event) error {
-	if ctx.Err() != nil {
-		ctx = s.last
-	}
-	if s.stamps { // Convert may send a refused event again, so the outlet stamps its epoch on a copy
-		copies := make([]*envelope.Event, len(events))
-		for i, e := range events {
-			copies[i] = new(*e)
-		}
-		events = copies
-	}
-	return s.out.send(ctx, events...)
+	return result, cmp.Or(err, out.endLease(result.MidTurn || err != nil, options.Growing))
 }
 
 // Linger returns a context that ends five seconds after ctx: the time to send an input's last events.

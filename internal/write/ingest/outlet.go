@@ -25,6 +25,7 @@ type outlet struct {
 	count  int
 	holder string // the runtime whose lease is held
 	keeper *lease.Keeper
+	ctx    context.Context // ends a little after the input's
 	batch  []*envelope.Event
 
 	// Set for a new epoch. Epochs that the input names get labels of their own, which keeps their sequences apart.
@@ -43,12 +44,12 @@ func newOutlet(sink adapter.Sink, options Options) *outlet {
 	return o
 }
 
-// send publishes the events of one record. An adapter's events name their runtime, which holds the lease.
-func (o *outlet) send(ctx context.Context, events ...*envelope.Event) error {
+// Publish sends the events of one record. An adapter's events name their runtime, which holds the lease.
+func (o *outlet) Publish(_ context.Context, events ...*envelope.Event) error {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if o.ttl <= 0 || len(events) == 0 || events[0].Type == envelope.Invalid {
-		return o.publish(ctx, events...)
+		return o.send(events...)
 	}
 	o.batch = o.batch[:0]
 	// Every turn takes the lease again, since it ends with an epoch that someone else may have replaced.
@@ -57,14 +58,14 @@ func (o *outlet) send(ctx context.Context, events ...*envelope.Event) error {
 		o.batch = append(o.batch, o.own(lease.Renewal(o.ttl)))
 	}
 	o.batch = append(o.batch, events...)
-	err := o.publish(ctx, o.batch...)
+	err := o.send(o.batch...)
 	if err == nil {
 		o.keeper.Note(time.Time{}, events...) // an input that is published again gives duplicates, which renew nothing
 	}
 	return err
 }
 
-func (o *outlet) publish(ctx context.Context, events ...*envelope.Event) error {
+func (o *outlet) send(events ...*envelope.Event) error {
 	if o.epochs != nil {
 		if o.epoch.IsZero() {
 			// A duplicate opens no epoch, so an event that is sure to be new does, and one that shows nowhere.
@@ -74,18 +75,20 @@ func (o *outlet) publish(ctx context.Context, events ...*envelope.Event) error {
 				opener.RuntimeID = events[0].RuntimeID
 			}
 			opener.Epoch = o.epoch
-			if err := o.sink.Publish(ctx, opener); err != nil {
+			if err := o.sink.Publish(o.ctx, opener); err != nil {
 				return err
 			}
 		}
-		for _, e := range events {
-			e.Epoch = o.relabel(e.Epoch)
+		events = slices.Clone(events)
+		for i, e := range events { // on copies, since a refused event may be sent again
+			events[i] = new(*e)
+			events[i].Epoch = o.relabel(e.Epoch)
 		}
 	}
 	if len(events) == 0 {
 		return nil
 	}
-	return o.sink.Publish(ctx, events...)
+	return o.sink.Publish(o.ctx, events...)
 }
 
 func (o *outlet) relabel(own envelope.Epoch) envelope.Epoch {
@@ -109,13 +112,14 @@ func (o *outlet) own(e *envelope.Event) *envelope.Event {
 	return e
 }
 
-// startLease begins an input, whose lease is then renewed while it has work open.
-func (o *outlet) startLease(ctx context.Context) {
-	o.keeper = lease.NewKeeper(o.ttl, &o.mu, func(renewal *envelope.Event) error { return o.publish(ctx, o.own(renewal)) })
+// begin starts an input, whose events are sent until ctx ends. Its lease is renewed while it has work open.
+func (o *outlet) begin(ctx context.Context) {
+	o.ctx = ctx
+	o.keeper = lease.NewKeeper(o.ttl, &o.mu, func(renewal *envelope.Event) error { return o.send(o.own(renewal)) })
 }
 
 // endLease settles the lease of an input that has ended, cleanly or cut short.
-func (o *outlet) endLease(ctx context.Context, cut, growing bool) error {
+func (o *outlet) endLease(cut, growing bool) error {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	defer func() { o.holder = "" }()
@@ -123,7 +127,7 @@ func (o *outlet) endLease(ctx context.Context, cut, growing bool) error {
 	case o.holder == "" || lost && growing:
 		return nil
 	case lost:
-		return o.publish(ctx, o.own(lease.Renewal(0)))
+		return o.send(o.own(lease.Renewal(0)))
 	}
-	return o.publish(ctx, o.own(&envelope.Event{Type: envelope.LeaseReleased}))
+	return o.send(o.own(&envelope.Event{Type: envelope.LeaseReleased}))
 }

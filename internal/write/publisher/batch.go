@@ -24,19 +24,15 @@ func NewBatch(session string, transport Transport, key string) *Batch {
 }
 
 // Add adds a valid event, and sends the messages that are full. text, if not nil, is the JSON from which the event was
-// decoded, and is stored in its place if it fits. After ErrInvalidEvent the batch can go on.
+// decoded, and is stored in its place if it fits. After an invalid event the batch can go on.
 func (b *Batch) Add(ctx context.Context, e *envelope.Event, text []byte) error {
 	if text != nil && len(text) < b.Limit {
 		b.queue.push(b.Limit, func(data []byte) []byte { return appendOneLine(data, text) })
 		return b.send(ctx, 1)
 	}
-	light, err := b.withoutPayload(e, nil)
+	light, err := b.storeIfLarge(ctx, e, 0, 1, ctx.Err)
 	if err != nil {
-		return invalid(0, 1, err)
-	} else if light != nil {
-		if err := b.storePayload(ctx, light.PayloadRef, e.Payload, ctx.Err); err != nil {
-			return err
-		}
+		return err
 	}
 	before := b.queue.end()
 	if _, err := b.encode(&b.queue, cmp.Or(light, e), false); err != nil {

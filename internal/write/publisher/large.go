@@ -9,29 +9,21 @@ import (
 	"github.com/agentfold/agentfold/envelope"
 )
 
-const maxPayloadBytes = 64 << 20
+const (
+	maxPayloadBytes = 64 << 20
+	// stampBytes leaves room for the ids that a publisher's owner may still add to an event.
+	stampBytes = 4 * envelope.MaxIDBytes
+)
 
 // storeLarge replaces each payload that would not fit a message with a reference. The caller's events stay as they are.
-// A payload is stored before its event is queued, so no reader meets a reference that leads nowhere.
 func (p *Publisher) storeLarge(ctx context.Context, events []*envelope.Event) ([]*envelope.Event, error) {
 	given := events
 	for i, e := range given {
-		if e == nil || len(e.Payload) < min(p.Limit/8, maxPayloadBytes) {
-			continue
-		}
-		light, err := p.withoutPayload(e, p.Stamp)
-		if err != nil {
-			return nil, invalid(i, len(given), err)
-		} else if light == nil {
-			continue
-		}
-		err = p.storePayload(ctx, light.PayloadRef, e.Payload, func() error {
-			p.mu.Lock()
-			defer p.mu.Unlock()
-			return p.closed
-		})
+		light, err := p.storeIfLarge(ctx, e, i, len(given), p.closedErr)
 		if err != nil {
 			return nil, err
+		} else if light == nil {
+			continue
 		}
 		if &events[0] == &given[0] {
 			events = make([]*envelope.Event, len(given))
@@ -46,42 +38,42 @@ func (p *Publisher) storeLarge(ctx context.Context, events []*envelope.Event) ([
 	return events, nil
 }
 
-// withoutPayload returns the event with a reference in place of its payload, or nil if it can travel as it is.
-func (r *route) withoutPayload(e *envelope.Event, stamp func(*envelope.Event)) (*envelope.Event, error) {
-	if len(e.Payload) > maxPayloadBytes {
-		return nil, fmt.Errorf("its payload has %d bytes; the limit is 64 MiB", len(e.Payload))
+func (p *Publisher) closedErr() error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.closed
+}
+
+// storeIfLarge returns event i of n with a reference in place of its payload, or nil if it can travel as it is. The
+// payload is stored first, so no reader meets a reference that leads nowhere. That is retried until stopped fails.
+func (r *route) storeIfLarge(ctx context.Context, e *envelope.Event, i, n int, stopped func() error) (*envelope.Event, error) {
+	if e != nil && len(e.Payload) > maxPayloadBytes {
+		return nil, invalid(i, n, fmt.Errorf("its payload has %d bytes; the limit is 64 MiB", len(e.Payload)))
+	} else if e == nil || len(e.Payload) < r.Limit/8 || r.StorePayload == nil {
+		return nil, nil
 	}
 	probe := *e
-	if stamp != nil {
-		stamp(&probe)
-	}
+	probe.EventID = "unstamped" // whether it has an identity is checked when it is queued
 	line := probe.AppendJSON(make([]byte, 0, len(e.Payload)+1<<10))
-	if len(line) < r.Limit || len(e.Payload) < r.Limit/8 || r.StorePayload == nil {
+	if len(line)+stampBytes < r.Limit {
 		return nil, nil
 	}
 	if err := r.check(&probe); err != nil {
-		return nil, err
+		return nil, invalid(i, n, err)
 	}
 	// Decoding copies the ids that stand in the payload to the event's own fields.
 	read := new(envelope.Decoder).Decode(line)
 	read.Payload = nil
-	light := new(read.Clone())
-	light.EventID, light.Sequence, light.ZeroSequence, light.Timestamp = e.EventID, e.Sequence, e.ZeroSequence, e.Timestamp
-	sum := sha256.Sum256(e.Payload)
-	light.PayloadRef = hex.EncodeToString(sum[:16])
-	return light, nil
-}
-
-// storePayload retries through an outage, until stopped returns an error.
-func (r *route) storePayload(ctx context.Context, ref string, payload []byte, stopped func() error) error {
+	light, sum := new(read.Clone()), sha256.Sum256(e.Payload)
+	light.EventID, light.PayloadRef = e.EventID, hex.EncodeToString(sum[:16])
 	err := r.Backoff.Do(ctx, func() (bool, error) {
 		if err := stopped(); err != nil {
 			return false, err
 		}
-		return r.StorePayload(ctx, ref, payload)
+		return r.StorePayload(ctx, light.PayloadRef, e.Payload)
 	})
 	if err != nil {
-		return fmt.Errorf("store a payload of %d bytes for session %q: %w", len(payload), r.session, err)
+		return nil, fmt.Errorf("store a payload of %d bytes for session %q: %w", len(e.Payload), r.session, err)
 	}
-	return nil
+	return light, nil
 }

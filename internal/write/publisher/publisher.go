@@ -49,9 +49,8 @@ type Publisher struct {
 	group *Group
 
 	// The owner may set these before the first event.
-	Stamp     func(*envelope.Event) // adds the longest ids that the owner would, to tell whether an event will fit
-	OnFailure func(error)           // is told of the error that ends the publisher
-	MaxLinger time.Duration         // bounds the throttle's delay
+	OnFailure func(error)   // is told of the error that ends the publisher
+	MaxLinger time.Duration // bounds the throttle's delay
 
 	mu       sync.Mutex
 	queue    packQueue
