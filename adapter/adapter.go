@@ -71,9 +71,6 @@ type Options struct {
 	Validate func(*envelope.Event) error
 	// OnBadLine, if set, is called for each bad line as it is found.
 	OnBadLine func(BadLine)
-	// OnPublish, if set, is called before each call of the sink, for a caller that keeps a lease. Busy says that a turn is
-	// open after those events, or that the adapter has a method "Background() bool" and it reports other open work.
-	OnPublish func(runtimeID string, busy bool)
 }
 
 // Check returns what is wrong with the options, or nil. Convert calls it too.

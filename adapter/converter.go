@@ -158,10 +158,6 @@ func (c *converter) publish(ctx context.Context, events ...*envelope.Event) erro
 	if len(events) == 0 {
 		return nil
 	}
-	if c.OnPublish != nil {
-		other, ok := c.Adapter.(interface{ Background() bool })
-		c.OnPublish(c.runtime, c.result.MidTurn || ok && other.Background())
-	}
 	return c.sink.Publish(ctx, events...)
 }
 

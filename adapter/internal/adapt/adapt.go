@@ -28,8 +28,6 @@ type Reader interface {
 	Opening(record jsonx.Object) bool
 	Read(record jsonx.Object) error
 	End()
-	// Background reports whether work is open that outlives its turn.
-	Background() bool
 }
 
 // Output gathers the events of one record, and keeps the turn and the tool calls that are open across records.

@@ -123,9 +123,6 @@ func (r *reader) Read(event jsonx.Object) error {
 // End has nothing to add: a message in chunks may go on in a longer input.
 func (r *reader) End() {}
 
-// Background is false: a run ends only after its subagents.
-func (r *reader) Background() bool { return false }
-
 // subagent returns the subagent that an event belongs to, or "". It starts one whose opening event is missing.
 func (r *reader) subagent(event jsonx.Object) string {
 	id := event.Text("subagentRunId")

@@ -2,7 +2,6 @@ package claude
 
 import (
 	"cmp"
-	"maps"
 	"regexp"
 	"strings"
 
@@ -16,7 +15,6 @@ import (
 type agents struct {
 	byCall map[string]*task // every call that may start a subagent
 	byTask map[string]*task
-	live   map[*task]bool
 }
 
 type task struct {
@@ -39,13 +37,6 @@ func (a *agents) subagent(call string) *task {
 func (a *agents) noteCall(id, name string, input jsonx.Value) {
 	if name == "Agent" || name == "Task" {
 		a.subagent(id).describe(input.Object())
-	}
-}
-
-// turnEnded forgets the subagents that a failed or cancelled turn has taken with it.
-func (a *agents) turnEnded(completed bool) {
-	if !completed {
-		maps.DeleteFunc(a.live, func(t *task, _ bool) bool { return t.subagent && !t.background })
 	}
 }
 
@@ -86,7 +77,7 @@ func (r *reader) start(t *task) {
 	if t.started {
 		return
 	}
-	t.started, r.agents.live[t] = true, true
+	t.started = true
 	r.allowed(t.call)
 	payload := adapt.Fields{}.Text("description", t.description).Text("role", t.role).Text("prompt", t.prompt).Flag("background", t.background)
 	if call := r.out.Call(t.call); call != nil && t.subagent {
@@ -118,7 +109,6 @@ func (r *reader) finish(t *task, status, summary string) {
 		return
 	}
 	t.started, t.ended = true, true // an earlier process may have started it
-	delete(r.agents.live, t)
 	delete(r.streams, t.id)
 	// Without a summary, the last progress message would remain as the summary.
 	r.emitTask(t, ending[0], ending[1], adapt.Fields{}.Text("summary", cmp.Or(summary, t.description)))

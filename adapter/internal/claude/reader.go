@@ -53,7 +53,7 @@ type turn struct {
 func newReader(out *adapt.Output) adapt.Reader {
 	return &reader{
 		out: out, facts: map[string]string{}, streams: map[string]*stream{}, requests: map[string]request{},
-		agents:     agents{byCall: map[string]*task{}, byTask: map[string]*task{}, live: map[*task]bool{}},
+		agents:     agents{byCall: map[string]*task{}, byTask: map[string]*task{}},
 		turn:       turn{lines: map[string][]*block{}},
 		transcript: transcript{seen: map[string]bool{}, sidechains: map[string]string{}},
 	}
@@ -109,9 +109,6 @@ func (r *reader) Read(line jsonx.Object) error {
 	}
 	return nil
 }
-
-// Background reports whether a task or a subagent is still running.
-func (r *reader) Background() bool { return len(r.agents.live) > 0 }
 
 // ownerOrOpenTurn returns the subagent that a line belongs to. For the main agent it opens the turn and returns "".
 func (r *reader) ownerOrOpenTurn(line jsonx.Object) string {
@@ -270,7 +267,6 @@ func (r *reader) result(line jsonx.Object) {
 
 func (r *reader) endTurn(outcome string, payload adapt.Fields) {
 	r.out.EndTurn(outcome, payload)
-	r.agents.turnEnded(outcome == envelope.TurnCompleted)
 	delete(r.streams, "")
 	for id, pending := range r.requests {
 		if pending.subagent == "" {

@@ -207,7 +207,7 @@ func (r *reader) sidechain(kind string, line jsonx.Object) error {
 		}
 		if a.byTask[id] = t; t.call == "" {
 			// The main transcript may have made and ended this subagent already, and a start would make a second.
-			t.started, a.live[t] = true, true
+			t.started = true
 			r.out.Emit(envelope.TurnSubmitted, t.id, adapt.Fields{}.Text("text", prompt))
 		}
 	}

@@ -129,9 +129,6 @@ func (r *reader) Read(record jsonx.Object) error {
 // End has nothing to add.
 func (r *reader) End() {}
 
-// Background is false: pi has no such work.
-func (r *reader) Background() bool { return false }
-
 func (r *reader) reset() {
 	clear(r.blocks)
 	*r = reader{out: r.out, model: r.model, blocks: r.blocks}
