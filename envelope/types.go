@@ -4,8 +4,7 @@ import "slices"
 
 // The event types that runtimes publish. docs/events.md gives each one's payload and effect.
 //
-// To add one, declare it here and list it in types below, give it a handler in projection/handlers.go, and describe it in
-// docs/events.md. Tests fail until those three lists agree. If it changes how stored sessions fold, raise projection.Version.
+// A new one is declared here and listed in types, below. projection/handlers.go has the remaining steps.
 const (
 	SessionCreated = "session.created"
 	SessionUpdated = "session.updated"
