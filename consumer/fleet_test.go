@@ -12,6 +12,7 @@ import (
 	"github.com/agentfold/agentfold/internal/storage/store"
 	"github.com/agentfold/agentfold/internal/worker/fleet"
 	"github.com/agentfold/agentfold/snapshot"
+	"github.com/agentfold/agentfold/subjects"
 )
 
 // shared waits until the workers say that they have split the partitions evenly.
@@ -82,6 +83,19 @@ func TestStoppingCommitsWhatWasRead(t *testing.T) {
 	head := r.until("s", "to have a head", func(*snapshot.Head) bool { return true })
 	if !c.Clean || c.Seq != head.Log.Seq || c.Seq > last {
 		t.Fatalf("the head is at %d, and the checkpoint is %+v", head.Log.Seq, c)
+	}
+}
+
+// A server that does not answer, as with a full disk, keeps a write retrying for half a minute.
+func TestStoppingDoesNotWaitForACheckpointThatIsBeingRetried(t *testing.T) {
+	r := newRig(t)
+	w := r.start()
+	w.link.HoldAt("HPUB $KV." + r.st.Snapshots.Name + "." + subjects.CheckpointKey(r.st.Log.Partition("s")) + " ")
+	r.count("s", 1, 5)
+	r.eventually("the checkpoint's write", w.link.Held)
+	w.stop()
+	if logs := w.logs.String(); strings.Contains(logs, store.ErrUnavailable.Error()) || !strings.Contains(logs, "cannot write a checkpoint") {
+		t.Errorf("only the last checkpoints should have timed out, but the log says:\n%s", logs)
 	}
 }
 
@@ -207,29 +221,6 @@ func TestBacklogIsCommittedInBulk(t *testing.T) {
 	}
 }
 
-func TestPaceFollowsTheLoad(t *testing.T) {
-	var p pace
-	read, arriving := uint64(0), uint64(1)
-	now := time.Now()
-	run := func(d time.Duration, rate, sessions int) time.Duration {
-		for end := now.Add(d); now.Before(end); now = now.Add(5 * time.Millisecond) {
-			p.events += rate / 200
-			read += arriving
-			p.adjust(now, sessions, read)
-		}
-		return p.interval
-	}
-	equal(t, "the interval at ease", run(time.Second, 5000, 100), commitEvery)
-	equal(t, "the interval with more sessions", run(time.Second, 10_000, 200), busyCommit)
-	equal(t, "the interval with many sessions", run(time.Second, 10_000, 1200), 4*commitEvery)
-	equal(t, "the interval in a flood", run(time.Second, 500_000, 500), slowestCommit)
-	arriving = 0
-	equal(t, "the interval soon after it, while its last events are folded", run(300*time.Millisecond, 500_000, 100), commitEvery)
-	arriving = 1
-	p.share = 0.25
-	equal(t, "the interval with a quarter of 200 sessions", run(time.Second, 2500, 50), busyCommit)
-}
-
 func TestOneFailingSessionLeavesTheWorkerReady(t *testing.T) {
 	r := newRig(t)
 	r.limitBucket(func(c *jetstream.StreamConfig) { c.MaxMsgSize = 12_000 })
@@ -240,7 +231,7 @@ func TestOneFailingSessionLeavesTheWorkerReady(t *testing.T) {
 }
 
 func TestPanicIsOnlyAnError(t *testing.T) {
-	err := contain(func() error { panic("oops") })
+	err := recoverPanic(func() error { panic("oops") })
 	if err == nil || !strings.Contains(err.Error(), "oops") || !strings.Contains(err.Error(), "TestPanicIsOnlyAnError") {
 		t.Errorf("got %v", err)
 	}

@@ -38,7 +38,7 @@ type metrics struct {
 	rebalances, restarts, rewinds, trims, rebuilds    prometheus.Counter
 	unroutable, ticks, forwarded, erased, orphans     prometheus.Counter
 	replays                                           prometheus.Counter
-	workers, aside, memory                            prometheus.Gauge
+	workers, quarantined, memory                      prometheus.Gauge
 	delay                                             prometheus.Histogram
 
 	logged atomic.Int64 // see mayLog
@@ -63,25 +63,25 @@ func newMetrics(w *Worker, registerer prometheus.Registerer) (*metrics, error) {
 		all = append(all, prometheus.NewGaugeFunc(prometheus.GaugeOpts(options(name, help)), value))
 	}
 	m := &metrics{
-		commits:    counter("commits_total", "Heads written."),
-		conflicts:  counter("conflicts_total", "Commits that another writer beat, and that were done again."),
-		failures:   counter("failures_total", "Restores and commits that failed, and that will be tried again."),
-		restores:   counter("restores_total", "Sessions loaded into memory."),
-		evictions:  counter("evictions_total", "Sessions dropped from memory."),
-		rebalances: counter("rebalances_total", "Times that the worker took a new share of the partitions."),
-		restarts:   counter("restarts_total", "Times that it started again from the checkpoints, after a cut connection or a changed stream."),
-		rewinds:    counter("log_rewinds_total", "Times that it found the log recreated, or without its newest messages."),
-		trims:      counter("log_trims_total", "Times that it found the log trimmed past what it had read."),
-		rebuilds:   counter("rebuilds_total", "Damaged snapshots rebuilt from the log."),
-		unroutable: counter("unroutable_messages_total", "Messages skipped because their subject names no session."),
-		ticks:      counter("ticks_total", "Ticks appended for deadlines."),
-		forwarded:  counter("inbox_items_total", "Answers, cancels and prompts forwarded to inboxes."),
-		erased:     counter("deletions_total", "Purges of deleted sessions."),
-		orphans:    counter("orphans_total", "Orphaned pages removed."),
-		replays:    counter("replays_total", "Replay requests answered."),
-		workers:    gauge("fleet_size", "Workers that this one knows of, itself included."),
-		aside:      gauge("sessions_set_aside", "Sessions that are being rebuilt, are catching up alone, or wait for a newer worker."),
-		memory:     gauge("memory_bytes", "Estimated size of the sessions and messages in memory."),
+		commits:     counter("commits_total", "Heads written."),
+		conflicts:   counter("conflicts_total", "Commits that another writer beat, and that were done again."),
+		failures:    counter("failures_total", "Restores and commits that failed, and that will be tried again."),
+		restores:    counter("restores_total", "Sessions loaded into memory."),
+		evictions:   counter("evictions_total", "Sessions dropped from memory."),
+		rebalances:  counter("rebalances_total", "Times that the worker took a new share of the partitions."),
+		restarts:    counter("restarts_total", "Times that it started again from the checkpoints, after a cut connection or a changed stream."),
+		rewinds:     counter("log_rewinds_total", "Times that it found the log recreated, or without its newest messages."),
+		trims:       counter("log_trims_total", "Times that it found the log trimmed past what it had read."),
+		rebuilds:    counter("rebuilds_total", "Damaged snapshots rebuilt from the log."),
+		unroutable:  counter("unroutable_messages_total", "Messages skipped because their subject names no session."),
+		ticks:       counter("ticks_total", "Ticks appended for deadlines."),
+		forwarded:   counter("inbox_items_total", "Answers, cancels and prompts forwarded to inboxes."),
+		erased:      counter("deletions_total", "Purges of deleted sessions."),
+		orphans:     counter("orphans_total", "Orphaned pages removed."),
+		replays:     counter("replays_total", "Replay requests answered."),
+		workers:     gauge("fleet_size", "Workers that this one knows of, itself included."),
+		quarantined: gauge("sessions_set_aside", "Quarantined sessions: those that are being rebuilt, are catching up alone, or wait for a newer worker."),
+		memory:      gauge("memory_bytes", "Estimated size of the sessions and messages in memory."),
 		delay: prometheus.NewHistogram(prometheus.HistogramOpts{
 			Namespace: "agentfold", Subsystem: "worker", Name: "snapshot_delay_seconds",
 			Help:    "Time from the storing of a commit's oldest message to the end of the commit.",
@@ -106,15 +106,15 @@ func newMetrics(w *Worker, registerer prometheus.Registerer) (*metrics, error) {
 	return m, err
 }
 
-func (m *metrics) committed(v *verdicts, mail []envelope.Message, now time.Time) {
+func (m *metrics) committed(v *verdicts, messages []envelope.Message, now time.Time) {
 	m.commits.Inc()
 	for i, n := range v {
 		if n > 0 {
 			m.events[i].Add(float64(n))
 		}
 	}
-	if *v = (verdicts{}); len(mail) > 0 {
-		m.delay.Observe(max(now.Sub(mail[0].Time).Seconds(), 0))
+	if *v = (verdicts{}); len(messages) > 0 {
+		m.delay.Observe(max(now.Sub(messages[0].Time).Seconds(), 0))
 	}
 }
 

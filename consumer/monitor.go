@@ -12,85 +12,85 @@ import (
 	"github.com/agentfold/agentfold/internal/worker/fleet"
 )
 
-// monitor watches the streams and reports on the worker, until they have changed under it.
-func (t *term) monitor() error {
+const monitorEvery = time.Second
+
+// monitor checks that the streams answer and are still the same ones. It returns when they are not, or the run ends.
+func (r *workerRun) monitor() error {
 	for round := 1; ; round++ {
-		err := t.inspectLog()
+		err := r.inspectLog()
 		if err == nil {
-			err = t.confirmBucket()
+			err = r.confirmBucket()
 		}
 		if err == nil && round%3 == 0 {
-			err = t.st.Check(t.ctx)
+			err = r.st.Check(r.ctx)
 		}
-		if shaken(err) {
+		if isStreamReset(err) {
 			return err
 		}
 		if err == nil {
-			t.update(func(*fleet.Heartbeat) {
-				if !t.checked.IsZero() {
-					t.checked = time.Now()
+			r.update(func(*fleet.Heartbeat) {
+				if !r.checked.IsZero() {
+					r.checked = time.Now()
 				}
 			})
 		}
-		if err := retry.Sleep(t.ctx, monitorEvery); err != nil {
+		if err := retry.Sleep(r.ctx, monitorEvery); err != nil {
 			return err
 		}
 	}
 }
 
-// shaken reports whether an error says that a stream is gone, new or shorter than it was.
-func shaken(err error) bool {
+// isStreamReset reports whether an error says that a stream is gone, new or shorter than it was.
+func isStreamReset(err error) bool {
 	return errors.Is(err, store.ErrNotSetUp) || errors.Is(err, store.ErrRewound)
 }
 
-func (t *term) inspectLog() error {
-	t.mu.Lock()
-	read := t.reader.at.seq
-	t.mu.Unlock()
+func (r *workerRun) inspectLog() error {
+	r.mu.Lock()
+	read := r.readAt
+	r.mu.Unlock()
 	asked := time.Now()
-	info, err := t.st.Info(t.ctx, t.st.NS.LogStream())
+	info, err := r.st.Info(r.ctx, r.st.NS.LogStream())
 	if err != nil {
 		return err
 	}
-	if store.ID(info) != t.st.LogID || info.State.LastSeq < read {
+	if store.ID(info) != r.st.LogID || info.State.LastSeq < read {
 		return fmt.Errorf("the log: %w", store.ErrRewound)
 	}
 	if time.Since(asked) < 100*time.Millisecond { // a slow answer says little about the clock
-		t.skew.Store(int64(time.Until(info.TimeStamp)))
+		r.skew.Store(int64(time.Until(info.TimeStamp)))
 	}
-	t.mu.Lock()
-	t.reader.logEnd = info.State.LastSeq
-	t.mu.Unlock()
+	r.logEnd.Store(info.State.LastSeq)
 	return nil
 }
 
-// bucketGuard lets any number of callers share one look at the bucket of snapshots.
+// bucketGuard lets any number of callers share one check of the bucket of snapshots.
 type bucketGuard struct {
 	begun atomic.Uint64
 
 	sync.Mutex
-	done    uint64 // the number of the last look that found all well
+	done    uint64 // the number of the last check that passed
 	lastSeq uint64
 }
 
-// confirmBucket checks, by a look that begins after the call, that the bucket is still the one of this term. A head from
+// confirmBucket checks, with a request that begins after the call, that the bucket is still the one of this run. A head from
 // another bucket may be far behind this worker's reader, and going on from it would skip what lies between.
-func (t *term) confirmBucket() error {
-	g := &t.bucket
+func (r *workerRun) confirmBucket() error {
+	g := &r.bucket
 	before := g.begun.Load()
 	g.Lock()
 	defer g.Unlock()
 	if g.done > before {
 		return nil
 	}
-	look := g.begun.Add(1)
-	info, err := t.st.Info(t.ctx, t.st.Snapshots.Stream)
+	check := g.begun.Add(1)
+	info, err := r.st.Info(r.ctx, r.st.Snapshots.Stream)
 	if err != nil {
 		return err
 	}
-	if store.ID(info) != t.st.Snapshots.ID || info.State.LastSeq < g.lastSeq {
+	if store.ID(info) != r.st.Snapshots.ID || info.State.LastSeq < g.lastSeq {
 		return fmt.Errorf("the bucket of snapshots: %w", store.ErrRewound)
 	}
-	g.done, g.lastSeq = look, info.State.LastSeq
+	g.done, g.lastSeq = check, info.State.LastSeq
 	return nil
 }

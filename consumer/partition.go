@@ -3,6 +3,7 @@ package consumer
 import (
 	"context"
 	"errors"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -15,55 +16,76 @@ import (
 	"github.com/agentfold/agentfold/internal/worker/fleet"
 )
 
-// partition is one owned partition.
+// partition is one that the worker owns.
 type partition struct {
-	number int
-	// read is how far it had come when the reader last started. The reader may start earlier, for another's sake.
-	read     position
-	released bool
-	ctx      context.Context // ends on release
-	cancel   context.CancelFunc
+	ctx     context.Context
+	release context.CancelFunc
 
+	// These are as in fleet.Checkpoint, and the run's lock guards them.
 	trimmed *fleet.Trimmed
 	survey  bool
-	// The last owner may have died while committing any message through here.
-	crashedBefore uint64
+	// The last owner may have died while committing any message through this sequence.
+	crashedThrough uint64
 
-	// The checkpoint as last read or written. Only acquire and writeCheckpoints use these.
+	start fleet.Checkpoint // what the scheduler goes on from
+	// The checkpoint as last read or written. Once the partition is owned, only writeCheckpoints uses these.
 	stored   fleet.Checkpoint
 	revision uint64
 }
 
-// mayHaveOrphans says whether a session that was restored for the message at seq may have pages that no head names.
-func (p *partition) mayHaveOrphans(seq uint64) bool { return seq > 0 && seq <= p.crashedBefore }
-
-func (t *term) owned() []*partition {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return slices.DeleteFunc(slices.Clone(t.partitions), func(p *partition) bool { return p == nil })
+func (r *workerRun) owned() map[int]*partition {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return maps.Clone(r.partitions)
 }
 
-// acquire reads the checkpoints of the partitions in share that are not the worker's yet.
-func (t *term) acquire(ctx context.Context, share []int) ([]*partition, error) {
-	var gained []*partition
-	for _, number := range share {
-		if t.partitions[number] == nil { // only this goroutine writes it
-			gained = append(gained, &partition{number: number})
+// followShare keeps one reader on the partitions that the fleet gives this worker.
+func (r *workerRun) followShare(ctx context.Context) error {
+	stopReader := func() {}
+	defer func() { stopReader() }()
+	for {
+		if share := r.assigned(); share != nil {
+			if !slices.Equal(share, slices.Sorted(maps.Keys(r.owned()))) {
+				gained, err := r.readCheckpoints(ctx, share)
+				if err != nil {
+					return err
+				}
+				stopReader()
+				stopReader = r.startReader(ctx, share, r.assign(share, gained))
+				r.metrics.rebalances.Inc()
+				r.log.Info("took its share of the partitions", "partitions", len(share), "new", len(gained))
+			}
+			r.update(func(*fleet.Heartbeat) { r.checked = time.Now() })
+		}
+		select {
+		case <-r.reassigned:
+		case <-ctx.Done():
+			return ctx.Err()
 		}
 	}
+}
+
+// readCheckpoints returns the partitions in share that are not the worker's yet.
+func (r *workerRun) readCheckpoints(ctx context.Context, share []int) (map[int]*partition, error) {
+	owned, gained := r.owned(), map[int]*partition{}
 	g, ctx := errgroup.WithContext(ctx)
 	g.SetLimit(32)
 	var reported sync.Once
-	for _, p := range gained {
+	for _, number := range share {
+		if owned[number] != nil {
+			continue
+		}
+		p := &partition{}
+		gained[number] = p
 		g.Go(func() (err error) {
-			if p.stored, p.revision, err = fleet.ReadCheckpoint(ctx, t.st, p.number); err != nil {
+			if p.stored, p.revision, err = fleet.ReadCheckpoint(ctx, r.st, number); err != nil {
 				return err
 			}
-			trouble, err := t.resume(ctx, p)
-			if trouble != "" {
+			loss, err := r.findStart(ctx, number, p)
+			if loss != "" {
 				reported.Do(func() {
-					t.metrics.rewinds.Inc()
-					t.log.Error(trouble+"; the snapshots keep what they hold, and new events are applied", "checkpoint", p.stored.Seq)
+					r.metrics.rewinds.Inc()
+					r.log.Error(loss+"; the snapshots keep what they hold, and new events are applied", "checkpoint", p.stored.Seq)
 				})
 			}
 			return err
@@ -72,82 +94,52 @@ func (t *term) acquire(ctx context.Context, share []int) ([]*partition, error) {
 	return gained, g.Wait()
 }
 
-// resume works out from a partition's checkpoint where to go on, and says what is wrong with the log, if anything is.
-func (t *term) resume(ctx context.Context, p *partition) (trouble string, err error) {
-	if p.stored.Bucket != t.st.Snapshots.ID { // none, or written late by a worker of the bucket before this one
-		p.stored = fleet.Checkpoint{}
+// findStart checks a partition's checkpoint against the streams, and says what the log has lost, if anything.
+func (r *workerRun) findStart(ctx context.Context, number int, p *partition) (loss string, err error) {
+	c := p.stored
+	if c.Bucket != r.st.Snapshots.ID { // there is none, or a worker of the previous bucket wrote it late
 		return "", nil
 	}
-	c := p.stored
-	p.survey = c.Survey || c.Summaries != t.st.Sessions.ID
-	if c.Log != t.st.LogID {
+	p.survey = c.Survey || c.Summaries != r.st.Sessions.ID
+	if c.Log != r.st.LogID {
+		p.start = fleet.Checkpoint{Due: c.Due, Behind: c.Behind}
 		return "the log was recreated", nil
 	}
-	stream := t.st.Log.Stream(p.number)
-	at, log, err := eventlog.Locate(ctx, t.st, "", envelope.Position{Seq: c.Seq})
+	at, log, err := eventlog.Locate(ctx, r.st, "", envelope.Position{Seq: c.Seq})
 	if ignore(err, store.ErrRewound) != nil {
 		return "", err
 	}
-	if !c.Clean {
-		p.crashedBefore = log.State.LastSeq
+	if p.start, p.trimmed = c, c.Trimmed; !c.Clean {
+		p.crashedThrough = log.State.LastSeq
 	}
-	p.read, p.trimmed = position{c.Seq, c.Time}, c.Trimmed
 	if err == nil && !at.Time.After(c.Time) {
 		return "", nil
 	}
 	// What is older than the checkpoint survived, and was read. What is newer was written after the loss.
-	next, err := t.st.Get(ctx, stream, store.Query{Since: c.Time.Add(time.Nanosecond), Next: ">"})
+	next, err := r.st.Get(ctx, r.st.Log.Stream(number), store.Query{Since: c.Time.Add(time.Nanosecond), Next: ">"})
 	if errors.Is(err, store.ErrNotFound) {
 		next.Seq, err = log.State.LastSeq+1, nil
 	}
-	p.read.seq = min(c.Seq, next.Seq-1)
+	p.start.Seq = min(c.Seq, next.Seq-1)
 	return "the log lost its newest messages", err
 }
 
-// swap makes share the worker's partitions. No reader may be running.
-//
-// What it holds of a partition that it loses is dropped, not committed: the new owner is reading those messages already.
-func (t *term) swap(share []int, gained []*partition) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	for number, p := range t.partitions {
-		switch {
-		case p == nil:
-		case slices.Contains(share, number):
-			p.read = later(p.read, t.reader.at)
-		default:
-			p.released, t.partitions[number] = true, nil
-			p.cancel()
+// assign makes share the run's partitions, and returns the sequence to read on from. No reader may be running.
+func (r *workerRun) assign(share []int, gained map[int]*partition) (after uint64) {
+	r.locked(func() {
+		for number, p := range r.partitions {
+			if !slices.Contains(share, number) {
+				p.release()
+				delete(r.partitions, number)
+			}
 		}
-	}
-	t.reader, t.pace.share = readerState{logEnd: t.reader.logEnd}, float64(len(share))/float64(len(t.partitions))
-	for subject, s := range t.slots {
-		if s.partition.released {
-			delete(t.slots, subject)
-			t.place(s)
+		starts := map[int]fleet.Checkpoint{}
+		for number, p := range gained {
+			p.ctx, p.release = context.WithCancel(r.ctx)
+			r.partitions[number], starts[number] = p, p.start
 		}
-	}
-	for _, p := range gained {
-		p.ctx, p.cancel = context.WithCancel(t.ctx)
-		t.partitions[p.number] = p
-		t.inherit(p)
-	}
-}
-
-// inherit takes over the sessions that a checkpoint lists.
-func (t *term) inherit(p *partition) {
-	for id, due := range p.stored.Due {
-		if s := t.slotFor(id); s != nil {
-			t.setDeadline(s, time.UnixMilli(due))
-		}
-	}
-	for _, id := range p.stored.Behind {
-		if s := t.slotFor(id); s != nil {
-			t.setAside(s)
-			t.place(s)
-		}
-	}
-	if p.survey {
-		signal(t.surveys)
-	}
+		after = r.scheduler.Assign(share, starts).Seq
+		r.readAt, r.readOutage = after, nil
+	})
+	return after
 }

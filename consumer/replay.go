@@ -80,7 +80,7 @@ func (w *Worker) replay(ctx context.Context, pager *replay.Pager, msg *nats.Msg)
 	}
 	patient, cancel := context.WithTimeout(ctx, replayPatience)
 	defer cancel()
-	err := contain(func() error {
+	err := recoverPanic(func() error {
 		page, err := pager.Page(patient, w.opened, session, request)
 		if err != nil {
 			return err

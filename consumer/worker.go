@@ -2,6 +2,9 @@
 //
 // Workers keep nothing on disk and find each other by themselves. Nothing depends on their agreeing who owns a partition:
 // every head is written by compare-and-set, so two owners only waste work.
+//
+// Package internal/worker/scheduler decides what to do when. This package does the I/O: run.go ties the parts together,
+// jobs.go runs the scheduler's jobs, and builtin.go and maintenance.go hold what is particular to snapshots.
 package consumer
 
 import (
@@ -52,9 +55,9 @@ type Worker struct {
 	conn    *nats.Conn
 	log     *slog.Logger
 	metrics *metrics
-	opened  *store.Store // as New found it; each term checks that it still stands
+	opened  *store.Store // as New found it; each run checks that it still stands
 
-	// reassigned tells the term that share has changed.
+	// reassigned tells the run that share has changed.
 	reassigned chan struct{}
 
 	mu      sync.Mutex
@@ -100,7 +103,7 @@ func (w *Worker) Run(ctx context.Context) error {
 	g.Go(func() error { return w.answerReplays(ctx) })
 	g.Go(func() error {
 		defer leave()
-		return w.serveTerms(ctx)
+		return w.runUntilStopped(ctx)
 	})
 	if err := g.Wait(); !errors.Is(err, context.Canceled) {
 		return err
@@ -108,12 +111,12 @@ func (w *Worker) Run(ctx context.Context) error {
 	return nil
 }
 
-// serveTerms starts a new term whenever the last one has lost its footing.
-func (w *Worker) serveTerms(ctx context.Context) error {
+// runUntilStopped starts a new run whenever the last one has ended by itself.
+func (w *Worker) runUntilStopped(ctx context.Context) error {
 	st := w.opened
 	for first := true; ; first = false {
 		err := st.Check(ctx)
-		if shaken(err) {
+		if isStreamReset(err) {
 			w.log.Warn("a stream was deleted or recreated; creating what is missing and folding the log again", "cause", err)
 			var fresh *store.Store
 			fresh, err = store.Ensure(ctx, w.conn, store.Config{Namespace: st.NS, Partitions: st.Log.Partitions, Replicas: w.config.Replicas})
@@ -121,7 +124,7 @@ func (w *Worker) serveTerms(ctx context.Context) error {
 		}
 		started := time.Now()
 		if err == nil {
-			err = newTerm(w, st, first).run(ctx)
+			err = newRun(w, st, first).run(ctx)
 		}
 		w.update(func(self *fleet.Heartbeat) { w.checked, self.Sessions = time.Time{}, 0 })
 		switch {
@@ -143,7 +146,7 @@ func (w *Worker) reassign(ids []string) {
 	share := fleet.Share(w.ID(), ids, w.opened.Log.Partitions)
 	w.update(func(*fleet.Heartbeat) { w.share = share })
 	w.metrics.workers.Set(float64(len(ids)))
-	signal(w.reassigned)
+	offer(w.reassigned, struct{}{})
 }
 
 func (w *Worker) assigned() (share []int) {

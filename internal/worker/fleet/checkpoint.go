@@ -10,7 +10,7 @@ import (
 	"github.com/agentfold/agentfold/subjects"
 )
 
-// Checkpoint says where the next owner of a partition starts. Each one stands by itself: every message of the partition
+// Checkpoint says where the next owner of a partition starts. Each one is complete in itself: every message of the partition
 // through Seq is in a snapshot, or belongs to a session in Behind. So any worker's checkpoint is safe to start from.
 type Checkpoint struct {
 	Seq uint64 `json:"seq"`
@@ -29,7 +29,7 @@ type Checkpoint struct {
 	// Due lists the sessions that need a worker even if no event comes, with the time in Unix milliseconds: they have
 	// a deadline, or a deletion to finish.
 	Due map[string]int64 `json:"due,omitempty"`
-	// Behind lists the sessions that were set aside. Each must catch up from the log before it takes a new message.
+	// Behind lists the sessions that are quarantined. Each must catch up from the log before it takes a new message.
 	Behind []string `json:"behind,omitempty"`
 	// Survey tells the owner to look at every session: Due did not fit, or the summaries were lost.
 	Survey bool `json:"survey,omitempty"`
@@ -37,7 +37,7 @@ type Checkpoint struct {
 	Trimmed *Trimmed `json:"trimmed,omitempty"`
 }
 
-// Trimmed is a range of log sequences that is gone. Which sessions it held, if any, cannot be known.
+// Trimmed is a range of log sequences that is gone. There is no way to tell which sessions it held, if any.
 type Trimmed struct {
 	From    uint64 `json:"from"`
 	Through uint64 `json:"through"`

@@ -71,6 +71,8 @@ func (s *Scheduler) pick() (*session, lane) {
 		return s.toFold.front(), foldLane
 	case s.toLoad.len > 0 && free(loadLane) && !s.underMemoryPressure(): // otherwise its commit loads it, and frees it again
 		return s.toLoad.front(), loadLane
+	case s.repaired.len > 0 && free(repairLane): // these come first, because their states cannot be evicted
+		return s.repaired.front(), repairLane
 	case s.quarantined.len > 0 && free(repairLane):
 		return s.quarantined.front(), repairLane
 	case s.toPurge.len > 0 && free(purgeLane) && !s.now.Before(s.purgeAfter):
@@ -96,7 +98,7 @@ func (s *Scheduler) Next(now time.Time) (job Job, ok bool) {
 		return job, true
 	case repairLane:
 		job.Kind, job.Damage = Repair, e.damage
-		if e.value == nil {
+		if e.is(quarantined) {
 			s.enter(e, repairing)
 		} else {
 			s.enter(e, rejoining)

@@ -80,7 +80,7 @@ func (s *Scheduler) succeed(e *session, job *Job, result *Result) {
 	case repairing:
 		// It still lacks the messages that were dropped meanwhile. A second, short repair reads those, while new ones are kept.
 		e.damage = nil
-		s.enter(e, quarantined)
+		s.enter(e, repaired)
 	case folding:
 		e.folded = len(job.Messages)
 		s.setAlarm(e)

@@ -14,8 +14,9 @@
 //	urgent       To be committed at once                         committing
 //	committing   A Commit job is running                         idle, waiting, urgent, backingOff
 //	backingOff   A job failed; its messages are kept             urgent
-//	quarantined  Its messages are dropped; waits for a repair    repairing, rejoining
-//	repairing    A Repair job is reading its log                 quarantined, parked
+//	quarantined  Its messages are dropped; waits for a repair    repairing
+//	repairing    A Repair job is reading its log                 repaired, quarantined, parked
+//	repaired     Lacks only what was dropped during that job     rejoining
 //	rejoining    A second Repair job; messages are kept again    idle, waiting, quarantined, parked
 //	parked       Quarantined, and pausing after a failure        quarantined
 //	abandoned    Quarantined while a job was running             quarantined, parked
@@ -50,7 +51,7 @@ type Scheduler struct {
 	memory     memory
 
 	// Each of these holds the sessions in the state of that name, oldest first. A folding session keeps its place in waiting.
-	idle, waiting, urgent, quarantined queue
+	idle, waiting, urgent, quarantined, repaired queue
 	// These hold the waiting sessions that are worth folding before their commit: those in memory, and the others.
 	toFold, toLoad queue
 
@@ -114,9 +115,9 @@ func (s *Scheduler) Visit(ids []string) (rest []string) {
 	return ids[n:]
 }
 
-// Quarantine has a session rebuilt because of damage, unless it is quarantined already or is another worker's.
+// Quarantine has a session rebuilt because of damage, unless a repair is pending or it is another worker's.
 func (s *Scheduler) Quarantine(id string, damage error) {
-	if e := s.sessionFor(id); e != nil && !e.is(inQuarantine) {
+	if e := s.sessionFor(id); e != nil && !e.is(dropsMessages) {
 		e.damage = damage
 		s.quarantine(e)
 	}
@@ -125,7 +126,7 @@ func (s *Scheduler) Quarantine(id string, damage error) {
 // Pending reports whether a commit or a repair of a session is on its way.
 func (s *Scheduler) Pending(id string) (commit, repair bool) {
 	e := s.sessions[s.log.Stored(id)]
-	return e != nil && e.is(commitPending), e != nil && e.is(inQuarantine)
+	return e != nil && e.is(commitPending|rejoining), e != nil && e.is(dropsMessages)
 }
 
 // Stats is what a worker reports about itself.

@@ -19,13 +19,14 @@ const (
 	backingOff
 	quarantined
 	repairing
+	repaired
 	rejoining
 	parked
 	abandoned
 	released
 
 	commitPending = waiting | folding | urgent | committing | backingOff
-	dropsMessages = quarantined | repairing | parked | abandoned
+	dropsMessages = quarantined | repairing | repaired | parked | abandoned
 	inQuarantine  = dropsMessages | rejoining
 )
 
@@ -102,6 +103,8 @@ func (s *Scheduler) enter(e *session, next state) {
 		q = &s.urgent
 	case quarantined:
 		q = &s.quarantined
+	case repaired:
+		q = &s.repaired
 	default:
 		e.stateLink.leave()
 		return

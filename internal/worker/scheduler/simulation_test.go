@@ -34,7 +34,7 @@ func TestSimulation(t *testing.T) {
 	}
 	t.Logf("%d schedules: %d conflicts, %d evictions, %d handovers", *schedules, conflicts, evictions, handovers)
 	if *schedules >= 100 && (seen != released-1 || min(conflicts, evictions, handovers) < *schedules) {
-		t.Errorf("the schedules are too tame; they reached the states %012b", seen)
+		t.Errorf("the schedules are too tame; they reached the states %013b", seen)
 	}
 }
 

@@ -111,6 +111,21 @@ func TestOnlyASessionsOwnFailuresQuarantineIt(t *testing.T) {
 	equal(t, "the checkpoint once others can", fmt.Sprint(s.Checkpoints()[0].Seq, s.Checkpoints()[0].Behind), "1 [s]")
 }
 
+// After an upgrade, every session that is loaded needs a repair.
+func TestManyRepairsHoldFewStates(t *testing.T) {
+	s := newScheduler()
+	s.memory.budget = 1
+	for i := range 100 {
+		s.Quarantine(fmt.Sprint(i), errDamaged)
+	}
+	for job, ok := s.Next(s.now); ok; job, ok = s.Next(s.now) {
+		if s.Finish(s.now, &job, &Result{State: 1, Bytes: 1000}); s.Stats(0).Resident > 1 {
+			t.Fatalf("it holds %d states", s.Stats(0).Resident)
+		}
+	}
+	equal(t, "the sessions left", len(s.sessions), 0)
+}
+
 func TestMessagesAndCommitsAllocateNothing(t *testing.T) {
 	s := newScheduler()
 	subject, data := s.log.Stored("s"), []byte(text)
