@@ -58,14 +58,15 @@ func (s *Scheduler) unblockReader() {
 		return
 	}
 	s.reader.pausedAt = s.now
-	large := map[string]*session{}
+	var large []string
 	for subject, e := range s.sessions {
 		if e.messageBytes > s.messageLimit()/3 && !e.stray {
-			large[subject] = e
+			large = append(large, subject)
 		}
 	}
-	for _, subject := range sortedKeys(large) {
-		s.quarantine(large[subject])
+	slices.Sort(large) // the order of a map must not decide anything
+	for _, subject := range large {
+		s.quarantine(s.sessions[subject])
 	}
 }
 

@@ -26,8 +26,6 @@
 package scheduler
 
 import (
-	"maps"
-	"slices"
 	"time"
 
 	"github.com/agentfold/agentfold/subjects"
@@ -162,6 +160,3 @@ func (s *Scheduler) Stats(logEnd uint64) Stats {
 	}
 	return stats
 }
-
-// sortedKeys keeps the order of a map out of the scheduler's decisions.
-func sortedKeys[V any](m map[string]V) []string { return slices.Sorted(maps.Keys(m)) }
