@@ -4,9 +4,8 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/agentfold/agentfold/internal/fold/rowstore"
-
 	"github.com/agentfold/agentfold/internal/base/jsonx"
+	"github.com/agentfold/agentfold/internal/fold/rowstore"
 )
 
 // actionRow is a request and its node.
@@ -23,18 +22,18 @@ func (r *actionRow) AppendKey(dst []byte) []byte {
 	return rowstore.AppendKey(dst, actionKey, r.ActionID)
 }
 
-func (r *actionRow) Groups() (rowstore.Groups, uint64) {
-	m := r.settleGroups(r.Status)
+func (r *actionRow) Groups(m *rowstore.Groups) uint64 {
+	r.settleGroups(m, r.Status)
 	if r.Status == Pending {
 		if m[3] = (group{Kind: pendingActions}); r.ToolCallID != "" {
 			m[2] = group{Kind: actionsByTool, Name: r.ToolCallID}
 		}
 	}
-	return m, uint64(r.Order)
+	return uint64(r.Order)
 }
 
 func (r *actionRow) Size() int {
-	n := 300 + 2*(len(r.ActionID)+len(r.Title)) + len(r.Request) + r.Work.size()
+	n := 300 + 2*(len(r.ActionID)+len(r.Title)) + len(r.Request) + r.workSize()
 	if r.Answer != nil {
 		n += 100 + len(r.Answer.Value) + len(r.Answer.Text)
 	}
@@ -46,7 +45,7 @@ func (r *actionRow) status() Status  { return r.Status }
 
 func (r *actionRow) export(d *document, since int64) {
 	add(&d.Rows.Actions, &r.Action, r.Rev, since)
-	if r.link.rev > since {
+	if r.nodeRev > since {
 		d.Rows.Graph = append(d.Rows.Graph, r.node(NodeAction, r.ActionID, r.Title, r.Status, &r.Work))
 	}
 }
@@ -59,7 +58,7 @@ func (r *actionRow) enter(p *Projector, status Status) {
 	if status == Pending {
 		change++
 	}
-	r.Status, r.link.rev = status, r.Rev
+	r.Status, r.nodeRev = status, r.Rev
 	p.core.Answers++
 	p.updateStatus(r.ThreadID, func(m *statusMachine) {
 		if m.Pending += change; r.Order > m.FailedAt {
@@ -113,7 +112,7 @@ func (p *Projector) requireAction() {
 	p.outcome.Action = &r.Action
 }
 
-// syncToolStatus makes an open tool wait while an action about it is pending. One that has outlived its turn waits anyway.
+// syncToolStatus makes an open tool wait while an action about it is pending. A detached one waits anyway.
 func (p *Projector) syncToolStatus(tool *toolRow) {
 	if tool == nil || !tool.Status.Open() || tool.Detached {
 		return

@@ -1,8 +1,6 @@
 package projection
 
-import (
-	"github.com/agentfold/agentfold/envelope"
-)
+import "github.com/agentfold/agentfold/envelope"
 
 // The agent:event wire shape has no events for the start of a turn or the end of a message or subagent, and it reports
 // some things twice. The decoder gives its events the usual types; this file has what can be inferred only from the

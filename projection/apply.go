@@ -7,10 +7,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/agentfold/agentfold/internal/fold/sequencer"
-
 	"github.com/agentfold/agentfold/envelope"
 	"github.com/agentfold/agentfold/internal/base/jsonx"
+	"github.com/agentfold/agentfold/internal/fold/sequencer"
 )
 
 // current is the event being applied. While work is settled between events, it holds only the time.
@@ -54,6 +53,7 @@ func (p *Projector) newWork() Work {
 func (p *Projector) setCurrent(a *sequencer.Arrival) *current {
 	c := &p.cur
 	*c = current{}
+	p.largeInput = p.largeInput || a.Event.PayloadRef != ""
 	c.event, c.id, c.position, c.at, c.payload, c.totalCost = a.Event, a.ID, a.Position, a.At, a.Payload, a.Total
 	return c
 }
@@ -121,7 +121,7 @@ func (p *Projector) noteActive() {
 		if len(p.core.Machine.Open) == 0 {
 			p.core.ActiveRun, p.core.ActiveTask = "", ""
 		}
-	case e.SubagentID == "" && !p.cur.inert:
+	case e.SubagentID == "" && !p.cur.inert && (e.RunID != "" || e.TaskID != ""):
 		p.core.ActiveRun, p.core.ActiveTask = cmp.Or(e.RunID, p.core.ActiveRun), cmp.Or(e.TaskID, p.core.ActiveTask)
 	}
 }

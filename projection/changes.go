@@ -1,8 +1,6 @@
 package projection
 
-import (
-	"github.com/agentfold/agentfold/internal/fold/rowstore"
-)
+import "github.com/agentfold/agentfold/internal/fold/rowstore"
 
 func (p *Projector) patchOf(rows Rows) *Patch {
 	runtime, hydration := p.Runtime(), p.Hydration()

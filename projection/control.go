@@ -3,10 +3,9 @@ package projection
 import (
 	"cmp"
 
-	"github.com/agentfold/agentfold/internal/fold/sequencer"
-
 	"github.com/agentfold/agentfold/envelope"
 	"github.com/agentfold/agentfold/internal/base/jsonx"
+	"github.com/agentfold/agentfold/internal/fold/sequencer"
 )
 
 // refuse says why an answer, a cancel or a prompt does not apply, or returns "".

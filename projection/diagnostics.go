@@ -4,10 +4,9 @@ import (
 	"cmp"
 	"strings"
 
+	"github.com/agentfold/agentfold/envelope"
 	"github.com/agentfold/agentfold/internal/fold/rowstore"
 	"github.com/agentfold/agentfold/internal/fold/sequencer"
-
-	"github.com/agentfold/agentfold/envelope"
 )
 
 // The codes of diagnostics, beside those of the sequencer's faults.

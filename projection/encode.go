@@ -5,9 +5,8 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/agentfold/agentfold/internal/fold/rowstore"
-
 	"github.com/agentfold/agentfold/internal/base/jsonx"
+	"github.com/agentfold/agentfold/internal/fold/rowstore"
 )
 
 // From one head to the next most of a state stays the same, and encoding it again would be most of the cost of a commit.

@@ -4,9 +4,8 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/agentfold/agentfold/internal/fold/rowstore"
-
 	"github.com/agentfold/agentfold/envelope"
+	"github.com/agentfold/agentfold/internal/fold/rowstore"
 )
 
 // nodeRow is any node but a tool's or an action's, which those records keep themselves.
@@ -22,10 +21,10 @@ func (r *nodeRow) AppendKey(dst []byte) []byte {
 	return rowstore.AppendKey(dst, nodeKey, r.NodeType, r.NodeID)
 }
 
-func (r *nodeRow) Groups() (rowstore.Groups, uint64) {
-	m := r.settleGroups(r.Status)
+func (r *nodeRow) Groups(m *rowstore.Groups) uint64 {
+	r.settleGroups(m, r.Status)
 	if !r.Status.Open() {
-		return m, uint64(r.Order)
+		return uint64(r.Order)
 	}
 	switch r.NodeType {
 	case NodeTurn:
@@ -46,11 +45,11 @@ func (r *nodeRow) Groups() (rowstore.Groups, uint64) {
 			m[2] = group{Kind: liveTasks, Name: r.RuntimeID}
 		}
 	}
-	return m, uint64(r.Order)
+	return uint64(r.Order)
 }
 
 func (r *nodeRow) Size() int {
-	return 60 + len(r.NodeID) + len(r.Title) + len(r.ParentID) + len(r.Prompt) + len(r.Summary) + r.Work.size()
+	return 60 + len(r.NodeID) + len(r.Title) + len(r.ParentID) + len(r.Prompt) + len(r.Summary) + r.workSize()
 }
 
 func (r *nodeRow) status() Status                  { return r.Status }
@@ -104,7 +103,7 @@ func (p *Projector) newNode(nodeType, id string) *nodeRow {
 type link struct {
 	parentID    string
 	parentOrder int64
-	rev         int64 // when the node last changed
+	nodeRev     int64 // when the node last changed
 }
 
 func linkOf(n Node) link { return link{n.ParentID, n.ParentOrder, n.Rev} }
@@ -116,7 +115,7 @@ func (l link) node(nodeType, id, title string, status Status, w *Work) Node {
 	return Node{
 		NodeID: id, NodeType: nodeType, Status: status, Title: title, ParentID: l.parentID, ParentOrder: l.parentOrder,
 		Work: Work{
-			Row: Row{w.Order, l.rev}, Scope: Scope{TurnID: w.TurnID, SubagentID: w.SubagentID},
+			Row: Row{w.Order, l.nodeRev}, Scope: Scope{TurnID: w.TurnID, SubagentID: w.SubagentID},
 			Refs: []envelope.Ref{}, CreatedAt: w.CreatedAt, CompletedAt: w.CompletedAt,
 		},
 	}

@@ -124,7 +124,7 @@ func init() { // not an initializer, because handlers reach apply, which reads t
 		envelope.RuntimeWarning:   (*Projector).runtimeWarning,
 		envelope.RuntimeError:     (*Projector).runtimeError,
 
-		// These get their timeline entry, and may move the status by their own.
+		// These get their timeline entry, and may change the status by their own status field.
 		envelope.ModelRequested:      nil,
 		envelope.PermissionRequested: nil,
 		envelope.PermissionEvaluated: nil,
@@ -138,7 +138,7 @@ func init() { // not an initializer, because handlers reach apply, which reads t
 		envelope.HistoryCompacted:    nil,
 		envelope.RuntimeNotice:       nil,
 
-		// These never get as far as the views.
+		// The sequencer handles these, and they never reach the views.
 		envelope.LeaseRenewed:   nil,
 		envelope.LeaseReleased:  nil,
 		envelope.ClockTick:      nil,

@@ -5,10 +5,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/agentfold/agentfold/internal/fold/rowstore"
-
 	"github.com/agentfold/agentfold/envelope"
 	"github.com/agentfold/agentfold/internal/base/jsonx"
+	"github.com/agentfold/agentfold/internal/fold/rowstore"
 )
 
 func (c *current) fullText() string { return textOf(c.payload.Get("text", "content")) }
@@ -135,13 +134,13 @@ func (p *Projector) retract() {
 		for _, r := range p.partsOfMessage(messageID) {
 			withdrawn, from = append(withdrawn, r), min(from, r.Order)
 			if r.MessageID != "" && messageID == "" {
-				withdrawn = append(withdrawn, p.jobs(toolsOf(&c.scope, r.MessageID))...)
+				withdrawn = append(withdrawn, p.jobs(toolsOf(p.scopeName(), r.MessageID))...)
 			}
 		}
 		if messageID != "" {
-			withdrawn = append(withdrawn, p.jobs(toolsOf(&c.scope, messageID))...)
+			withdrawn = append(withdrawn, p.jobs(toolsOf(p.scopeName(), messageID))...)
 		}
-		for _, j := range p.jobs(toolsOf(&c.scope, "")) {
+		for _, j := range p.jobs(toolsOf(p.scopeName(), "")) {
 			if j.work().Order > from && j.status() == Running {
 				withdrawn = append(withdrawn, j)
 			}

@@ -6,10 +6,9 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"github.com/agentfold/agentfold/internal/fold/rowstore"
-
 	"github.com/agentfold/agentfold/envelope"
 	"github.com/agentfold/agentfold/internal/base/jsonx"
+	"github.com/agentfold/agentfold/internal/fold/rowstore"
 )
 
 const (
@@ -17,14 +16,17 @@ const (
 	roleAssistant = "assistant"
 	rolePlan      = "plan"
 	promptPrefix  = "prompt"
+
+	shortText = 2 << 10
 )
 
 // partRow is a part and the timeline entry of its deltas.
 type partRow struct {
 	shown
 	Part
-	deltas Entry
-	buffer *strings.Builder // holds Text while that grows
+	deltas    Entry
+	scopeName cachedName
+	buffer    *strings.Builder // holds Text while that grows
 
 	// For the feed: one more than the text's length at the last patch, or 0 if all of it must be sent; and whether
 	// anything but the text has changed since.
@@ -32,8 +34,8 @@ type partRow struct {
 	reshaped bool
 }
 
-// AppendKey lets events find a part by its message, and a card by what it shows. Any other is found only while it streams, through its
-// group.
+// AppendKey lets events find a part by its message, and a card by what it shows. Any other part is found only while it
+// streams, through its group.
 func (r *partRow) AppendKey(dst []byte) []byte {
 	switch {
 	case r.Superseded:
@@ -43,7 +45,7 @@ func (r *partRow) AppendKey(dst []byte) []byte {
 	case r.MessageID == "" || strings.HasPrefix(r.PartID, promptPrefix):
 		return dst
 	}
-	return rowstore.AppendKey(dst, partKey, partClass(r.Type, r.Role), r.MessageID, r.name())
+	return rowstore.AppendKey(dst, partKey, partClass(r.Type, r.Role), r.MessageID, r.scopeName.of(&r.Scope))
 }
 
 // partClass tells apart the parts that one message can have.
@@ -58,6 +60,16 @@ func (s *Scope) name() string {
 	return keyOf(strconv.FormatInt(s.Epoch, 36), s.RuntimeID, s.ThreadID, s.RunID, s.TurnID, s.TaskID, s.SubagentID)
 }
 
+// cachedName is the name of a record's scope, which would otherwise be built whenever the record is reindexed.
+type cachedName string
+
+func (n *cachedName) of(s *Scope) string {
+	if *n == "" {
+		*n = cachedName(s.name())
+	}
+	return string(*n)
+}
+
 // scopeName is the name of the current scope, which is most often the last event's.
 func (p *Projector) scopeName() string {
 	if r := &p.recent; r.scopeName == "" || r.scope != p.cur.scope {
@@ -66,18 +78,18 @@ func (p *Projector) scopeName() string {
 	return p.recent.scopeName
 }
 
-func (r *partRow) Groups() (rowstore.Groups, uint64) {
-	m := r.settleGroups(r.State)
+func (r *partRow) Groups(m *rowstore.Groups) uint64 {
+	r.settleGroups(m, r.State)
 	if r.State == Streaming {
-		if m[2] = (group{Kind: namedParts, Scope: r.name()}); r.MessageID == "" {
+		if m[2] = (group{Kind: namedParts, Scope: r.scopeName.of(&r.Scope)}); r.MessageID == "" {
 			m[2].Kind = unnamedParts
 		}
 	}
-	return m, uint64(r.Order)
+	return uint64(r.Order)
 }
 
 func (r *partRow) Size() int {
-	return 70 + len(r.Text) + len(r.MessageID) + len(r.Attachments) + r.Work.size() + r.deltas.size()
+	return 70 + len(r.Text) + len(r.MessageID) + len(r.Attachments) + r.workSize() + r.deltas.size()
 }
 
 func (r *partRow) Revision() int64 { return max(r.Rev, r.deltas.Rev) }
@@ -131,7 +143,7 @@ func (r *partRow) Split(n int) rowstore.Record {
 	earlier := &partRow{Part: r.Part}
 	earlier.Text, earlier.Superseded = r.Text[:n], true
 	r.Text, r.TextFrom, r.buffer, r.Encoded = r.Text[n:], r.TextFrom+n, nil, false
-	if len(r.Text) <= 2<<10 {
+	if len(r.Text) <= shortText {
 		r.Text = strings.Clone(r.Text) // or this short end would keep the whole text in memory
 	}
 	return earlier
@@ -156,7 +168,7 @@ func (r *partRow) replace(text string) {
 // addPart makes a part in the current scope. The caller puts it into the store.
 func (p *Projector) addPart(partType, role, messageID string, state Status) *partRow {
 	r := &partRow{Part: Part{Type: partType, Role: role, State: state, MessageID: messageID, AttemptID: p.cur.event.AttemptID, Work: p.newWork()}}
-	r.PartID = rowID("part", r.Order)
+	r.PartID, r.scopeName = rowID("part", r.Order), cachedName(p.scopeName())
 	if messageID != "" {
 		p.rows.See(seenMessage, messageID)
 	}

@@ -12,10 +12,9 @@ import (
 	"cmp"
 	"time"
 
+	"github.com/agentfold/agentfold/envelope"
 	"github.com/agentfold/agentfold/internal/fold/rowstore"
 	"github.com/agentfold/agentfold/internal/fold/sequencer"
-
-	"github.com/agentfold/agentfold/envelope"
 )
 
 // DefaultLease is how long a runtime may be silent if its lease.renewed does not say.
@@ -76,22 +75,24 @@ type Outcome struct {
 
 // Projector folds one session. One goroutine owns it.
 type Projector struct {
-	options   Options
-	seq       *sequencer.Sequencer
-	rows      *rowstore.Store
-	core      core
-	paged     bool // a page holds rows of the state
-	cur       current
-	outcome   Outcome
-	recent    recent
-	rest      encodedRest
-	headBytes int
+	options    Options
+	seq        *sequencer.Sequencer
+	rows       *rowstore.Store
+	core       core
+	paged      bool // a page holds rows of the state
+	cur        current
+	outcome    Outcome
+	recent     recent
+	rest       encodedRest
+	headBytes  int
+	largeInput bool // an event has had a stored payload
 }
 
 // recent remembers the rows that the last event used, which the next one most often needs too.
 type recent struct {
 	thread *threadRow
 	part   *partRow
+	tool   *toolRow
 
 	scope     Scope
 	scopeName string
@@ -176,9 +177,14 @@ func (p *Projector) Apply(e *envelope.Event) error { return p.seq.Apply(e) }
 // ApplyMessage folds the events of one message of the log, as Apply does.
 func (p *Projector) ApplyMessage(m envelope.Message) error {
 	err := p.seq.ApplyMessage(m)
-	p.cur, p.outcome = current{}, Outcome{} // they point into the message, or into a stored payload
+	if p.largeInput {
+		p.releaseInput()
+	}
 	return err
 }
+
+// releaseInput lets go of the last event, which points into its whole message or its stored payload.
+func (p *Projector) releaseInput() { p.cur, p.outcome, p.largeInput = current{}, Outcome{}, false }
 
 // Err returns the error that has made the projector unusable, or nil.
 func (p *Projector) Err() error { return p.rows.Err() }

@@ -1,8 +1,6 @@
 package projection
 
-import (
-	"github.com/agentfold/agentfold/internal/fold/rowstore"
-)
+import "github.com/agentfold/agentfold/internal/fold/rowstore"
 
 // A record is a row store record of the views. One that is not a shownRecord holds only what the fold itself needs.
 type record interface {

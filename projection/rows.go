@@ -3,6 +3,7 @@ package projection
 import (
 	"cmp"
 	"slices"
+	"sort"
 )
 
 // Rows is any part of a session's rows, each list in the order of its rows' Order.
@@ -56,7 +57,7 @@ func (r *Rows) lists() [11]list {
 	}
 }
 
-// sort orders places and then moves each row once, since rows are large.
+// sort sorts the rows' indexes and then moves each row once, since rows are large.
 func (l listOf[T, P]) sort() {
 	rows := *l.rows
 	if len(rows) < 2 {
@@ -103,15 +104,8 @@ func (l listOf[T, P]) merge(from list) {
 }
 
 func search[T any, P rowOf[T]](rows []T, order int64) (int, bool) {
-	low, high := 0, len(rows)
-	for low < high {
-		if middle := (low + high) / 2; P(&rows[middle]).row().Order < order {
-			low = middle + 1
-		} else {
-			high = middle
-		}
-	}
-	return low, low < len(rows) && P(&rows[low]).row().Order == order
+	at := sort.Search(len(rows), func(i int) bool { return P(&rows[i]).row().Order >= order })
+	return at, at < len(rows) && P(&rows[at]).row().Order == order
 }
 
 func (r *Rows) sort() {

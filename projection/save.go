@@ -3,10 +3,9 @@ package projection
 import (
 	"fmt"
 
+	"github.com/agentfold/agentfold/internal/base/jsonx"
 	"github.com/agentfold/agentfold/internal/fold/rowstore"
 	"github.com/agentfold/agentfold/internal/fold/sequencer"
-
-	"github.com/agentfold/agentfold/internal/base/jsonx"
 )
 
 // The sizes of a head. A budget is the room for one class of record, by their estimated sizes; the rest goes to pages.
@@ -63,7 +62,8 @@ func (p *Projector) Save(buffer []byte) Saved {
 	for _, page := range pages {
 		saved.Pages = append(saved.Pages, SavedPage(page))
 	}
-	p.recent, p.cur, p.outcome = recent{}, current{}, Outcome{}
+	p.recent = recent{}
+	p.releaseInput()
 	return saved
 }
 

@@ -8,12 +8,11 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/agentfold/agentfold/internal/fold/rowstore"
-
 	jsonpatch "github.com/evanphx/json-patch/v5"
 
 	"github.com/agentfold/agentfold/envelope"
 	"github.com/agentfold/agentfold/internal/base/jsonx"
+	"github.com/agentfold/agentfold/internal/fold/rowstore"
 )
 
 // The facts that the fold keeps itself.

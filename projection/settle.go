@@ -18,14 +18,14 @@ type job interface {
 
 func (w *Work) work() *Work { return w }
 
-func (w *Work) size() int {
+func (w *Work) workSize() int {
 	s := &w.Scope
 	n := 150 + len(s.RuntimeID) + len(s.ThreadID) + len(s.RunID) + len(s.TurnID) + len(s.TaskID) + len(s.SubagentID) + len(w.SourceEventID)
 	return n + refsSize(w.Refs)
 }
 
-// settleGroups returns the two groups through which an open job can be settled.
-func (w *Work) settleGroups(status Status) (m rowstore.Groups) {
+// settleGroups fills in the two groups through which an open job can be settled.
+func (w *Work) settleGroups(m *rowstore.Groups, status Status) {
 	switch {
 	case w.Was != "":
 		m[0] = group{Kind: suspended, Name: w.RuntimeID}
@@ -38,7 +38,6 @@ func (w *Work) settleGroups(status Status) (m rowstore.Groups) {
 			m[1] = w.container()
 		}
 	}
-	return m
 }
 
 // container is the group of the subagent or turn that the scope's work ends with.

@@ -7,10 +7,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/agentfold/agentfold/internal/fold/rowstore"
-
 	"github.com/agentfold/agentfold/envelope"
 	"github.com/agentfold/agentfold/internal/base/jsonx"
+	"github.com/agentfold/agentfold/internal/fold/rowstore"
 )
 
 const (

@@ -4,9 +4,8 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/agentfold/agentfold/internal/fold/rowstore"
-
 	"github.com/agentfold/agentfold/envelope"
+	"github.com/agentfold/agentfold/internal/fold/rowstore"
 )
 
 const openTurnsToKeep = 8
@@ -113,6 +112,10 @@ func (p *Projector) applyStatusTable() {
 	if e.Type == envelope.ModelDelta && e.Status == "" && p.core.Machine.runs(e.RuntimeID) && c.thread.machine.runs(e.RuntimeID) {
 		return
 	}
+	if e.Type == envelope.ToolArgs && e.Status == "" && !p.core.Machine.Stale && !c.thread.machine.Stale {
+		p.rows.Put(c.thread) // no status changes, but a thread that is in use belongs in the head
+		return
+	}
 	p.updateStatus(c.scope.ThreadID, func(m *statusMachine) {
 		if m.Stale && !m.Sticks && !envelope.IsControl(e.Type) {
 			m.Stale, m.StaleBy = false, ""
@@ -167,7 +170,9 @@ func (r *threadRow) export(d *document, since int64) {
 
 // thread returns a thread's row, which its first event makes.
 func (p *Projector) thread(id string) *threadRow {
-	id = cmp.Or(id, MainThread)
+	if id == "" {
+		id = MainThread
+	}
 	t := p.recent.thread
 	if t == nil || t.ThreadID != id {
 		if t = rowstore.Find[*threadRow](p.rows, threadKey, id); t == nil {

@@ -4,9 +4,8 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/agentfold/agentfold/internal/fold/rowstore"
-
 	"github.com/agentfold/agentfold/envelope"
+	"github.com/agentfold/agentfold/internal/fold/rowstore"
 )
 
 type taskRow struct {

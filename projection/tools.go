@@ -4,10 +4,9 @@ import (
 	"cmp"
 	"encoding/json"
 
-	"github.com/agentfold/agentfold/internal/fold/rowstore"
-
 	"github.com/agentfold/agentfold/envelope"
 	"github.com/agentfold/agentfold/internal/base/jsonx"
+	"github.com/agentfold/agentfold/internal/fold/rowstore"
 )
 
 // keptPreview is how much a row keeps of a value that it cannot hold whole.
@@ -18,7 +17,8 @@ type toolRow struct {
 	shown
 	Tool
 	link
-	deltas *Entry
+	deltas    *Entry
+	scopeName cachedName
 }
 
 func (r *toolRow) AppendKey(dst []byte) []byte {
@@ -28,20 +28,20 @@ func (r *toolRow) AppendKey(dst []byte) []byte {
 	return rowstore.AppendKey(dst, toolKey, r.ToolCallID)
 }
 
-func toolsOf(scope *Scope, messageID string) group {
-	return group{Kind: byMessage, Name: messageID, Scope: scope.name()}
+func toolsOf(scopeName, messageID string) group {
+	return group{Kind: byMessage, Name: messageID, Scope: scopeName}
 }
 
-func (r *toolRow) Groups() (rowstore.Groups, uint64) {
-	m := r.settleGroups(r.Status)
+func (r *toolRow) Groups(m *rowstore.Groups) uint64 {
+	r.settleGroups(m, r.Status)
 	if r.Status.Open() && !r.Detached {
-		m[2] = toolsOf(&r.Scope, r.MessageID)
+		m[2] = toolsOf(r.scopeName.of(&r.Scope), r.MessageID)
 	}
-	return m, uint64(r.Order)
+	return uint64(r.Order)
 }
 
 func (r *toolRow) Size() int {
-	n := 520 + 3*(len(r.ToolCallID)+len(r.Name)+len(r.TurnID)) + r.Work.size()
+	n := 520 + 3*(len(r.ToolCallID)+len(r.Name)+len(r.TurnID)) + r.workSize()
 	if r.deltas != nil {
 		n += r.deltas.size()
 	}
@@ -62,7 +62,7 @@ func (r *toolRow) export(d *document, since int64) {
 	if r.deltas != nil {
 		add(&d.Rows.Timeline, r.deltas, r.deltas.Rev, since)
 	}
-	if r.link.rev <= since {
+	if r.nodeRev <= since {
 		return
 	}
 	node := r.node(NodeTool, r.ToolCallID, r.Name, r.Status, &r.Work)
@@ -83,7 +83,7 @@ func (r *toolRow) export(d *document, since int64) {
 }
 
 func (r *toolRow) enter(p *Projector, status Status) {
-	r.Status, r.link.rev = status, r.Rev
+	r.Status, r.nodeRev = status, r.Rev
 	if !status.Open() && r.Cause == "" {
 		r.Progress = ""
 	}
@@ -98,7 +98,10 @@ func (p *Projector) findTool(id string) *toolRow {
 	if id == "" {
 		return nil
 	}
-	return rowstore.Find[*toolRow](p.rows, toolKey, id)
+	if r := p.recent.tool; r == nil || r.ToolCallID != id || r.Superseded {
+		p.recent.tool = rowstore.Find[*toolRow](p.rows, toolKey, id)
+	}
+	return p.recent.tool
 }
 
 func (c *current) toolName() string {
@@ -109,7 +112,7 @@ func (c *current) toolName() string {
 func (p *Projector) newTool() *toolRow {
 	c := &p.cur
 	parent := p.parentOf(NodeTool)
-	r := &toolRow{link: parent, Tool: Tool{
+	r := &toolRow{link: parent, scopeName: cachedName(p.scopeName()), Tool: Tool{
 		ToolCallID: c.event.ToolCallID, Name: cmp.Or(c.toolName(), truncate(c.event.Title, titleBytes)),
 		MessageID: string(c.messageID()), AttemptID: c.event.AttemptID, Work: p.newWork(),
 	}}
@@ -145,13 +148,13 @@ func (p *Projector) startTool() {
 	if r == nil {
 		r = p.newTool()
 	} else if r.Detached && r.Status.Open() { // a later run takes up the call that was left waiting
-		r.Scope, r.Detached, r.Durable = c.scope, false, false
+		r.Scope, r.scopeName, r.Detached, r.Durable = c.scope, "", false, false
 		p.setStatus(r, Running, "")
 		p.syncToolStatus(r)
 	}
 	p.edit(r, func() {
 		if r.Name == "" {
-			r.Name, r.link.rev = name, r.Rev
+			r.Name, r.nodeRev = name, r.Rev
 		}
 	})
 	if input := toolInput(c.payload); input != nil && (r.Status.Open() || r.Input == nil && r.InputRef == "") {

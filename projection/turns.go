@@ -4,9 +4,8 @@ import (
 	"cmp"
 	"strconv"
 
-	"github.com/agentfold/agentfold/internal/fold/rowstore"
-
 	"github.com/agentfold/agentfold/internal/base/jsonx"
+	"github.com/agentfold/agentfold/internal/fold/rowstore"
 )
 
 // promptsToMatch bounds the search for the queued prompt that a runtime repeats.

@@ -194,6 +194,7 @@ func (s *Store) fetch(key []byte) Record {
 	r := s.pageCache[number][string(key)]
 	if r != nil {
 		s.setKey(r, string(key))
+		r.meta().id = r.Groups(&s.groups)
 		s.fetched = append(s.fetched, r)
 	}
 	return r
@@ -212,7 +213,8 @@ func (s *Store) loadTracked() {
 	found := 0
 	for _, number := range slices.Compact(slices.Sorted(maps.Values(s.pageOfTracked))) {
 		for _, r := range s.readPage(number) {
-			if groups, id := r.Groups(); groups != (Groups{}) && s.pageOfTracked[id] == number {
+			var groups Groups
+			if id := r.Groups(&groups); groups != (Groups{}) && s.pageOfTracked[id] == number {
 				s.indexRecord(r)
 				r.meta().trackedInPage = true
 				found++

@@ -17,15 +17,16 @@ type Record interface {
 	meta() *Meta
 	// AppendKey appends the key under which Find finds the record, or nothing if it has none.
 	AppendKey(dst []byte) []byte
-	// Groups returns the groups that the record belongs to now, and a number that no other tracked record has.
-	Groups() (groups Groups, id uint64)
+	// Groups fills in the groups that the record belongs to now, and returns an id that no other record has. The id 0
+	// says that it never joins a group and never changes its key.
+	Groups(groups *Groups) (id uint64)
 	// Size estimates the bytes of its JSON.
 	Size() int
 	// Revision is the number of the event that last changed it.
 	Revision() int64
 }
 
-// Meta is what the store notes on a record. None of it is saved. Its methods suit a record with no key and no group.
+// Meta is what the store notes on a record. None of it is saved. Its methods are those of a record with no key or group.
 type Meta struct {
 	// Encoded is for an owner that caches the record's JSON: the owner sets it, and Put clears it.
 	Encoded bool
@@ -42,9 +43,9 @@ type Meta struct {
 	}
 }
 
-func (m *Meta) meta() *Meta                 { return m }
+func (m *Meta) meta() *Meta                 { return m } //nolint:unused // it is called through the records that embed Meta
 func (m *Meta) AppendKey(dst []byte) []byte { return dst }
-func (m *Meta) Groups() (Groups, uint64)    { return Groups{}, 0 }
+func (m *Meta) Groups(*Groups) uint64       { return 0 }
 
 // Group names a set of records that some event needs all of. The zero Group is no group.
 type Group struct {
@@ -74,6 +75,7 @@ type Store struct {
 	changes   []Record
 	tracking  bool // Changes has been called
 	scratch   []byte
+	groups    Groups // scratch too
 	err       error
 }
 
@@ -108,7 +110,7 @@ func (s *Store) Put(r Record) {
 		m.hot, s.hot = true, append(s.hot, r)
 		s.forgetPage(m)
 	}
-	if !m.unindexed {
+	if !m.unindexed && (m.id != 0 || m.key == "") {
 		m.unindexed, s.unindexed = true, append(s.unindexed, r)
 	}
 	if s.tracking && !m.Changed {
@@ -120,7 +122,8 @@ func (s *Store) Put(r Record) {
 func (s *Store) Delete(r Record) {
 	s.reindex()
 	s.forgetPage(r.meta())
-	s.setGroups(r, &Groups{})
+	s.groups = Groups{}
+	s.setGroups(r.meta(), r)
 	r.meta().deleted = true
 }
 
@@ -206,9 +209,10 @@ func (s *Store) indexRecord(r Record) {
 	if s.scratch = r.AppendKey(s.scratch[:0]); m.key != string(s.scratch) {
 		s.setKey(r, string(s.scratch))
 	}
-	var groups Groups
-	groups, m.id = r.Groups()
-	s.setGroups(r, &groups)
+	s.groups = Groups{}
+	if m.id = r.Groups(&s.groups); m.id != 0 {
+		s.setGroups(m, r)
+	}
 }
 
 func (s *Store) setKey(r Record, key string) {
@@ -221,10 +225,10 @@ func (s *Store) setKey(r Record, key string) {
 	}
 }
 
-func (s *Store) setGroups(r Record, groups *Groups) {
-	members := &r.meta().member
-	for place := range groups {
-		g, m := &groups[place], &members[place]
+// setGroups makes a record a member of s.groups, and of no others.
+func (s *Store) setGroups(meta *Meta, r Record) {
+	for place := range s.groups {
+		g, m := &s.groups[place], &meta.member[place]
 		if m.set != nil {
 			if m.set.group == *g {
 				continue

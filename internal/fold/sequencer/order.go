@@ -27,9 +27,9 @@ func (s *Sequencer) editStream(epoch envelope.Epoch, runtimeID string) *stream {
 			st = &stream{Epoch: epoch, RuntimeID: runtimeID}
 		}
 		s.lastStream = st
+		s.rows.Put(st) // once is enough until the next save, unless its groups change
 	}
 	st.Rev = s.Count + 1
-	s.rows.Put(st)
 	return st
 }
 

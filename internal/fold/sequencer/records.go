@@ -44,12 +44,12 @@ func (r *stream) AppendKey(dst []byte) []byte {
 	return rowstore.AppendKey(dst, streamKey, epochName(r.Epoch), r.RuntimeID)
 }
 
-func (r *stream) Groups() (rowstore.Groups, uint64) {
-	if r.Held == 0 && !r.Working && !r.Lost {
-		return rowstore.Groups{}, 0
+func (r *stream) Groups(groups *rowstore.Groups) uint64 {
+	if r.Held > 0 || r.Working || r.Lost {
+		groups[0].Kind = watched
 	}
 	var key [128]byte
-	return rowstore.Groups{{Kind: watched}}, xxh3.Hash(r.AppendKey(key[:0])) | 1<<63
+	return xxh3.Hash(r.AppendKey(key[:0])) | 1<<63
 }
 
 func (r *stream) Revision() int64 { return r.Rev }
@@ -72,8 +72,9 @@ type held struct {
 
 func (r *held) Revision() int64 { return 0 }
 func (r *held) Size() int       { return 150 + len(r.Event) }
-func (r *held) Groups() (rowstore.Groups, uint64) {
-	return rowstore.Groups{heldOf(r.RuntimeID), heldAt(r.RuntimeID, r.Sequence)}, uint64(r.Arrival) | 1<<62
+func (r *held) Groups(groups *rowstore.Groups) uint64 {
+	groups[0], groups[1] = heldOf(r.RuntimeID), heldAt(r.RuntimeID, r.Sequence)
+	return uint64(r.Arrival) | 1<<62
 }
 
 func heldOf(runtimeID string) rowstore.Group {
