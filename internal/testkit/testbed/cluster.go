@@ -21,11 +21,10 @@ import (
 // Node is a stock nats-server process. Kill, Stop, Freeze and Thaw come from its Process.
 type Node struct {
 	*Process // replaced by Start
-	Name     string
-	URL      string
-	Dir      string
+	endpoint
+	Name string
+	Dir  string
 
-	t      testing.TB
 	config string
 }
 
@@ -40,7 +39,7 @@ func Standalone(t testing.TB, config string) *Node {
 func newNode(t testing.TB, name, config string) *Node {
 	t.Helper()
 	addr := FreeAddr(t)
-	n := &Node{t: t, Name: name, URL: "nats://" + addr, Dir: t.TempDir()}
+	n := &Node{endpoint: endpoint{"nats://" + addr, t}, Name: name, Dir: t.TempDir()}
 	n.config = filepath.Join(n.Dir, "nats.conf")
 	config = fmt.Sprintf("server_name: %s\nlisten: %q\n%s\n", name, addr, config)
 	Check(t, os.WriteFile(n.config, []byte(config), 0o600))
@@ -49,33 +48,28 @@ func newNode(t testing.TB, name, config string) *Node {
 
 // Start starts a node that is not running, on its old port and data, and waits until it takes connections.
 func (n *Node) Start() {
-	n.t.Helper()
-	n.Process = StartCmd(n.t, exec.Command(NATSBinary(n.t), "--config", n.config, "--jetstream", "--store_dir", n.Dir))
+	n.endpoint.t.Helper()
+	n.Process = StartCmd(n.endpoint.t, exec.Command(NATSBinary(n.endpoint.t), "--config", n.config, "--jetstream", "--store_dir", n.Dir))
 	n.Await("Server is ready")
 }
 
 // Restart is Stop and Start.
 func (n *Node) Restart() {
-	n.t.Helper()
+	n.endpoint.t.Helper()
 	n.Stop()
 	n.Start()
 }
 
-// Env is the environment that points an agentfold process at this node.
-func (n *Node) Env(more ...string) []string { return envFor(n.URL, more) }
-
 // Servers is a cluster of nats-server processes.
 type Servers struct {
+	endpoint
 	Nodes []*Node
-	URL   string // of all nodes, separated by commas
-
-	t testing.TB
 }
 
 // Cluster starts a cluster and waits until it has a leader. config is added to each node's configuration file.
 func Cluster(t testing.TB, size int, config ...string) *Servers {
 	t.Helper()
-	c := &Servers{t: t}
+	c := &Servers{endpoint: endpoint{t: t}}
 	var listens, routes, urls []string
 	for i := range size {
 		listens = append(listens, FreeAddr(t))
@@ -98,15 +92,6 @@ func Cluster(t testing.TB, size int, config ...string) *Servers {
 	}, "the cluster to elect a leader")
 	return c
 }
-
-// Store sets up the default namespace, over a new connection.
-func (c *Servers) Store() *store.Store {
-	c.t.Helper()
-	return StoreAt(c.t, c.URL)
-}
-
-// Env is the environment that points an agentfold process at the cluster.
-func (c *Servers) Env(more ...string) []string { return envFor(c.URL, more) }
 
 // Node returns the node with a name, or nil.
 func (c *Servers) Node(name string) *Node {

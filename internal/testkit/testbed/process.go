@@ -184,4 +184,4 @@ func AwaitServe(p *Process) *Served {
 }
 
 // Env is the environment that points another agentfold process at the same server.
-func (s *Served) Env(more ...string) []string { return envFor(s.NATS, more) }
+func (s *Served) Env(more ...string) []string { return (&endpoint{URL: s.NATS}).Env(more...) }

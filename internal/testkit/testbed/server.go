@@ -13,11 +13,10 @@ import (
 
 // NATS is a real server in the test's own process, with stock limits and file storage.
 type NATS struct {
-	URL    string
+	endpoint
 	Dir    string
 	Server *server.Server // replaced by Start
 
-	t         testing.TB
 	addr      string
 	configure []func(*server.Options)
 }
@@ -25,7 +24,7 @@ type NATS struct {
 // Server starts a server. configure may change its options, at every start.
 func Server(t testing.TB, configure ...func(*server.Options)) *NATS {
 	t.Helper()
-	n := &NATS{t: t, addr: FreeAddr(t), Dir: t.TempDir(), configure: configure}
+	n := &NATS{endpoint: endpoint{t: t}, addr: FreeAddr(t), Dir: t.TempDir(), configure: configure}
 	n.URL = "nats://" + n.addr
 	n.Start()
 	t.Cleanup(n.Stop)
@@ -62,23 +61,27 @@ func (n *NATS) Restart() {
 	n.Start()
 }
 
-// Connect returns a new connection to the server.
-func (n *NATS) Connect(options ...nats.Option) *nats.Conn {
-	n.t.Helper()
-	return Connect(n.t, n.URL, options...)
+// endpoint is how a test reaches a server or a cluster.
+type endpoint struct {
+	URL string // for a cluster, of all nodes, separated by commas
+	t   testing.TB
+}
+
+// Connect returns a new connection.
+func (e *endpoint) Connect(options ...nats.Option) *nats.Conn {
+	e.t.Helper()
+	return Connect(e.t, e.URL, options...)
 }
 
 // Store sets up the default namespace, over a new connection.
-func (n *NATS) Store() *store.Store {
-	n.t.Helper()
-	return StoreAt(n.t, n.URL)
+func (e *endpoint) Store() *store.Store {
+	e.t.Helper()
+	return StoreAt(e.t, e.URL)
 }
 
-// Env is the environment that points an agentfold process at the server.
-func (n *NATS) Env(more ...string) []string { return envFor(n.URL, more) }
-
-func envFor(url string, more []string) []string {
-	return append([]string{"AGENTFOLD_NATS_URL=" + url}, more...)
+// Env is the environment that points an agentfold process at the endpoint.
+func (e *endpoint) Env(more ...string) []string {
+	return append([]string{"AGENTFOLD_NATS_URL=" + e.URL}, more...)
 }
 
 // Connect returns a connection that reconnects quickly and for ever.
