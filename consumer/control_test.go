@@ -8,7 +8,6 @@ import (
 	"github.com/agentfold/agentfold/envelope"
 	"github.com/agentfold/agentfold/internal/state/erase"
 	"github.com/agentfold/agentfold/internal/storage/eventlog"
-	"github.com/agentfold/agentfold/internal/storage/store"
 	"github.com/agentfold/agentfold/internal/testkit/testbed"
 	"github.com/agentfold/agentfold/projection"
 	"github.com/agentfold/agentfold/subjects"
@@ -113,7 +112,7 @@ func TestEpochIsAnnounced(t *testing.T) {
 func (r *rig) furnish(session, tag string) {
 	r.publish(session, prompt(tag))
 	r.fill(session, 1, 100_000)
-	r.check(store.PutObject(r.ctx, r.st.JS, r.st.NS, session, tag, []byte("payload")))
+	r.check(r.st.PutObject(r.ctx, session, tag, []byte("payload")))
 	r.check(r.st.Marks.Put(r.ctx, subjects.MarkKey(tag, session), []byte("{}")))
 }
 

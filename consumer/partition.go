@@ -116,7 +116,7 @@ func (r *workerRun) findStart(ctx context.Context, number int, p *partition) (lo
 		return "", nil
 	}
 	// What is older than the checkpoint survived, and was read. What is newer was written after the loss.
-	next, err := r.st.Get(ctx, r.st.Log.Stream(number), store.Query{Since: c.Time.Add(time.Nanosecond), Next: ">"})
+	next, err := r.st.Get(ctx, r.st.NS.LogStream(), store.Query{Since: c.Time.Add(time.Nanosecond), Next: ">"})
 	if errors.Is(err, store.ErrNotFound) {
 		next.Seq, err = log.State.LastSeq+1, nil
 	}

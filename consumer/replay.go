@@ -73,7 +73,7 @@ func (w *Worker) replay(ctx context.Context, pager *replay.Pager, msg *nats.Msg)
 		refuse(msg, "bad_request", err.Error())
 		return
 	}
-	var request replay.Request
+	var request snapshot.ReplayRequest
 	if body := bytes.TrimSpace(msg.Data); len(body) > 0 && (jsonx.Unmarshal(body, &request) != nil || request.LastSeq < 0 || request.Limit < 0) {
 		refuse(msg, "bad_request", `a replay request is a JSON object such as {"lastSeq": 41, "epoch": 2} or {"cursor": "…"}, with no negative number`)
 		return

@@ -215,7 +215,9 @@ var damage = map[string]func(r *rig){
 	"a head that is no JSON": func(r *rig) { r.check(r.st.Snapshots.Put(r.ctx, subjects.SessionKey("s"), []byte("{oops"))) },
 	"an empty head":          func(r *rig) { r.check(r.st.Snapshots.Put(r.ctx, subjects.SessionKey("s"), []byte("{}"))) },
 	"a missing page":         func(r *rig) { r.check(r.st.Snapshots.Remove(r.ctx, r.keys(subjects.PageKey("s", "*"))[0])) },
-	"no pages at all":        func(r *rig) { r.check(r.st.Snapshots.Purge(r.ctx, subjects.PageKey("s", "*"))) },
+	"no pages at all": func(r *rig) {
+		r.check(r.st.Purge(r.ctx, r.st.Snapshots.Stream, "$KV."+r.st.Snapshots.Name+"."+subjects.PageKey("s", "*"), 0))
+	},
 }
 
 func TestDamagedSnapshotIsRebuilt(t *testing.T) {

@@ -24,9 +24,9 @@ func CheckSession(id string) error {
 	return nil
 }
 
-// InSubject escapes a session id for a subject: white space, control bytes, "=", a token that would be a wildcard and a
+// inSubject escapes a session id for a subject: white space, control bytes, "=", a token that would be a wildcard and a
 // dot that would leave a token empty are written =XX.
-func InSubject(id string) string {
+func inSubject(id string) string {
 	return escape(id, func(i int) bool {
 		c := id[i]
 		if c == '*' || c == '>' {
@@ -69,7 +69,7 @@ func escape(id string, legal func(i int) bool) string {
 	return string(out)
 }
 
-// Unescape is the inverse of InSubject and InKey. Text that neither of them could have produced, such as "a=b", is returned
+// Unescape reads a session id from a subject or a key. Text that no escaping could have produced, such as "a=b", is returned
 // unchanged. Otherwise a publisher could use escapes to reach a session outside the prefix that its permissions allow.
 func Unescape(escaped string) string {
 	if !strings.Contains(escaped, "=") {
@@ -88,20 +88,8 @@ func Unescape(escaped string) string {
 		}
 		out = append(out, c)
 	}
-	if id := string(out); InSubject(id) == escaped || InKey(id) == escaped {
+	if id := string(out); inSubject(id) == escaped || InKey(id) == escaped {
 		return id
 	}
 	return escaped
-}
-
-// OtherSpellings returns the forms besides InSubject(id) that Unescape turns into id: InKey(id), and the id with its "="
-// not escaped.
-func OtherSpellings(id string) (spellings []string) {
-	if key := InKey(id); key != InSubject(id) {
-		spellings = append(spellings, key)
-	}
-	if id != InSubject(id) && id == strings.ReplaceAll(InSubject(id), "=3D", "=") && Unescape(id) == id {
-		spellings = append(spellings, id)
-	}
-	return spellings
 }

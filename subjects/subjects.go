@@ -1,4 +1,4 @@
-// Package subjects holds every name that agentfold uses on a NATS server: subjects, streams, buckets and keys.
+// Package subjects names what belongs to a session on a NATS server: its subjects, its keys and its place in the log.
 package subjects
 
 import (
@@ -44,17 +44,8 @@ func (ns Namespace) Epoch(session string) string { return ns.subject("epoch", se
 func (ns Namespace) Workers(kind string) string { return string(ns) + ".workers." + kind }
 
 func (ns Namespace) subject(kind, session string) string {
-	return string(ns) + "." + kind + "." + InSubject(session)
+	return string(ns) + "." + kind + "." + inSubject(session)
 }
-
-// AllEvents matches the Events subject of every session.
-func (ns Namespace) AllEvents() string { return string(ns) + ".events.>" }
-
-// AllTails matches the Tail subject of every session.
-func (ns Namespace) AllTails() string { return string(ns) + ".tail.>" }
-
-// AllInboxes matches the Inbox subject of every session.
-func (ns Namespace) AllInboxes() string { return string(ns) + ".inbox.>" }
 
 // AllSyncs matches the Sync subject of every session.
 func (ns Namespace) AllSyncs() string { return string(ns) + ".sync.>" }
@@ -71,16 +62,7 @@ func (ns Namespace) InboxStream() string { return string(ns) + "_inbox" }
 // LogStream is the stream that stores the events.
 func (ns Namespace) LogStream() string { return string(ns) + "_events" }
 
-// SnapshotsBucket holds heads, pages and checkpoints.
-func (ns Namespace) SnapshotsBucket() string { return string(ns) + "_snapshots" }
-
-// SessionsBucket holds one small summary per session, under SessionKey.
-func (ns Namespace) SessionsBucket() string { return string(ns) + "_sessions" }
-
-// MarksBucket holds read marks, under MarkKey.
-func (ns Namespace) MarksBucket() string { return string(ns) + "_marks" }
-
-// ObjectsBucket is the object store for payloads that do not fit a message, under ObjectName.
+// ObjectsBucket is the object store for payloads that do not fit a message.
 func (ns Namespace) ObjectsBucket() string { return string(ns) + "_objects" }
 
 // AllSessionKeys matches every SessionKey.
@@ -106,52 +88,51 @@ func UserMarks(user string) string {
 	return "mark.u" + strings.ReplaceAll(InKey(user), ".", "=2E") + "."
 }
 
-// ObjectName is the name of one stored payload of a session.
-func ObjectName(session, id string) string { return InKey(session) + "." + id }
-
 // Log names the parts of a namespace's partitioned log.
 type Log struct {
 	Namespace  Namespace
 	Partitions int
 }
 
-// Transform is the destination of the stream's subject transform, whose source is AllEvents.
-func (l Log) Transform() string {
-	return fmt.Sprintf("%s.events.{{partition(%d)}}.>", l.Namespace, l.Partitions)
-}
-
-// AllStored matches every stored subject. It is the source of the stream's republish, whose destination is AllTails.
+// AllStored matches every stored subject. It is the source of the stream's republish.
 func (l Log) AllStored() string { return string(l.Namespace) + ".events.*.>" }
-
-// Partition returns the partition of a session.
-func (l Log) Partition(session string) int { return l.partitionOf(l.Namespace.Events(session)) }
-
-// partitionOf computes what the server's transform does: FNV-1a of the whole subject.
-func (l Log) partitionOf(published string) int {
-	h := fnv.New32a()
-	_, _ = h.Write([]byte(published))
-	return int(h.Sum32() % uint32(l.Partitions))
-}
-
-// Stream returns the stream that stores a partition.
-func (l Log) Stream(int) string { return l.Namespace.LogStream() }
 
 // Filter matches the stored subjects of one partition.
 func (l Log) Filter(partition int) string { return l.stored(partition, ">") }
 
-// Stored is the subject under which the stream keeps a session's messages.
-func (l Log) Stored(session string) string { return l.StoredAs(InSubject(session)) }
+// Partition returns the partition of a session.
+func (l Log) Partition(session string) int { return l.partitionOf(inSubject(session)) }
 
-// StoredAs is the subject under which the stream keeps what was published under one spelling of a session id.
-func (l Log) StoredAs(escaped string) string {
-	return l.stored(l.partitionOf(string(l.Namespace)+".events."+escaped), escaped)
+// partitionOf computes what the server's transform does: FNV-1a of the whole subject, as it was published.
+func (l Log) partitionOf(escaped string) int {
+	h := fnv.New32a()
+	_, _ = h.Write([]byte(string(l.Namespace) + ".events." + escaped))
+	return int(h.Sum32() % uint32(l.Partitions))
 }
+
+// Stored is the subject under which the stream keeps a session's messages.
+func (l Log) Stored(session string) string { return l.storedAs(inSubject(session)) }
+
+// Misspelled returns the stored subjects of the other spellings that Unescape turns into a session's id: the one for keys,
+// and the id with its "=" not escaped.
+func (l Log) Misspelled(id string) (stored []string) {
+	canonical := inSubject(id)
+	if key := InKey(id); key != canonical {
+		stored = append(stored, l.storedAs(key))
+	}
+	if id != canonical && id == strings.ReplaceAll(canonical, "=3D", "=") && Unescape(id) == id {
+		stored = append(stored, l.storedAs(id))
+	}
+	return stored
+}
+
+func (l Log) storedAs(escaped string) string { return l.stored(l.partitionOf(escaped), escaped) }
 
 func (l Log) stored(partition int, rest string) string {
 	return string(l.Namespace) + ".events." + strconv.Itoa(partition) + "." + rest
 }
 
-// ParseStored reads a stored subject. canonical is false if the publisher did not escape the session id as InSubject
+// ParseStored reads a stored subject. canonical is false if the publisher did not escape the session id as Events
 // does; such a message may be in a different partition from its session. err is set if the subject names no valid session.
 func (l Log) ParseStored(subject string) (partition int, session string, canonical bool, err error) {
 	number, escaped, _ := strings.Cut(subject[min(len(subject), len(l.Namespace)+len(".events.")):], ".")
@@ -160,5 +141,5 @@ func (l Log) ParseStored(subject string) (partition int, session string, canonic
 		return 0, "", false, fmt.Errorf("the subject %q has no partition", subject)
 	}
 	session = Unescape(escaped)
-	return partition, session, InSubject(session) == escaped, CheckSession(session)
+	return partition, session, inSubject(session) == escaped, CheckSession(session)
 }

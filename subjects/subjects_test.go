@@ -17,7 +17,7 @@ func TestSpellings(t *testing.T) {
 		{"a.>.b*", "a.=3E.b*", "a.=3E.b=2A"},
 		{"é\r\n", "é=0D=0A", "=C3=A9=0D=0A"},
 	} {
-		if subject, key := InSubject(c.id), InKey(c.id); subject != c.subject || key != c.key {
+		if subject, key := inSubject(c.id), InKey(c.id); subject != c.subject || key != c.key {
 			t.Errorf("%q is spelled %q and %q, want %q and %q", c.id, subject, key, c.subject, c.key)
 		}
 	}
@@ -34,15 +34,15 @@ func TestEveryIDHasALegalSpellingThatReadsBack(t *testing.T) {
 			runes = append(runes, alphabet[r.IntN(len(alphabet))])
 		}
 		id := string(runes)
-		for token := range strings.SplitSeq(InSubject(id), ".") {
+		for token := range strings.SplitSeq(inSubject(id), ".") {
 			if token == "" || token == "*" || token == ">" || strings.ContainsAny(token, " \t") {
-				t.Fatalf("%q is spelled %q in a subject", id, InSubject(id))
+				t.Fatalf("%q is spelled %q in a subject", id, inSubject(id))
 			}
 		}
 		partition, session, canonical, err := log.ParseStored(log.Stored(id))
 		if !legalKey.MatchString(InKey(id)) || SessionOfKey(SessionKey(id)) != id || DefaultNamespace.Session(DefaultNamespace.Sync(id)) != id ||
 			partition != log.Partition(id) || session != id || !canonical || err != nil {
-			t.Fatalf("%q does not read back from %q and %q", id, InSubject(id), InKey(id))
+			t.Fatalf("%q does not read back from %q and %q", id, inSubject(id), InKey(id))
 		}
 	}
 }
@@ -57,7 +57,8 @@ func TestNoSpellingLeavesItsPrefix(t *testing.T) {
 
 func TestOtherSpellings(t *testing.T) {
 	for id, want := range map[string]string{"a": "", "a b": "", "a:b": "a=3Ab", "a=b": "a=b", "a=20": ""} {
-		if got := strings.Join(OtherSpellings(id), " "); got != want {
+		stored := strings.Join(Log{DefaultNamespace, 1}.Misspelled(id), " ")
+		if got := strings.TrimPrefix(stored, "agent.events.0."); got != want {
 			t.Errorf("%q: got %q, want %q", id, got, want)
 		}
 	}

@@ -6,6 +6,7 @@ import (
 
 	"github.com/agentfold/agentfold/internal/state/sessions"
 	"github.com/agentfold/agentfold/internal/testkit/testbed"
+	"github.com/agentfold/agentfold/snapshot"
 )
 
 // Two callers share a cursor. While one is being served, the log grows and the other pauses a fold there.
@@ -20,10 +21,10 @@ func TestAPageTakesNoEventsFromBeyondItsCursor(t *testing.T) {
 	now, err := sessions.Current(ctx, st, "s", nil)
 	testbed.Check(t, err)
 	publish(2)
-	other, err := pager.Page(ctx, st, "s", Request{Limit: 1})
+	other, err := pager.Page(ctx, st, "s", snapshot.ReplayRequest{Limit: 1})
 	testbed.Check(t, err)
 
-	page, err := pager.pageThrough(ctx, st, now, Request{Cursor: other.Cursor})
+	page, err := pager.pageThrough(ctx, st, now, snapshot.ReplayRequest{Cursor: other.Cursor})
 	testbed.Check(t, err)
 	if page.Cursor != other.Cursor || len(page.Events) > 0 {
 		t.Errorf("from %s to %s it has %s", other.Cursor, page.Cursor, page.Events)

@@ -25,28 +25,8 @@ const (
 	replayPendingBytes = 192 << 10
 )
 
-// Request is client.ReplayRequest.
-type Request struct {
-	LastSeq    int64          `json:"lastSeq,omitzero"`
-	InstanceID string         `json:"instanceId,omitempty"`
-	Epoch      envelope.Epoch `json:"epoch,omitzero"`
-	Cursor     string         `json:"cursor,omitempty"`
-	Limit      int            `json:"limit,omitzero"`
-}
-
-// Page is client.ReplayPage.
-type Page struct {
-	Events  []json.RawMessage   `json:"events"`
-	Epoch   int64               `json:"epoch"`
-	Cursor  string              `json:"cursor"`
-	More    bool                `json:"more"`
-	Gap     bool                `json:"gap"`
-	Reset   bool                `json:"reset"`
-	Pending []projection.Action `json:"pending"`
-}
-
 // Page returns one page of a session's events. It needs no worker, and folds only from the nearest earlier head.
-func (p *Pager) Page(ctx context.Context, st *store.Store, session string, request Request) (*Page, error) {
+func (p *Pager) Page(ctx context.Context, st *store.Store, session string, request snapshot.ReplayRequest) (*snapshot.ReplayPage, error) {
 	now, err := sessions.Current(ctx, st, session, nil)
 	if err != nil {
 		return nil, err
@@ -55,7 +35,7 @@ func (p *Pager) Page(ctx context.Context, st *store.Store, session string, reque
 }
 
 // pageThrough returns a page that ends no later than now.
-func (p *Pager) pageThrough(ctx context.Context, st *store.Store, now *sessions.Fold, request Request) (page *Page, err error) {
+func (p *Pager) pageThrough(ctx context.Context, st *store.Store, now *sessions.Fold, request snapshot.ReplayRequest) (page *snapshot.ReplayPage, err error) {
 	r := &replay{now: now, session: now.Head().SessionID, instance: request.InstanceID, limit: MaxEvents}
 	if request.Limit > 0 {
 		r.limit = min(request.Limit, r.limit)
@@ -105,13 +85,13 @@ type replay struct {
 	stillPending map[[2]string]bool  // those, by their ids and their requests'
 
 	offset int64 // what to add to the outcomes' numbers
-	page   Page
+	page   snapshot.ReplayPage
 	bytes  int
 	full   bool
 	err    error
 }
 
-func (r *replay) plan(request Request) (err error) {
+func (r *replay) plan(request snapshot.ReplayRequest) (err error) {
 	fold := r.now.Projector()
 	if r.pending, err = fold.PendingActions(math.MaxInt); err != nil {
 		return err
@@ -233,7 +213,7 @@ func (r *replay) encode(o *projection.Outcome) []byte {
 	}).AppendJSON(nil)
 }
 
-func (r *replay) finish() *Page {
+func (r *replay) finish() *snapshot.ReplayPage {
 	cursor := r.now.Cursor()
 	if r.full {
 		cursor.Count = r.after

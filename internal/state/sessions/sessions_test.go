@@ -264,7 +264,7 @@ func TestATrimmedLogReplacesOnlyADamagedSnapshot(t *testing.T) {
 	if _, verified := sessions.Blank(b.st, b.id, nil).Verify(b.ctx); !errors.Is(b.rebuild(), snapshot.ErrTrimmed) || !errors.Is(verified, snapshot.ErrTrimmed) {
 		t.Fatal("a whole snapshot was given up")
 	}
-	b.check(b.st.Snapshots.Purge(b.ctx, subjects.PageKey(b.id, "*")))
+	b.check(b.st.Purge(b.ctx, b.st.Snapshots.Stream, "$KV."+b.st.Snapshots.Name+"."+subjects.PageKey(b.id, "*"), 0))
 	b.check(b.rebuild())
 	if s := b.read().State; s.Messages[0].Text != "b" || s.Diagnostics[0].Code != "log_gap" || s.Hydration.Status != projection.Degraded {
 		t.Errorf("%+v", s)

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/agentfold/agentfold/envelope"
 	"github.com/agentfold/agentfold/internal/base/jsonx"
 	"github.com/agentfold/agentfold/projection"
 	"github.com/agentfold/agentfold/snapshot"
@@ -27,7 +28,7 @@ func (f *Fold) Verify(ctx context.Context) (differences []string, err error) {
 		return nil, ErrOutdated
 	}
 	if f.head.Log.Seq != stored.Log.Seq {
-		if err := f.Advance(ctx, Through(stored.Log.Seq)); err != nil {
+		if err := f.Advance(ctx, func(m envelope.Message) bool { return m.Seq <= stored.Log.Seq }); err != nil {
 			return nil, err
 		}
 	}

@@ -11,7 +11,6 @@ import (
 
 	"github.com/agentfold/agentfold/envelope"
 	"github.com/agentfold/agentfold/internal/storage/store"
-	"github.com/agentfold/agentfold/subjects"
 )
 
 // ErrRemoved means that a session's messages were purged or trimmed while they were being read.
@@ -39,8 +38,8 @@ func Batch(ctx context.Context, st *store.Store, filter string, after uint64) ([
 // HasMisspelled reports whether the log has messages that were published under another spelling of a session's id. A
 // worker moves them to the session's own subject.
 func HasMisspelled(ctx context.Context, st *store.Store, session string) (bool, error) {
-	for _, spelled := range subjects.OtherSpellings(session) {
-		if _, err := st.Get(ctx, st.NS.LogStream(), store.Query{Last: st.Log.StoredAs(spelled)}); !errors.Is(err, store.ErrNotFound) {
+	for _, subject := range st.Log.Misspelled(session) {
+		if _, err := st.Get(ctx, st.NS.LogStream(), store.Query{Last: subject}); !errors.Is(err, store.ErrNotFound) {
 			return err == nil, err
 		}
 	}

@@ -94,11 +94,6 @@ func (b *Bucket) Remove(ctx context.Context, key string) error {
 	return err
 }
 
-// Purge deletes all the keys that match filter in one step. Watchers are not told.
-func (b *Bucket) Purge(ctx context.Context, filter string) error {
-	return b.store.Purge(ctx, b.Stream, b.prefix+filter, 0)
-}
-
 // Keys returns the keys that match filter, sorted.
 func (b *Bucket) Keys(ctx context.Context, filter string) ([]string, error) {
 	keys := map[string]bool{}

@@ -131,7 +131,7 @@ func TestObjectsAreKeptAndRemovedBySession(t *testing.T) {
 	data := make([]byte, 3<<20)
 	_, _ = rand.Read(data)
 	for _, session := range []string{"a", "a", "a.b"} {
-		testbed.Check(t, store.PutObject(ctx, st.JS, st.NS, session, "id", data))
+		testbed.Check(t, st.PutObject(ctx, session, "id", data))
 	}
 	last, err := st.Get(ctx, "OBJ_"+st.NS.ObjectsBucket(), store.Query{Last: ">"})
 	testbed.Check(t, err)

@@ -20,35 +20,26 @@ import (
 
 func objectsStream(ns subjects.Namespace) string { return "OBJ_" + ns.ObjectsBucket() }
 
-// withObjects runs fn on the namespace's object store, and translates its errors.
-func withObjects(ctx context.Context, js jetstream.JetStream, ns subjects.Namespace, fn func(jetstream.ObjectStore) error) error {
-	objects, err := js.ObjectStore(ctx, ns.ObjectsBucket())
-	if err == nil {
-		err = fn(objects)
-	}
-	if errors.Is(err, jetstream.ErrBucketNotFound) {
-		return fmt.Errorf("there is no stream %s; %w", objectsStream(ns), ErrNotSetUp)
-	}
-	if errors.Is(err, jetstream.ErrObjectNotFound) {
-		return ErrNotFound
-	}
-	if api, ok := errors.AsType[*jetstream.APIError](err); ok {
-		return translateError(objectsStream(ns), api)
-	}
-	return err
-}
+func objectName(session, id string) string { return subjects.InKey(session) + "." + id }
 
 // PutObject stores a payload that does not fit a message. An id stands for its content, so an object that exists is left
 // alone: replacing it would take its chunks from under a reader.
-func PutObject(ctx context.Context, js jetstream.JetStream, ns subjects.Namespace, session, id string, data []byte) error {
-	name := subjects.ObjectName(session, id)
-	return withObjects(ctx, js, ns, func(objects jetstream.ObjectStore) error {
+func (s *Store) PutObject(ctx context.Context, session, id string, data []byte) error {
+	name := objectName(session, id)
+	objects, err := s.JS.ObjectStore(ctx, s.NS.ObjectsBucket())
+	if err == nil {
 		if info, err := objects.GetInfo(ctx, name); err == nil && info.Size == uint64(len(data)) {
 			return nil
 		}
-		_, err := objects.PutBytes(ctx, name, data)
-		return err
-	})
+		_, err = objects.PutBytes(ctx, name, data)
+	}
+	if errors.Is(err, jetstream.ErrBucketNotFound) {
+		return fmt.Errorf("there is no stream %s; %w", objectsStream(s.NS), ErrNotSetUp)
+	}
+	if api, ok := errors.AsType[*jetstream.APIError](err); ok {
+		return translateError(objectsStream(s.NS), api)
+	}
+	return err
 }
 
 // objectInfo reads an object's description from the leader. The client library would ask any replica, and so could miss
@@ -73,7 +64,7 @@ func (s *Store) objectSubject(kind, rest string) string {
 
 // Object reads a stored payload. It returns ErrNotFound if that is missing, or is not all there.
 func (s *Store) Object(ctx context.Context, session, id string) ([]byte, error) {
-	info, err := s.objectInfo(ctx, subjects.ObjectName(session, id))
+	info, err := s.objectInfo(ctx, objectName(session, id))
 	if err != nil {
 		return nil, err
 	}
@@ -99,7 +90,7 @@ func (s *Store) Object(ctx context.Context, session, id string) ([]byte, error) 
 
 // RemoveObjectsBefore removes the payloads that a session stored no later than a time, and leaves no marker.
 func (s *Store) RemoveObjectsBefore(ctx context.Context, session string, before time.Time) error {
-	stream, prefix := objectsStream(s.NS), subjects.ObjectName(session, "")
+	stream, prefix := objectsStream(s.NS), objectName(session, "")
 	if info, err := s.Info(ctx, stream); err != nil || info.State.Msgs == 0 {
 		return err
 	}

@@ -142,18 +142,17 @@ func (s *Store) layout(partitions int) []jetstream.StreamConfig {
 	}
 
 	// Rollups stay off: with them, any publisher could erase the log with one header.
-	names := subjects.Log{Namespace: s.NS, Partitions: partitions}
-	log := stream(s.NS.LogStream(), "every session's events", s.NS.AllEvents())
-	log.SubjectTransform = &jetstream.SubjectTransformConfig{Source: s.NS.AllEvents(), Destination: names.Transform()}
-	log.RePublish = &jetstream.RePublish{Source: names.AllStored(), Destination: s.NS.AllTails()}
+	ns := string(s.NS)
+	log := stream(s.NS.LogStream(), "every session's events", ns+".events.>")
+	log.SubjectTransform = &jetstream.SubjectTransformConfig{Source: ns + ".events.>", Destination: fmt.Sprintf("%s.events.{{partition(%d)}}.>", ns, partitions)}
+	log.RePublish = &jetstream.RePublish{Source: subjects.Log{Namespace: s.NS}.AllStored(), Destination: ns + ".tail.>"}
 	log.Metadata[metaPartitions] = strconv.Itoa(partitions)
 
 	// An item is forwarded again if its worker dies before it commits, however long the next worker takes to come.
-	inbox := stream(s.NS.InboxStream(), "accepted answers, cancels and prompts", s.NS.AllInboxes())
+	inbox := stream(s.NS.InboxStream(), "accepted answers, cancels and prompts", ns+".inbox.>")
 	inbox.Duplicates = 24 * time.Hour
 
-	prefix := "$O." + s.NS.ObjectsBucket()
-	objects := stream(objectsStream(s.NS), "payloads too large for a message", prefix+".C.>", prefix+".M.>")
+	objects := stream(objectsStream(s.NS), "payloads too large for a message", s.objectSubject("C", ">"), s.objectSubject("M", ">"))
 	objects.AllowRollup = true
 
 	return []jetstream.StreamConfig{
@@ -222,8 +221,6 @@ func (s *Store) adopt(info *jetstream.StreamInfo) error {
 		s.Snapshots.ID = ID(info)
 	case s.Sessions.Stream:
 		s.Sessions.ID = ID(info)
-	case s.Marks.Stream:
-		s.Marks.ID = ID(info)
 	}
 	for _, want := range s.layout(s.Log.Partitions) {
 		if want.Name != have.Name {

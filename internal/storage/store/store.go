@@ -43,6 +43,7 @@ type Store struct {
 	// LogID names the creation of the log, as it was when the Store was opened. It survives a backup and restore.
 	LogID string
 
+	// The buckets hold heads, pages and checkpoints; one summary for each session; and read marks.
 	Snapshots, Sessions, Marks *Bucket
 
 	ids    map[string]string // by stream, for those that were looked at on opening
@@ -69,7 +70,7 @@ func Bind(nc *nats.Conn, ns subjects.Namespace) (*Store, error) {
 		return nil, err
 	}
 	s := &Store{Conn: nc, JS: js, NS: ns, ids: map[string]string{}}
-	s.Snapshots, s.Sessions, s.Marks = s.bucket(ns.SnapshotsBucket()), s.bucket(ns.SessionsBucket()), s.bucket(ns.MarksBucket())
+	s.Snapshots, s.Sessions, s.Marks = s.bucket(string(ns)+"_snapshots"), s.bucket(string(ns)+"_sessions"), s.bucket(string(ns)+"_marks")
 	return s, nil
 }
 

@@ -40,7 +40,7 @@ func TestADeletedSessionLeavesNothingAndStaysDeleted(t *testing.T) {
 			b.publish("s", `{"eventId":"p","type":"prompt.sent","payload":{"text":"a secret"}}`, `{"type":"turn.started","epoch":"old","sequence":1}`)
 			b.long("s")
 			b.publish("s.other", say(1, "kept"))
-			testbed.Check(t, store.PutObject(b.ctx, b.st.JS, b.st.NS, "s", "id", []byte("secret")))
+			testbed.Check(t, b.st.PutObject(b.ctx, "s", "id", []byte("secret")))
 			b.fold("s", "s.other")
 			testbed.Check(t, b.st.Marks.Put(b.ctx, subjects.MarkKey("secret-user", "s"), []byte(`{"seenAt":1}`)))
 			if found := b.secrets(); len(found) != len(b.st.Streams()) {

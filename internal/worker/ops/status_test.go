@@ -28,7 +28,7 @@ func TestLagIsRightWithNoWorker(t *testing.T) {
 	}
 	check()
 	// A worker that is killed leaves heads that are ahead of its checkpoints.
-	testbed.Check(t, b.st.Snapshots.Purge(b.ctx, "checkpoint.*"))
+	testbed.Check(t, b.st.Purge(b.ctx, b.st.Snapshots.Stream, "$KV."+b.st.Snapshots.Name+".checkpoint.*", 0))
 	check()
 	if s := must(ops.ReadSession(b.ctx, b.st, "a"))(t); s.Worker != "" || s.Lag.Events != 3 {
 		t.Fatalf("%+v", s)

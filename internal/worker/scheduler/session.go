@@ -34,7 +34,7 @@ const (
 type session struct {
 	id, subject string
 	partition   *partition
-	stray       bool // the subject spells the id in another way than subjects.InSubject does
+	stray       bool // the subject spells the id in another way than Namespace.Events does
 
 	state state
 	since time.Time // when it joined the queue of its state

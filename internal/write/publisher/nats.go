@@ -54,7 +54,7 @@ func OverNATS(st *store.Store, denials *store.Denials) func(session string) Tran
 				ctx, done := denials.Guard(ctx, st.NS.ObjectsBucket())
 				ctx, cancel := context.WithTimeout(ctx, 5*time.Second+time.Duration(len(payload)>>17)*time.Second) // 128 KiB/s
 				defer cancel()
-				err := done(store.PutObject(ctx, st.JS, st.NS, session, ref, payload))
+				err := done(st.PutObject(ctx, session, ref, payload))
 				return err != nil && !slices.ContainsFunc(permanent, func(p error) bool { return errors.Is(err, p) }), err
 			},
 		}
