@@ -265,16 +265,16 @@ func TestFaultsCatchAWorkerWithoutCompareAndSet(t *testing.T) {
 
 // buildWithoutCompareAndSet builds agentfold with one line replaced, so that it writes heads whatever is there.
 func buildWithoutCompareAndSet(t *testing.T) string {
-	const sound = "revision, err := s.st.Snapshots.Update(ctx, subjects.SessionKey(s.id), head, s.revision)"
-	const broken = "revision, err := s.revision, s.st.Snapshots.Put(ctx, subjects.SessionKey(s.id), head)"
-	original := filepath.Join(testbed.Root(), "snapshot", "commit.go")
+	const sound = "revision, err := w.st.Snapshots.Update(ctx, subjects.SessionKey(w.id), head, w.revision)"
+	const broken = "revision, err := w.revision, w.st.Snapshots.Put(ctx, subjects.SessionKey(w.id), head)"
+	original := filepath.Join(testbed.Root(), "internal", "state", "sessions", "writer.go")
 	source, err := os.ReadFile(original)
 	testbed.Check(t, err)
 	if strings.Count(string(source), sound) != 1 {
 		t.Fatalf("%s no longer has the line %q", original, sound)
 	}
 	dir := t.TempDir()
-	changed, overlay, binary := filepath.Join(dir, "commit.go"), filepath.Join(dir, "overlay.json"), filepath.Join(dir, "agentfold")
+	changed, overlay, binary := filepath.Join(dir, "writer.go"), filepath.Join(dir, "overlay.json"), filepath.Join(dir, "agentfold")
 	testbed.Check(t, os.WriteFile(changed, []byte(strings.Replace(string(source), sound, broken, 1)), 0o600))
 	testbed.Check(t, os.WriteFile(overlay, fmt.Appendf(nil, `{"Replace":{%q:%q}}`, original, changed), 0o600))
 	cmd := exec.Command("go", "build", "-buildvcs=false", "-ldflags=-w", "-overlay", overlay, "-o", binary, "./cmd/agentfold")
