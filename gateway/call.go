@@ -1,9 +1,11 @@
 package gateway
 
 import (
+	"cmp"
 	"context"
 	"net/http"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -33,7 +35,7 @@ type call struct {
 
 // allow checks a right.
 func (c *call) allow(right auth.Right) error {
-	if right != anyRight && !c.grant.Has(right) {
+	if right != anyRight && !slices.Contains(c.grant.Rights, right) {
 		return errorf(http.StatusForbidden, "forbidden", "the token lacks the right %q", right)
 	}
 	return nil
@@ -76,8 +78,5 @@ func (c *call) number(name string, lowest, highest int64) (int64, error) {
 
 // resumeFrom returns the position at which a stream resumes. The header wins, because EventSource reuses its first URL.
 func (c *call) resumeFrom(parameter string) string {
-	if id := c.r.Header.Get("Last-Event-ID"); id != "" {
-		return id
-	}
-	return c.query.Get(parameter)
+	return cmp.Or(c.r.Header.Get("Last-Event-ID"), c.query.Get(parameter))
 }

@@ -7,28 +7,39 @@ import (
 	"github.com/agentfold/agentfold/internal/web/chat"
 )
 
-func (s *Server) postChat(c *call) error {
-	r, err := newChatRun(c, false)
+func (s *Server) runAGUI(c *call) error {
+	request, err := c.readChatRequest(chat.ParseAGUI)
 	if err != nil {
 		return err
 	}
-	err = c.parseChatBody(func(body []byte) error {
-		id, request, err := chat.ParseAISDK(body)
-		if r.request = request; err != nil {
-			return err
-		}
-		return c.setSession(id)
-	})
-	if err != nil {
-		return err
-	}
-	return r.serve()
+	return (&chatRun{call: c, request: request, begin: chat.NewAGUIWriter}).serve()
 }
 
-func (s *Server) resumeChat(c *call) error {
-	r, err := newChatRun(c, true)
+// runAISDK answers a POST, and the GET with which a client resumes a reply.
+func (s *Server) runAISDK(c *call) error {
+	r, resuming := &chatRun{call: c}, c.r.Method == http.MethodGet
+	six, err := c.sdkIsSix()
+	if err == nil && !resuming {
+		r.request, err = c.readChatRequest(func(body []byte) (chat.Request, error) {
+			id, request, err := chat.ParseAISDK(body)
+			if err == nil {
+				err = c.setSession(id)
+			}
+			return request, err
+		})
+	}
 	if err != nil {
 		return err
+	}
+	r.request.V6 = six
+	r.begin = func(conversation *chat.Conversation, plan *chat.Plan, out *chat.Output) chat.Writer {
+		w := chat.NewAISDKWriter(conversation, plan, resuming, out)
+		if w == nil {
+			c.w.WriteHeader(http.StatusNoContent)
+		} else {
+			c.w.Header().Set("X-Vercel-AI-UI-Message-Stream", "v1")
+		}
+		return w
 	}
 	return r.serve()
 }
@@ -40,19 +51,6 @@ func (c *call) sdkIsSix() (bool, error) {
 		return false, badRequest(`X-AI-SDK-Version is the major version of the package "ai": 6, or 7, which is the default`)
 	}
 	return version == "6", nil
-}
-
-func newChatRun(c *call, resuming bool) (*chatRun, error) {
-	six, err := c.sdkIsSix()
-	return &chatRun{call: c, v6: six, begin: func(conversation *chat.Conversation, plan *chat.Plan, out *chat.Output) chat.Writer {
-		w := chat.NewAISDKWriter(conversation, plan, resuming, out)
-		if w == nil {
-			c.w.WriteHeader(http.StatusNoContent)
-		} else {
-			c.w.Header().Set("X-Vercel-AI-UI-Message-Stream", "v1")
-		}
-		return w
-	}}, err
 }
 
 // chatHistory is as new as the log. A chat that has no session yet is empty.

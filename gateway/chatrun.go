@@ -24,7 +24,6 @@ var errDeletedMeanwhile = errorf(http.StatusGone, "deleted", "the session was de
 type chatRun struct {
 	*call
 	request chat.Request
-	v6      bool // see chat.Request
 	// begin returns the writer, or nil if it has answered the request itself.
 	begin func(*chat.Conversation, *chat.Plan, *chat.Output) chat.Writer
 
@@ -34,30 +33,18 @@ type chatRun struct {
 	refs func(ref string) (json.RawMessage, error)
 }
 
-// parseChatBody gives the body to parse, and then lets go of it: the call may stream for hours.
-func (c *call) parseChatBody(parse func(body []byte) error) error {
+// readChatRequest gives the body to parse, and then lets go of it: the call may stream for hours.
+func (c *call) readChatRequest(parse func(body []byte) (chat.Request, error)) (request chat.Request, err error) {
 	held := len(c.releases)
 	body, err := c.readBody(maxChatBody)
 	if err == nil {
-		err = refuseInput(parse(body))
+		request, err = parse(body)
 	}
 	for _, release := range c.releases[held:] {
 		release()
 	}
 	c.releases = c.releases[:held]
-	return err
-}
-
-func refuseInput(err error) error {
-	switch {
-	case errors.Is(err, chat.ErrInvalid):
-		return badRequest("%v", err)
-	case errors.Is(err, chat.ErrEdited):
-		return errorf(http.StatusConflict, "edited", "%v", err)
-	case errors.Is(err, chat.ErrUnknownAction):
-		return errorf(http.StatusNotFound, "no_action", "%v", err)
-	}
-	return err
+	return request, err
 }
 
 func (r *chatRun) serve() error {
@@ -66,12 +53,8 @@ func (r *chatRun) serve() error {
 		return err
 	}
 	// Both clients take a stream that just closes for a success.
-	cause := err
-	if r.ctx.Err() != nil {
-		cause = context.Cause(r.ctx)
-	}
-	refusal := cmp.Or(classify(cause), errInternal)
-	_ = r.translator.Fail(refusal.Code, refusal.Message) // it fails only if the caller has gone
+	refusal := cmp.Or(classify(cmp.Or(context.Cause(r.ctx), err)), errInternal)
+	r.translator.Fail(refusal.Code, refusal.Message)
 	return err
 }
 
@@ -101,12 +84,12 @@ func (r *chatRun) follow() error {
 }
 
 func (r *chatRun) open() error {
-	if r.request.V6 = r.v6; r.query.Has("wait") {
+	if r.query.Has("wait") {
 		r.request.Wait = new(r.flag("wait"))
 	}
 	plan, err := r.chat.Plan(r.request)
 	if err != nil {
-		return refuseInput(err)
+		return err
 	}
 	if err := r.record(plan); err != nil {
 		return err

@@ -13,6 +13,7 @@ import (
 	"github.com/agentfold/agentfold/internal/state/inbox"
 	"github.com/agentfold/agentfold/internal/storage/store"
 	"github.com/agentfold/agentfold/internal/web/auth"
+	"github.com/agentfold/agentfold/internal/web/chat"
 	"github.com/agentfold/agentfold/snapshot"
 )
 
@@ -53,6 +54,9 @@ var knownErrors = []struct {
 	{client.ErrInvalidEvent, http.StatusBadRequest, "bad_request"},
 	{inbox.ErrBadPosition, http.StatusBadRequest, "bad_request"},
 	{list.ErrBadQuery, http.StatusBadRequest, "bad_request"},
+	{chat.ErrInvalid, http.StatusBadRequest, "bad_request"},
+	{chat.ErrEdited, http.StatusConflict, "edited"},
+	{chat.ErrUnknownAction, http.StatusNotFound, "no_action"},
 	{client.ErrNoSession, http.StatusNotFound, "no_session"},
 	{client.ErrNoRef, http.StatusNotFound, "no_ref"},
 	{client.ErrNoAction, http.StatusNotFound, "no_action"},

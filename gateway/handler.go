@@ -3,6 +3,7 @@ package gateway
 import (
 	"context"
 	"net/http"
+	"strconv"
 	"time"
 
 	"github.com/agentfold/agentfold/internal/web/auth"
@@ -32,7 +33,7 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if c.out != nil && c.out.err == nil { // net/http still writes the last chunk, and the old deadline may have passed
 		_ = c.w.control.SetWriteDeadline(time.Now().Add(time.Second))
 	}
-	s.metrics.count(name, c.w.status)
+	s.metrics.requests.WithLabelValues(name, strconv.Itoa(max(c.w.status, http.StatusOK))).Inc()
 }
 
 // dispatch returns the route's name, for logs and metrics: unlike the URL, it holds no token and has few values.

@@ -2,7 +2,6 @@ package gateway
 
 import (
 	"net/http"
-	"strconv"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
@@ -35,8 +34,4 @@ func newMetrics(s *Server, registry *prometheus.Registry) *metrics {
 		dropped:  add.NewCounter(prometheus.CounterOpts(opts("dropped_viewers_total", "Streams ended because their viewer stopped reading."))),
 		accepted: events.WithLabelValues("accepted"), rejected: events.WithLabelValues("invalid"),
 	}
-}
-
-func (m *metrics) count(route string, status int) {
-	m.requests.WithLabelValues(route, strconv.Itoa(max(status, http.StatusOK))).Inc()
 }

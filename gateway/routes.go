@@ -30,13 +30,13 @@ var routes = []route{
 	{method: http.MethodPost, path: "/v1/sessions/{id}/inbox", right: auth.Answer, handle: (*Server).sendToInbox},
 	{method: http.MethodGet, path: "/v1/sessions/{id}/inbox", right: auth.Publish, eventSource: true, handle: (*Server).readInbox},
 
-	// AG-UI and AI SDK clients: agui.go and chat.go. A request that sends something also needs auth.Answer.
+	// AG-UI and AI SDK clients: chat.go. A request that sends something also needs auth.Answer.
 	{method: http.MethodPost, path: "/v1/sessions/{id}/agui", right: auth.Read, handle: (*Server).runAGUI},
-	{method: http.MethodPost, path: "/v1/chat", right: auth.Read, handle: (*Server).postChat},
-	{method: http.MethodGet, path: "/v1/chat/{id}/stream", right: auth.Read, handle: (*Server).resumeChat},
+	{method: http.MethodPost, path: "/v1/chat", right: auth.Read, handle: (*Server).runAISDK},
+	{method: http.MethodGet, path: "/v1/chat/{id}/stream", right: auth.Read, handle: (*Server).runAISDK},
 	{method: http.MethodGet, path: "/v1/chat/{id}/messages", right: auth.Read, handle: (*Server).chatHistory},
 
-	// The token, the deployment and the gateway itself: status.go, metrics.go and health.go.
+	// The token, the deployment and the gateway itself: status.go and metrics.go.
 	{method: http.MethodGet, path: "/v1/me", right: anyRight, handle: (*Server).me},
 	{method: http.MethodGet, path: "/v1/status", right: auth.Read, everySession: true, handle: (*Server).getStatus},
 	{method: http.MethodGet, path: "/metrics", right: auth.Read, everySession: true, handle: (*Server).serveMetrics},

@@ -9,7 +9,6 @@ import (
 	"io"
 	"slices"
 	"strings"
-	"text/tabwriter"
 
 	"github.com/spf13/cobra"
 
@@ -48,7 +47,7 @@ wins; a later one, or one to an action that has ended, exits with 1 and says why
   agentfold answer s1 --prompt "Now run the tests" --wait
   agentfold answer s1 --cancel`,
 		Args: cobra.MatchAll(cobra.RangeArgs(1, 3), call.check),
-		RunE: withClient(func(cmd *cobra.Command, _ *app, c *client.Client, args []string) error {
+		RunE: withClient(func(cmd *cobra.Command, c *client.Client, args []string) error {
 			call.cmd, call.client, call.session = cmd, c, args[0]
 			switch {
 			case call.cancel:
@@ -160,18 +159,16 @@ func (a *answerCall) list(pending []projection.Action) error {
 	if len(pending) == 0 {
 		return a.report([]projection.Action{}, "No action is pending.")
 	}
-	var table strings.Builder
-	w := tabwriter.NewWriter(&table, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(w, "ACTION\tANSWER\tREQUEST")
-	for _, p := range pending {
-		answer := "-"
-		if p.Answer != nil {
-			answer = transcript.Line(p.Answer.Decision, 20)
+	return show(a.cmd, a.json, pending, nil, func(w io.Writer, pending []projection.Action) {
+		fmt.Fprintln(w, "ACTION\tANSWER\tREQUEST")
+		for _, p := range pending {
+			answer := "-"
+			if p.Answer != nil {
+				answer = transcript.Line(p.Answer.Decision, 20)
+			}
+			fmt.Fprintf(w, "%s\t%s\t%s\n", transcript.Line(p.ActionID, envelope.MaxIDBytes), answer, transcript.Line(p.Title, 100))
 		}
-		fmt.Fprintf(w, "%s\t%s\t%s\n", transcript.Line(p.ActionID, envelope.MaxIDBytes), answer, transcript.Line(p.Title, 100))
-	}
-	_ = w.Flush() // a Builder does not fail
-	return a.report(pending, strings.TrimSuffix(table.String(), "\n"))
+	})
 }
 
 func (a *answerCall) sendCancel(ctx context.Context) error {

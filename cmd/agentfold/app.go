@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"net"
 	"os"
+	"runtime/debug"
 	"strings"
 	"time"
 
@@ -16,6 +17,7 @@ import (
 
 	"github.com/agentfold/agentfold/client"
 	"github.com/agentfold/agentfold/internal/base/logging"
+	"github.com/agentfold/agentfold/internal/cli/remote"
 	"github.com/agentfold/agentfold/internal/cli/settings"
 	"github.com/agentfold/agentfold/internal/storage/store"
 )
@@ -27,12 +29,20 @@ func settingFlag(flags *pflag.FlagSet, setting, usage string) {
 	flags.Lookup(name).Annotations = map[string][]string{"setting": {settings.Prefix + setting}}
 }
 
+// gatewayFlags lets a runtime's command go through a gateway.
+func gatewayFlags(cmd *cobra.Command) {
+	cmd.Flags().String("url", "", "a gateway to use in place of NATS, such as http://127.0.0.1:8080 (or AGENTFOLD_GATEWAY_URL)")
+	cmd.Flags().Lookup("url").Annotations = map[string][]string{"setting": {settings.Prefix + "GATEWAY_URL"}}
+	settingFlag(cmd.Flags(), "TOKEN", "the gateway's token (or AGENTFOLD_TOKEN, which other users of the machine cannot see)")
+}
+
 // app holds a command's settings, logger and connections.
 type app struct {
 	settings *settings.Settings
 	log      *slog.Logger
 	conn     *nats.Conn     // set by connect
 	client   *client.Client // set by openClient
+	remote   *remote.Client // set by dialRuntime, in place of the two above
 }
 
 // load reads the settings, and connects to nothing.
@@ -74,7 +84,29 @@ func connected(run func(cmd *cobra.Command, a *app, args []string) error) func(*
 	}
 }
 
+// dialRuntime opens a runtime's way to its session: a gateway if the settings name one, and otherwise NATS.
+func dialRuntime(cmd *cobra.Command) (*app, error) {
+	a, err := load(cmd)
+	if err != nil {
+		return nil, err
+	}
+	if a.settings.GatewayURL != "" {
+		a.remote, err = remote.New(a.settings.GatewayURL, a.settings.Token)
+		return a, err
+	}
+	if err := a.connect(cmd); err != nil {
+		return nil, err
+	}
+	if err = a.openClient(); err != nil {
+		a.close()
+	}
+	return a, err
+}
+
 func (a *app) close() {
+	if a.conn == nil {
+		return
+	}
 	if a.client != nil {
 		_ = a.client.Close() // a command that publishes has had any error from its publisher's Close
 	}
@@ -102,12 +134,12 @@ func (a *app) openClient() (err error) {
 }
 
 // withClient makes a RunE of a function that needs a client.
-func withClient(run func(cmd *cobra.Command, a *app, c *client.Client, args []string) error) func(*cobra.Command, []string) error {
+func withClient(run func(cmd *cobra.Command, c *client.Client, args []string) error) func(*cobra.Command, []string) error {
 	return connected(func(cmd *cobra.Command, a *app, args []string) error {
 		if err := a.openClient(); err != nil {
 			return err
 		}
-		return run(cmd, a, a.client, args)
+		return run(cmd, a.client, args)
 	})
 }
 
@@ -127,4 +159,15 @@ func (a *app) listen() (net.Listener, error) {
 		return nil, fmt.Errorf("%w; choose another address with --http-addr or AGENTFOLD_HTTP_ADDR", err)
 	}
 	return listener, nil
+}
+
+// tuneGC makes the garbage collector run when the heap is four times its live size, not twice, with limit as the soft
+// memory limit. Folding allocates much and keeps little. GOGC and GOMEMLIMIT override this.
+func tuneGC(limit int64) {
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(300)
+	}
+	if os.Getenv("GOMEMLIMIT") == "" {
+		debug.SetMemoryLimit(max(limit, 256<<20))
+	}
 }

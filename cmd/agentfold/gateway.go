@@ -12,7 +12,6 @@ import (
 	"github.com/agentfold/agentfold/gateway"
 	"github.com/agentfold/agentfold/internal/base/retry"
 	"github.com/agentfold/agentfold/internal/storage/store"
-	"github.com/agentfold/agentfold/internal/web/metrics"
 )
 
 func newGatewayCommand() *cobra.Command {
@@ -47,7 +46,7 @@ func runGateway(cmd *cobra.Command, _ []string) error {
 		return err
 	}
 	defer a.close()
-	config.Metrics = metrics.NewRegistry(version(), a.conn)
+	config.Metrics = newRegistry(a.conn)
 	server, err := a.newGateway(ctx, config)
 	if ctx.Err() != nil {
 		return nil

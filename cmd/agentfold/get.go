@@ -26,7 +26,7 @@ func newGetCommand() *cobra.Command {
   agentfold get --at 10m s1
   agentfold get --at 2026-05-04T09:30:00Z s1`,
 		Args: oneSession,
-		RunE: withClient(func(cmd *cobra.Command, _ *app, c *client.Client, args []string) error {
+		RunE: withClient(func(cmd *cobra.Command, c *client.Client, args []string) error {
 			var head *snapshot.Head
 			var err error
 			if cmd.Flags().Changed("at") {

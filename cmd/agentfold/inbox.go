@@ -69,11 +69,11 @@ what the runtime has not acted on yet, so a restart repeats nothing that it has.
 }
 
 func printInbox(cmd *cobra.Command, session string, options client.InboxOptions, render func(*client.InboxItem) []byte) error {
-	link, err := dialRuntime(cmd)
+	a, err := dialRuntime(cmd)
 	if err != nil {
 		return err
 	}
-	defer link.close()
+	defer a.close()
 	// Stop when the reader of the pipe exits. Waiting for a write to fail could keep a pipeline open for ever.
 	ctx, cancel := context.WithCancel(cmd.Context())
 	defer cancel()
@@ -82,7 +82,11 @@ func printInbox(cmd *cobra.Command, session string, options client.InboxOptions,
 			cancel()
 		}
 	}()
-	for item, err := range link.inbox(ctx, session, options) {
+	inbox := a.client.Inbox
+	if a.remote != nil {
+		inbox = a.remote.Inbox
+	}
+	for item, err := range inbox(ctx, session, options) {
 		if errors.Is(err, context.Canceled) && !options.NoWait {
 			return nil
 		} else if err != nil {

@@ -68,12 +68,20 @@ func publishInput(cmd *cobra.Command, session, name string, follow bool, options
 			return ingest.Run(ctx, in, sink, options)
 		}
 	}
-	link, err := dialRuntime(cmd)
+	a, err := dialRuntime(cmd)
 	if err != nil {
 		return err
 	}
-	defer link.close()
-	publisher, err := link.publisher(session)
+	defer a.close()
+	var publisher interface {
+		adapter.Sink
+		Close(context.Context) error
+	}
+	if a.remote != nil {
+		publisher, err = a.remote.Publisher(session)
+	} else {
+		publisher, err = a.client.Publisher(session)
+	}
 	if err != nil {
 		return err
 	}

@@ -37,7 +37,7 @@ requests that have ended. With --raw, print its whole log as JSON Lines, which g
 			}
 			return nil
 		}),
-		RunE: withClient(func(cmd *cobra.Command, _ *app, c *client.Client, args []string) error {
+		RunE: withClient(func(cmd *cobra.Command, c *client.Client, args []string) error {
 			if raw {
 				return explainNoSession(c.Export(cmd.Context(), args[0], transcript.JSONWriter(cmd.OutOrStdout())), args[0])
 			}

@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"net"
 	"path/filepath"
@@ -16,7 +15,6 @@ import (
 	"github.com/agentfold/agentfold/internal/base/retry"
 	"github.com/agentfold/agentfold/internal/cli/demo"
 	"github.com/agentfold/agentfold/internal/cli/embedded"
-	"github.com/agentfold/agentfold/internal/web/metrics"
 )
 
 func newServeCommand() *cobra.Command {
@@ -78,28 +76,28 @@ func runServe(cmd *cobra.Command, withDemo bool) error {
 // startEmbedded starts the NATS server and points the settings at it.
 func (a *app) startEmbedded() (server *embedded.Server, addresses string, err error) {
 	s := a.settings
-	dir, dirErr := filepath.Abs(s.DataDir)
-	sync, syncErr := s.SyncInterval()
-	if err := errors.Join(dirErr, syncErr); err != nil {
+	dir, err := filepath.Abs(s.DataDir)
+	if err != nil {
 		return nil, "", err
 	}
 	server, err = embedded.Start(embedded.Config{
-		Dir: dir, Listen: s.NATSListen, WebSocket: s.NATSWSListen, Origins: s.NATSWSOrigins, Sync: sync, MaxStore: int64(s.MaxStore), Log: a.log,
+		Dir: dir, Listen: s.NATSListen, WebSocket: s.NATSWSListen, Origins: s.NATSWSOrigins, Sync: time.Duration(s.Sync),
+		MaxStore: int64(s.MaxStore), Log: a.log,
 	})
 	if err != nil {
 		return nil, "", err
 	}
-	s.NATSURL = server.URL()
-	addresses = fmt.Sprintf("  NATS       %s\n", server.URL())
+	s.NATSURL = server.URL
+	addresses = fmt.Sprintf("  NATS       %s\n", server.URL)
 	if s.NATSWSListen != "" {
-		addresses += fmt.Sprintf("  WebSocket  %s\n", server.WebSocketURL())
+		addresses += fmt.Sprintf("  WebSocket  %s\n", server.WebSocketURL)
 	}
 	return server, addresses + fmt.Sprintf("  Data       %s\n", dir), nil
 }
 
 // serve blocks until ctx ends or a role fails. The worker stops last, so that the gateway's last requests get their answers.
 func (a *app) serve(ctx context.Context, listener net.Listener, config gateway.Config, withDemo bool, ready func()) error {
-	config.Metrics = metrics.NewRegistry(version(), a.conn)
+	config.Metrics = newRegistry(a.conn)
 	w, err := a.newWorker(ctx, config.Metrics)
 	if err != nil {
 		return err

@@ -31,7 +31,7 @@ func newSessionsCommand() *cobra.Command {
   agentfold sessions --filter needs-me --watch
   agentfold sessions --prefix acme. --limit 1000 --json`,
 		Args: cobra.NoArgs,
-		RunE: withClient(func(cmd *cobra.Command, _ *app, c *client.Client, _ []string) error {
+		RunE: withClient(func(cmd *cobra.Command, c *client.Client, _ []string) error {
 			out := cmd.OutOrStdout()
 			for page, err := range c.WatchSessions(cmd.Context(), query) {
 				switch {

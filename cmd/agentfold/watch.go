@@ -22,7 +22,7 @@ func newWatchCommand() *cobra.Command {
 		Example: `  agentfold watch s1
   agentfold watch --json s1 | jq .patch.runtime.status`,
 		Args: oneSession,
-		RunE: withClient(func(cmd *cobra.Command, _ *app, c *client.Client, args []string) error {
+		RunE: withClient(func(cmd *cobra.Command, c *client.Client, args []string) error {
 			err := watchSession(cmd.Context(), c, args[0], cmd.OutOrStdout(), asJSON)
 			if cmd.Context().Err() != nil {
 				return nil // an interrupt is how it ends

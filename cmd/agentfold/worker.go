@@ -9,7 +9,6 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/agentfold/agentfold/consumer"
-	"github.com/agentfold/agentfold/internal/web/metrics"
 )
 
 func newWorkerCommand() *cobra.Command {
@@ -38,7 +37,7 @@ func workerFlags(cmd *cobra.Command) {
 
 func runWorker(cmd *cobra.Command, a *app, _ []string) error {
 	tuneGC(3 * cmp.Or(int64(a.settings.WorkerMemory), consumer.DefaultMemoryBytes))
-	registry := metrics.NewRegistry(version(), a.conn)
+	registry := newRegistry(a.conn)
 	w, err := a.newWorker(cmd.Context(), registry)
 	if err != nil {
 		return err
@@ -50,7 +49,7 @@ func runWorker(cmd *cobra.Command, a *app, _ []string) error {
 			return err
 		}
 		a.log.Info("serving metrics", "http", "http://"+listener.Addr().String())
-		g.Go(func() error { return metrics.Serve(ctx, listener, registry, a.conn, w.Ready) })
+		g.Go(func() error { return serveMetrics(ctx, listener, registry, a.conn, w.Ready) })
 	}
 	a.log.Info("worker ready", "worker", w.ID(), "nats", a.settings.Servers(), "namespace", a.settings.Namespace)
 	g.Go(func() error { return w.Run(ctx) })

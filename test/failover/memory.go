@@ -41,7 +41,7 @@ func turn(n int) (message []byte) {
 
 func memory(t testing.TB) {
 	node := testbed.Standalone(t, "")
-	st := testbed.StoreAt(t, node.URL)
+	st := node.Store()
 	worker := testbed.Start(t, node.Env(), "worker")
 	fmt.Printf("\nOne worker with default settings, %d sessions, each with a turn of %d events and a lease\n", *stored, turnEvents)
 	for n, name := range []string{"after their first turn", "after a second turn, from snapshots"} {

@@ -3,6 +3,8 @@ package demo
 import (
 	"fmt"
 	"strings"
+
+	"github.com/dustin/go-humanize/english"
 )
 
 // topic is a question of the tour, and its answer.
@@ -75,13 +77,7 @@ func chat(a actor, prompt string) {
 		}
 	}
 	a.think("This prompt is not in my script.")
-	a.say(fmt.Sprintf("I am a script with no model behind it, so all I can do is count: your message has **%s**.\n\n", count(len(strings.Fields(prompt)), "word")) +
+	n := len(strings.Fields(prompt))
+	a.say(fmt.Sprintf("I am a script with no model behind it, so all I can do is count: your message has **%d %s**.\n\n", n, english.PluralWord(n, "word", "")) +
 		"It did take the real way here, though. It was stored in this session's log, a worker put it into the inbox, and I picked it up from there.")
-}
-
-func count(n int, noun string) string {
-	if n != 1 {
-		noun += "s"
-	}
-	return fmt.Sprint(n, " ", noun)
 }

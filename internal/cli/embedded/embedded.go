@@ -34,6 +34,9 @@ type Config struct {
 
 // Server is a running server.
 type Server struct {
+	URL          string // where clients connect
+	WebSocketURL string // where browsers connect, if that is on
+
 	server *server.Server
 	dir    string
 	lock   *flock.Flock
@@ -63,6 +66,7 @@ func Start(cfg Config) (*Server, error) {
 			return nil, cfg.explain(<-log.fatal)
 		}
 	}
+	s.URL, s.WebSocketURL = ns.ClientURL(), ns.WebsocketURL()
 	return s, nil
 }
 
@@ -129,12 +133,6 @@ func (cfg Config) explain(fatal string) error {
 	}
 	return fmt.Errorf("the embedded NATS server did not start in %s: %s", cfg.Dir, fatal)
 }
-
-// URL is where clients connect.
-func (s *Server) URL() string { return s.server.ClientURL() }
-
-// WebSocketURL is where browsers connect, if that is on.
-func (s *Server) WebSocketURL() string { return s.server.WebsocketURL() }
 
 // Watch returns nil when ctx ends, or an error as soon as the server has failed to write to its disk. The server then
 // stores nothing more until it is started again, and does not even answer the publishers.

@@ -47,7 +47,7 @@ func TestTheWebSocketLetsInOnlyItsOrigins(t *testing.T) {
 	for origin, want := range map[string]int{
 		"http://localhost:5173": http.StatusSwitchingProtocols, "http://localhost:5174": http.StatusForbidden, "null": http.StatusForbidden,
 	} {
-		request, err := http.NewRequestWithContext(t.Context(), http.MethodGet, strings.Replace(s.WebSocketURL(), "ws", "http", 1), nil)
+		request, err := http.NewRequestWithContext(t.Context(), http.MethodGet, strings.Replace(s.WebSocketURL, "ws", "http", 1), nil)
 		testbed.Check(t, err)
 		request.Header = http.Header{
 			"Origin": {origin}, "Connection": {"Upgrade"}, "Upgrade": {"websocket"},

@@ -21,7 +21,7 @@ type Publisher struct {
 	*publisher.Publisher
 	client  *Client
 	path    string
-	refused atomic.Pointer[Error] // the gateway's first refusal of single events
+	refused atomic.Pointer[refusalError] // the gateway's first refusal of single events
 }
 
 // Publisher returns a publisher for a session.
@@ -53,7 +53,7 @@ func (p *Publisher) Close(ctx context.Context) error {
 func (p *Publisher) post(ctx context.Context, id string, lines []byte) error {
 	header := http.Header{"Content-Type": {"application/x-ndjson"}, "Idempotency-Key": {id}}
 	response, err := p.client.do(ctx, http.MethodPost, p.path, header, bytes.Clone(lines)) // net/http may read it after do returns
-	if refusal, ok := errors.AsType[*Error](err); ok && (refusal.Code == "invalid_events" || refusal.Code == "forbidden_events") {
+	if refusal, ok := errors.AsType[*refusalError](err); ok && (refusal.Code == "invalid_events" || refusal.Code == "forbidden_events") {
 		p.refused.CompareAndSwap(nil, refusal)
 		return nil
 	} else if err != nil {

@@ -59,14 +59,14 @@ func New(gatewayURL, token string) (*Client, error) {
 	}, nil
 }
 
-// Error is a refusal by the gateway, or by a proxy in front of it.
-type Error struct {
+// refusalError is a refusal by the gateway, or by a proxy in front of it.
+type refusalError struct {
 	Status  int    `json:"-"`
 	Code    string `json:"code"`
 	Message string `json:"message"`
 }
 
-func (e *Error) Error() string {
+func (e *refusalError) Error() string {
 	if e.Code == "" {
 		return fmt.Sprintf("the gateway's URL answers %d %s; check the URL and any proxy in front of it", e.Status, http.StatusText(e.Status))
 	}
@@ -103,7 +103,7 @@ func (c *Client) do(ctx context.Context, method, path string, header http.Header
 	}
 	defer response.Body.Close()
 	var reply struct {
-		Error Error `json:"error"`
+		Error refusalError `json:"error"`
 	}
 	text, _ := io.ReadAll(io.LimitReader(response.Body, 4<<20))
 	if jsonx.Unmarshal(text, &reply) == nil && reply.Error.Code != "" { // a proxy's page is no JSON
@@ -118,7 +118,7 @@ func (c *Client) shouldRetry(err error, since time.Time) bool {
 	if err == nil || !c.reached.Load() && time.Since(since) > startUpWait {
 		return false
 	}
-	refusal, ok := errors.AsType[*Error](err)
+	refusal, ok := errors.AsType[*refusalError](err)
 	if !ok {
 		return !errors.Is(err, errNoGateway)
 	}

@@ -99,7 +99,7 @@ func TestLostRepliesLoseAndRepeatNothing(t *testing.T) {
 func TestRefusalsAreFinal(t *testing.T) {
 	c, direct, _ := start(t, http.Handler.ServeHTTP)
 	event := &envelope.Event{EventID: "1", Type: envelope.TurnStarted}
-	if refusal, ok := errors.AsType[*Error](publish(c, "another", event)); !ok || refusal.Status != http.StatusForbidden {
+	if refusal, ok := errors.AsType[*refusalError](publish(c, "another", event)); !ok || refusal.Status != http.StatusForbidden {
 		t.Errorf("another session gave %v", refusal)
 	}
 	if err := publish(c, session, &envelope.Event{EventID: "0", Type: envelope.SessionDeleted}, event); !strings.Contains(fmt.Sprint(err), "may not send") {

@@ -42,12 +42,12 @@ type Settings struct {
 	Replicas   int                `env:"REPLICAS"`
 
 	// The embedded server.
-	DataDir       string   `env:"DATA_DIR" envDefault:"agentfold-data"`
-	NATSListen    string   `env:"NATS_LISTEN" envDefault:"127.0.0.1:4222"`
-	NATSWSListen  string   `env:"NATS_WS_LISTEN"`
-	NATSWSOrigins []string `env:"NATS_WS_ORIGINS"`
-	Sync          string   `env:"SYNC" envDefault:"always"`
-	MaxStore      Bytes    `env:"MAX_STORE"`
+	DataDir       string       `env:"DATA_DIR" envDefault:"agentfold-data"`
+	NATSListen    string       `env:"NATS_LISTEN" envDefault:"127.0.0.1:4222"`
+	NATSWSListen  string       `env:"NATS_WS_LISTEN"`
+	NATSWSOrigins []string     `env:"NATS_WS_ORIGINS"`
+	Sync          syncInterval `env:"SYNC" envDefault:"always"`
+	MaxStore      Bytes        `env:"MAX_STORE"`
 
 	// The worker.
 	Retention    time.Duration `env:"RETENTION"`
@@ -115,6 +115,8 @@ func expected(t reflect.Type) string {
 	switch t {
 	case reflect.TypeFor[time.Duration]():
 		return "a duration such as 90s, 12h or 30d"
+	case reflect.TypeFor[syncInterval]():
+		return `"always" or a duration such as 1s`
 	case reflect.TypeFor[Bytes]():
 		return "a size such as 512MiB or 20GB"
 	case reflect.TypeFor[slog.Level]():
@@ -134,6 +136,17 @@ func parseDuration(text string) (any, error) {
 		return nil, errors.New("negative")
 	}
 	return d, err
+}
+
+// syncInterval is how often the embedded server syncs its files. Zero means before every acknowledgement.
+type syncInterval time.Duration
+
+func (i *syncInterval) UnmarshalText(text []byte) error {
+	d, err := time.ParseDuration(string(text))
+	if *i = syncInterval(d); string(text) != "always" && (err != nil || d <= 0) {
+		return errors.New("not a positive duration")
+	}
+	return nil
 }
 
 // Bytes is a size, written as a number with an optional unit.
@@ -171,9 +184,6 @@ func (s *Settings) check() error {
 	case s.NATSCreds != "" && s.NATSNkey != "":
 		return fmt.Errorf("set %sNATS_CREDS or %[1]sNATS_NKEY, not both", Prefix)
 	}
-	if _, err := s.SyncInterval(); err != nil {
-		return err
-	}
 	for _, addr := range [][2]string{{"HTTP_ADDR", s.HTTPAddr}, {"NATS_LISTEN", s.NATSListen}, {"NATS_WS_LISTEN", s.NATSWSListen}} {
 		_, port, _ := net.SplitHostPort(addr[1])
 		if _, err := strconv.ParseUint(port, 10, 16); err != nil && addr[1] != "" {
@@ -185,16 +195,4 @@ func (s *Settings) check() error {
 		return fmt.Errorf("%sNATS_LISTEN is %q, but must name a host too, such as 127.0.0.1:4222", Prefix, s.NATSListen)
 	}
 	return err
-}
-
-// SyncInterval is how often the embedded server syncs its files. Zero means before every acknowledgement.
-func (s *Settings) SyncInterval() (time.Duration, error) {
-	if s.Sync == "always" {
-		return 0, nil
-	}
-	d, err := time.ParseDuration(s.Sync)
-	if err != nil || d <= 0 {
-		return 0, fmt.Errorf(`%sSYNC is %q, but must be "always" or a duration such as 1s`, Prefix, s.Sync)
-	}
-	return d, nil
 }

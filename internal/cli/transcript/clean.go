@@ -38,15 +38,7 @@ func Line(text string, width int) string {
 	if cut {
 		text = strings.ToValidUTF8(text[:width*mostBytesPerRune], "")
 	}
-	var runes []rune
-	for word := range strings.FieldsSeq(Clean(text)) {
-		if len(runes) > width {
-			break
-		} else if len(runes) > 0 {
-			runes = append(runes, ' ')
-		}
-		runes = append(runes, []rune(word)...)
-	}
+	runes := []rune(strings.Join(strings.Fields(Clean(text)), " "))
 	if cut || len(runes) > width {
 		return string(runes[:min(len(runes), width-1)]) + "…"
 	}

@@ -83,36 +83,22 @@ func Cluster(t testing.TB, size int, config ...string) *Servers {
 	}
 	c.URL = strings.Join(urls, ",")
 	Eventually(t, func() bool {
-		for _, n := range c.Nodes {
-			if out := n.Stderr(); !strings.Contains(out, "metadata leader") {
-				return false
-			}
-		}
-		return true
+		return !slices.ContainsFunc(c.Nodes, func(n *Node) bool { return !strings.Contains(n.Stderr(), "metadata leader") })
 	}, "the cluster to elect a leader")
 	return c
 }
 
-// Node returns the node with a name, or nil.
-func (c *Servers) Node(name string) *Node {
-	for _, n := range c.Nodes {
-		if n.Name == name {
-			return n
-		}
-	}
-	return nil
-}
 
 // Leader waits until a stream has a leader, and returns it.
-func (c *Servers) Leader(st *store.Store, stream string) (leader *Node) {
+func (c *Servers) Leader(st *store.Store, stream string) *Node {
 	c.t.Helper()
+	var leader int
 	Eventually(c.t, func() bool {
-		if info := clusterOf(st, stream); info != nil {
-			leader = c.Node(info.Leader)
-		}
-		return leader != nil
+		info := clusterOf(st, stream)
+		leader = slices.IndexFunc(c.Nodes, func(n *Node) bool { return info != nil && n.Name == info.Leader })
+		return leader >= 0
 	}, stream, "to have a leader")
-	return leader
+	return c.Nodes[leader]
 }
 
 // Settle waits until every stream has a leader and all its replicas are current.

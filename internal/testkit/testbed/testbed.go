@@ -3,6 +3,7 @@
 package testbed
 
 import (
+	"bytes"
 	"errors"
 	"math/rand/v2"
 	"net"
@@ -11,6 +12,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"strconv"
+	"sync"
 	"sync/atomic"
 	"syscall"
 	"testing"
@@ -124,4 +126,22 @@ func Receive[T comparable](t testing.TB, from <-chan T, want ...T) {
 			t.Fatalf("gave up waiting for %v", w)
 		}
 	}
+}
+
+// Buffer collects text that one goroutine writes while another reads it.
+type Buffer struct {
+	mu sync.Mutex
+	b  bytes.Buffer
+}
+
+func (b *Buffer) Write(p []byte) (int, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.b.Write(p)
+}
+
+func (b *Buffer) String() string {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.b.String()
 }

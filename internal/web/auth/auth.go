@@ -41,9 +41,6 @@ func Local() *Grant {
 	return &Grant{Subject: LocalUser, Rights: allRights, Scope: subjects.Scope{All: true}}
 }
 
-// Has reports whether the grant includes the right.
-func (g *Grant) Has(right Right) bool { return slices.Contains(g.Rights, right) }
-
 const (
 	minSecretBytes  = 32 // the size of the hash, as RFC 7518 demands for HS256
 	maxSubjectBytes = 256

@@ -14,7 +14,7 @@ const maxSnapshotBytes = 4 << 20
 // writeHistory replaces all that the client holds. The items that one snapshot has no room for are left unsent, and
 // follow as ordinary events.
 func (w *aguiWriter) writeHistory() {
-	w.closeItems()
+	w.closeAll(w.setOpen)
 	w.sent = map[*chatItem]*sentItem{}
 	messages, size, hasReasoning := []aguiMessage{}, 0, false
 	for _, item := range w.c.ordered {

@@ -13,8 +13,8 @@ import (
 // or a person is asked.
 type aguiWriter struct {
 	response
-	started, sentHistory bool
-	subagents            map[string]bool // true while open; by id, since an id starts only once in a run
+	started   bool
+	subagents map[string]bool // true while open; by id, since an id starts only once in a run
 }
 
 // NewAGUIWriter returns a Writer for AG-UI 1.0.
@@ -32,27 +32,34 @@ func (w *aguiWriter) Write() (done bool, err error) {
 		return false, w.out.err
 	}
 	changes := w.c.takeChanges()
-	if !w.sentHistory || changes.Reset || slices.ContainsFunc(changes.Items, w.outdated) {
+	first := w.sent == nil // until the history has been written
+	if first || changes.Reset || slices.ContainsFunc(changes.Items, w.outdated) {
 		w.writeHistory()
 		changes.Items = w.c.ordered
 	}
-	if (changes.State || !w.sentHistory) && jsonx.Value(w.c.appState).Present() {
+	if (changes.State || first) && jsonx.Value(w.c.appState).Present() {
 		w.out.emit(aguiEvent{Type: "STATE_SNAPSHOT", Snapshot: w.c.appState})
 	}
-	w.sentHistory = true
 	for _, item := range changes.Items {
-		w.writeItem(item)
+		switch {
+		case item.Hidden || item.Kind == kindAction:
+		case item.Kind == kindSubagent:
+			w.writeSubagent(item)
+		case item.Kind == kindTool:
+			w.writeTool(item)
+		default:
+			w.writeText(item)
+		}
 	}
 	for w.follow.Advance() {
 	}
 	return w.end(), w.out.err
 }
 
-func (w *aguiWriter) Fail(code, message string) error {
+func (w *aguiWriter) Fail(code, message string) {
 	w.start()
-	w.closeItems()
+	w.closeAll(w.setOpen)
 	w.out.emit(aguiEvent{Type: "RUN_ERROR", Code: code, Message: message})
-	return w.out.err
 }
 
 func (w *aguiWriter) start() {
@@ -72,18 +79,6 @@ func (w *aguiWriter) outdated(item *chatItem) bool {
 		return item.Hidden || sent.name != toolName(item) || sent.output != "" && item.OutputVersion() == ""
 	}
 	return item.Hidden || sent.rewrites != item.Rewrites
-}
-
-func (w *aguiWriter) writeItem(item *chatItem) {
-	switch {
-	case item.Hidden || item.Kind == kindAction:
-	case item.Kind == kindSubagent:
-		w.writeSubagent(item)
-	case item.Kind == kindTool:
-		w.writeTool(item)
-	default:
-		w.writeText(item)
-	}
 }
 
 func (w *aguiWriter) writeText(item *chatItem) {
@@ -134,19 +129,14 @@ func inputVersion(item *chatItem) string {
 	return "=" + item.InputVersion()
 }
 
+// track also notes what a later snapshot needs to know of a new item.
 func (w *aguiWriter) track(item *chatItem) (sent *sentItem, isNew bool) {
-	if sent = w.sent[item]; sent != nil {
-		return sent, false
-	}
-	sent = &sentItem{rewrites: item.Rewrites}
-	if item.Kind == kindTool {
+	if sent, isNew = w.response.track(item); isNew && item.Kind == kindTool {
 		sent.name = toolName(item)
-	}
-	if item.Kind == kindReasoning {
+	} else if isNew && item.Kind == kindReasoning {
 		w.request.reasoningID = item.ID
 	}
-	w.sent[item] = sent
-	return sent, true
+	return sent, isNew
 }
 
 func (w *aguiWriter) setOpen(item *chatItem, sent *sentItem, open bool) {
@@ -173,12 +163,6 @@ func (w *aguiWriter) setOpen(item *chatItem, sent *sentItem, open bool) {
 		emit("TEXT_MESSAGE_START", aguiEvent{MessageID: item.ID, Role: aguiRole(item)})
 	default:
 		emit("TEXT_MESSAGE_END", message)
-	}
-}
-
-func (w *aguiWriter) closeItems() {
-	for _, item := range openItems(w.sent) {
-		w.setOpen(item, w.sent[item], false)
 	}
 }
 
@@ -215,16 +199,16 @@ func (w *aguiWriter) end() bool {
 	blocks := func(action *chatItem) bool {
 		return !action.Action.Durable || action.Message == w.follow.Reply()
 	}
-	if outcome == outcomeOpen && !slices.ContainsFunc(asked, blocks) {
+	if outcome == projection.Running && !slices.ContainsFunc(asked, blocks) {
 		return false
 	}
 	// Only RUN_FINISHED can carry interrupts, so a durable request that outlives a failure comes ahead of the error.
-	code, failed := map[responseOutcome]string{outcomeLost: "runtime_lost", outcomeFailed: "turn_failed"}[outcome]
+	code, failed := map[projection.Status]string{projection.Stale: "runtime_lost", projection.Failed: "turn_failed"}[outcome]
 	if !failed || len(asked) > 0 {
-		w.finish(asked, outcome == outcomeCanceled)
+		w.finish(asked, outcome == projection.Canceled)
 	}
 	if failed {
-		_ = w.Fail(code, why) // w.out keeps the error
+		w.Fail(code, why)
 	}
 	return true
 }
@@ -237,7 +221,7 @@ func (w *aguiWriter) finish(asked []*chatItem, canceled bool) {
 	for _, action := range asked {
 		result.Type, result.Interrupts = "interrupt", append(result.Interrupts, interruptOf(action))
 	}
-	w.closeItems()
+	w.closeAll(w.setOpen)
 	// No subagent may outlast its run. One that goes on is suspended, and the next run starts it again.
 	for _, id := range slices.Sorted(maps.Keys(w.subagents)) {
 		if w.subagents[id] {

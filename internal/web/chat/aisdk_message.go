@@ -70,14 +70,9 @@ func AISDKHistory(c *Conversation, v6 bool, out *Output) error {
 			}
 		}
 		for _, item := range m.Items {
-			if !hasPart(item) {
-				continue
+			if hasPart(item) {
+				message.Parts = append(message.Parts, partOf(item, paused, v6, out))
 			}
-			part := partOf(item, paused, out)
-			if v6 {
-				part = v6Part(part)
-			}
-			message.Parts = append(message.Parts, part)
 		}
 		if len(message.Parts) > 0 {
 			out.emit(message)
@@ -120,7 +115,7 @@ func heldBack(item *chatItem, paused bool) bool {
 	return state == inputStreaming || state == inputAvailable
 }
 
-func partOf(item *chatItem, paused bool, out *Output) uiPart {
+func partOf(item *chatItem, paused, v6 bool, out *Output) uiPart {
 	switch {
 	case heldBack(item, paused):
 		call := callPart(item, out)
@@ -144,7 +139,9 @@ func partOf(item *chatItem, paused bool, out *Output) uiPart {
 		return dataPart("data-subagent", item, data)
 	case item.Kind == kindPrompt:
 		text := uiPart{Type: "text", Text: new(string(item.Text))}
-		if item.Message.Reply {
+		if item.Message.Reply && v6 {
+			return dataPart("data-steering-message", item, map[string]any{"parts": []uiPart{text}})
+		} else if item.Message.Reply {
 			return uiPart{Type: "steering-message", ID: item.ID, Parts: []uiPart{text}}
 		}
 		return text

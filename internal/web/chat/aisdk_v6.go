@@ -6,16 +6,9 @@ import (
 	"github.com/agentfold/agentfold/internal/base/jsonx"
 )
 
+// Version 6 throws on the chunks "reset-step", "tool-approval-response" and "steering-message", so a reply can only be
+// added to.
 const errOutdated = "the reply has changed in a way that version 6 of the AI SDK cannot follow; resumeStream() gets it as it now is"
-
-// v6State is what a Writer keeps for a client of version 6. That version throws on the chunks "reset-step",
-// "tool-approval-response" and "steering-message", so a reply can only be added to.
-type v6State struct {
-	// continued says that the client holds the reply's approvals, with its own responses.
-	continued bool
-	// outdated says that the client holds something that is no longer so.
-	outdated bool
-}
 
 // skipHeldText marks the text that the client holds as sent, and reports whether the reply starts with it. Calls and data parts
 // need no such care: sent again, they replace themselves.
@@ -31,21 +24,14 @@ func (w *aisdkWriter) skipHeldText(reply *chatMessage) bool {
 		}
 		w.sent[item], held = &sentItem{length: n, rewrites: item.Rewrites}, held[n:]
 	}
-	w.request.heldText, w.v6.continued = "", true
+	w.request.heldText, w.continued = "", true
 	return held == ""
 }
 
 // needsRequest reports whether to send an approval's request, which wipes the response that the client may hold. A denied call
 // must have an approval; an allowed one need not.
-func (s *v6State) needsRequest(approval *uiApproval) bool {
-	return approval.Approved == nil || !*approval.Approved && !s.continued
-}
-
-func v6Part(part uiPart) uiPart {
-	if part.Type != "steering-message" {
-		return part
-	}
-	return uiPart{Type: "data-" + part.Type, ID: part.ID, Data: jsonx.Must(map[string]any{"parts": part.Parts})}
+func (w *aisdkWriter) needsRequest(approval *uiApproval) bool {
+	return approval.Approved == nil || !*approval.Approved && !w.continued
 }
 
 func heldText(parts jsonx.Value) string {

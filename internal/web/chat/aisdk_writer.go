@@ -3,6 +3,8 @@ package chat
 import (
 	"encoding/json"
 	"slices"
+
+	"github.com/agentfold/agentfold/projection"
 )
 
 // uiChunk is any chunk of the UI message stream. The client rejects null, so what is absent is left out.
@@ -36,20 +38,20 @@ type aisdkWriter struct {
 	response
 	// resuming says that the client begins a new message at each "start". After a POST it keeps the parts that it has.
 	resuming bool
-	v6       *v6State // set for a client of version 6
-	holding  bool     // the client's message has parts
+	holding  bool // the client's message has parts
 	reply    *chatMessage
+
+	// Of a client of version 6: continued says that it holds the reply's approvals, with its own responses, and stuck that
+	// it holds something that is no longer so.
+	continued, stuck bool
 }
 
 // NewAISDKWriter returns a Writer for the npm package "ai", version 7 or 6. resuming says that it answers a GET and not a
 // POST; it then returns nil if there is no reply to send and none to wait for.
 func NewAISDKWriter(c *Conversation, plan *Plan, resuming bool, out *Output) Writer {
 	w := &aisdkWriter{response: newResponse(c, plan, out), resuming: resuming, holding: plan.goal.Reply != ""}
-	if plan.request.V6 {
-		w.v6 = new(v6State)
-	}
 	if resuming && w.follow.Ready() && w.follow.Reply() == nil {
-		if outcome, _ := w.follow.Outcome(); outcome == outcomeCompleted || outcome == outcomeCanceled {
+		if outcome, _ := w.follow.Outcome(); outcome == projection.Completed || outcome == projection.Canceled {
 			return nil
 		}
 	}
@@ -74,54 +76,48 @@ func (w *aisdkWriter) Write() (done bool, err error) {
 		}
 		outcome, _ := w.follow.Outcome()
 		paused := asksApproval(w.c, reply)
-		w.writeReply(reply, changes, paused && w.v6 == nil)
-		if w.v6 != nil && w.v6.outdated {
-			return true, w.Fail("", errOutdated)
+		w.writeReply(reply, changes, paused && !w.request.V6)
+		if w.stuck {
+			w.Fail("", errOutdated)
+			return true, w.out.err
 		}
-		if changes = (changeSet{}); paused && outcome != outcomeFailed && outcome != outcomeLost {
+		if changes = (changeSet{}); paused && outcome != projection.Failed && outcome != projection.Stale {
 			w.finish(uiChunk{Type: "finish", FinishReason: "tool-calls"})
 			return true, w.out.err
 		}
 	}
 	switch outcome, why := w.follow.Outcome(); outcome {
-	case outcomeOpen:
+	case projection.Running:
 		return false, w.out.err
-	case outcomeCompleted:
+	case projection.Completed:
 		w.finish(uiChunk{Type: "finish", FinishReason: "stop"})
-	case outcomeCanceled:
+	case projection.Canceled:
 		w.finish(uiChunk{Type: "abort", Reason: "the turn was cancelled"})
 	default:
-		return true, w.Fail("", why)
+		w.Fail("", why)
 	}
 	return true, w.out.err
 }
 
 // Fail drops the code, for which the protocol has no place.
-func (w *aisdkWriter) Fail(_, message string) error {
+func (w *aisdkWriter) Fail(_, message string) {
 	w.finish(uiChunk{Type: "error", ErrorText: &message})
-	return w.out.err
 }
 
 func (w *aisdkWriter) finish(last uiChunk) {
-	w.closeParts()
+	w.closeAll(w.setOpen)
 	if w.out.emit(last); w.out.err == nil {
 		w.out.err = w.out.Send([]byte("[DONE]"))
 	}
 }
 
-func (w *aisdkWriter) closeParts() {
-	for _, item := range openItems(w.sent) {
-		w.setOpen(item, w.sent[item], false)
-	}
-}
-
 func (w *aisdkWriter) writeReply(reply *chatMessage, changes changeSet, paused bool) {
-	if w.v6 != nil && w.v6.outdated {
+	if w.stuck {
 		return
 	}
 	isNew := w.reply == nil || reply.ID != w.reply.ID
 	if isNew {
-		w.closeParts()
+		w.closeAll(w.setOpen)
 		w.out.emit(uiChunk{Type: "start", MessageID: reply.ID})
 		w.holding = w.holding && !w.resuming
 	}
@@ -131,10 +127,10 @@ func (w *aisdkWriter) writeReply(reply *chatMessage, changes changeSet, paused b
 		w.sent, items = map[*chatItem]*sentItem{}, reply.Items
 		switch {
 		case !w.holding:
-		case w.v6 == nil:
+		case !w.request.V6:
 			w.out.emit(uiChunk{Type: "reset-step"})
 		case w.reply != nil || !w.skipHeldText(reply):
-			w.v6.outdated = true
+			w.stuck = true
 			return
 		}
 	}
@@ -147,10 +143,7 @@ func (w *aisdkWriter) writeReply(reply *chatMessage, changes changeSet, paused b
 		case isToolPart(item) && !heldBack(item, paused):
 			w.writeCall(item)
 		case item.Kind != kindPrompt || w.sent[item] == nil: // a data part replaces itself, a prompt would not
-			part := partOf(item, paused, w.out)
-			if w.v6 != nil {
-				part = v6Part(part)
-			}
+			part := partOf(item, paused, w.request.V6, w.out)
 			w.out.emit(uiChunk{Type: part.Type, ID: part.ID, Data: part.Data, Parts: part.Parts})
 			if item.Kind == kindPrompt {
 				w.sent[item] = &sentItem{length: len(item.Text), rewrites: item.Rewrites}
@@ -170,17 +163,15 @@ func (w *aisdkWriter) outdated(item *chatItem) bool {
 	case isToolPart(item):
 		_, approval := callState(item)
 		return sent.approval != "" && approval == nil
-	case w.v6 != nil: // what is added to an ended part becomes another
+	case w.request.V6: // what is added to an ended part becomes another
 		return sent.rewrites != item.Rewrites
 	}
 	return sent.rewrites != item.Rewrites || !sent.open && (item.Streaming || len(item.Text) > sent.length)
 }
 
 func (w *aisdkWriter) writeText(item *chatItem) {
-	sent := w.sent[item]
-	if sent == nil {
-		sent = &sentItem{rewrites: item.Rewrites}
-		w.sent[item] = sent
+	sent, isNew := w.track(item)
+	if isNew {
 		w.setOpen(item, sent, true)
 	}
 	for piece := range splitText(item.Text[sent.length:]) {
@@ -232,9 +223,9 @@ func (w *aisdkWriter) writeCall(item *chatItem) {
 			emit("tool-input-available", opening)
 		}
 	}
-	if approval != nil && (w.v6 == nil || w.v6.needsRequest(approval)) {
+	if approval != nil && (!w.request.V6 || w.needsRequest(approval)) {
 		emit("tool-approval-request", uiChunk{ToolCallID: part.ToolCallID, ApprovalID: approval.ID, Reason: approval.RequestReason})
-		if approval.Approved != nil && w.v6 == nil {
+		if approval.Approved != nil && !w.request.V6 {
 			emit("tool-approval-response", uiChunk{ApprovalID: approval.ID, Approved: approval.Approved, Reason: approval.Reason})
 		}
 	}

@@ -72,10 +72,7 @@ func (c *Conversation) Reset(state *projection.State) {
 		turns: map[int64]*chatTurn{}, turnsByID: map[turnKey]*chatTurn{}, open: map[int64]*chatTurn{}, newest: map[laneKey]*chatTurn{},
 		replies: map[string]*chatMessage{}, losses: c.losses, changes: changeSet{Reset: true},
 	}
-	c.Apply(&projection.Patch{Runtime: &state.Runtime, Rows: projection.Rows{
-		Messages: state.Messages, Graph: state.Graph, Tools: state.Tools, Actions: state.Actions,
-		Timeline: state.Timeline, Diagnostics: state.Diagnostics, Session: state.Session,
-	}})
+	c.Apply(state.Patch())
 }
 
 // Apply reads the next patch. It keeps pointers to the patch's rows, and changes none.
@@ -129,17 +126,6 @@ func (c *Conversation) takeChanges() changeSet {
 }
 
 func byOrder(a, b *chatItem) int { return cmp.Compare(a.Order, b.Order) }
-
-// openItems returns the items that are open at the client, oldest first.
-func openItems(sent map[*chatItem]*sentItem) (items []*chatItem) {
-	for item, state := range sent {
-		if state.open {
-			items = append(items, item)
-		}
-	}
-	slices.SortFunc(items, byOrder)
-	return items
-}
 
 func (c *Conversation) readNode(node *projection.Node) {
 	switch node.NodeType {

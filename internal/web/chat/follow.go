@@ -21,18 +21,6 @@ type responseGoal struct {
 	Wait bool
 }
 
-// responseOutcome is where a response stands.
-type responseOutcome int
-
-// The outcomes.
-const (
-	outcomeOpen responseOutcome = iota
-	outcomeCompleted
-	outcomeCanceled
-	outcomeFailed
-	outcomeLost // the runtime was lost or replaced
-)
-
 // follower decides which turn a response shows and when the response ends. It names turns by their order, so it is
 // still valid after a Reset.
 type follower struct {
@@ -79,7 +67,7 @@ func (f *follower) choose() {
 	if f.goal.Prompt != "" {
 		only = c.named[nameKey{kindPrompt, f.goal.Prompt}].Message
 	} else if only = f.pinned(); only == nil {
-		f.followOpenTurns()
+		f.turns = slices.DeleteFunc(slices.Sorted(maps.Keys(c.open)), func(order int64) bool { return c.abandoned(c.open[order]) })
 	}
 	if len(f.turns) == 0 {
 		g := c.lastGroup()
@@ -110,15 +98,6 @@ func (f *follower) choose() {
 	// The turn that goes on with the reply may have begun, and said nothing yet.
 	if g := c.lastGroup(); only != nil && only == c.lastReply && g.turn != nil && c.continues(g) {
 		f.turns = []int64{g.turn.Order}
-	}
-}
-
-// followOpenTurns follows the turns that are open or queued.
-func (f *follower) followOpenTurns() {
-	for _, order := range slices.Sorted(maps.Keys(f.c.open)) {
-		if !f.c.abandoned(f.c.open[order]) {
-			f.turns = append(f.turns, order)
-		}
 	}
 }
 
@@ -162,7 +141,7 @@ func (f *follower) group() *group {
 
 // Advance moves on to the next turn to follow, if the current one is over and there is one.
 func (f *follower) Advance() bool {
-	if outcome, _ := f.turnOutcome(); !f.idle && outcome != outcomeCompleted && outcome != outcomeCanceled {
+	if outcome, _ := f.turnOutcome(); !f.idle && outcome != projection.Completed && outcome != projection.Canceled {
 		return false
 	}
 	if len(f.turns) > 1 {
@@ -183,17 +162,18 @@ func (f *follower) Advance() bool {
 	return false
 }
 
-// Outcome says whether the response is over and, if it ends badly, why.
-func (f *follower) Outcome() (responseOutcome, string) {
+// Outcome says where the response stands and, if it ends badly, why: Running, Completed, Canceled, Failed, or Stale if the
+// runtime was lost or replaced.
+func (f *follower) Outcome() (projection.Status, string) {
 	if f.idle {
-		return outcomeOpen, ""
+		return projection.Running, ""
 	}
 	outcome, why := f.turnOutcome()
-	if outcome == outcomeCompleted && slices.ContainsFunc(f.awaited, f.underway) {
-		outcome = outcomeOpen
+	if outcome == projection.Completed && slices.ContainsFunc(f.awaited, f.underway) {
+		outcome = projection.Running
 	}
-	if outcome == outcomeOpen && f.c.losses > f.losses && f.c.status == projection.Stale {
-		return outcomeLost, whyLost
+	if outcome == projection.Running && f.c.losses > f.losses && f.c.status == projection.Stale {
+		return projection.Stale, whyLost
 	}
 	return outcome, why
 }
@@ -214,34 +194,34 @@ const (
 	whyFailed   = "the turn failed"
 )
 
-func (f *follower) turnOutcome() (responseOutcome, string) {
+func (f *follower) turnOutcome() (projection.Status, string) {
 	g := f.group()
 	if g == nil || g.turn == nil || !g.turn.announced && !hasEnded(g.turn.Status) && g.reply != nil && !f.c.abandoned(g.turn) {
 		switch status := f.c.status; {
 		case status.Open():
-			return outcomeOpen, ""
+			return projection.Running, ""
 		case status == projection.Stale:
-			return outcomeLost, whyLost
+			return projection.Stale, whyLost
 		case status == projection.Failed:
-			return outcomeFailed, whyFailed
+			return projection.Failed, whyFailed
 		case status == projection.Canceled:
-			return outcomeCanceled, ""
+			return projection.Canceled, ""
 		}
-		return outcomeCompleted, ""
+		return projection.Completed, ""
 	}
 	switch turn := g.turn; {
 	case turn.Order == f.before:
-		return outcomeCompleted, ""
+		return projection.Completed, ""
 	case turn.Status == projection.Interrupted && turn.Cause == projection.CauseLease:
-		return outcomeLost, whyLost
+		return projection.Stale, whyLost
 	case turn.Status == projection.Interrupted && turn.Cause == projection.CauseEpoch:
-		return outcomeLost, whyReplaced
+		return projection.Stale, whyReplaced
 	case turn.Status == projection.Failed:
-		return outcomeFailed, cmp.Or(turn.failure, turn.Summary, whyFailed)
+		return projection.Failed, cmp.Or(turn.failure, turn.Summary, whyFailed)
 	case turn.Status == projection.Completed || f.c.abandoned(turn):
-		return outcomeCompleted, ""
+		return projection.Completed, ""
 	case hasEnded(turn.Status):
-		return outcomeCanceled, ""
+		return projection.Canceled, ""
 	}
-	return outcomeOpen, ""
+	return projection.Running, ""
 }

@@ -3,6 +3,8 @@ package chat
 import (
 	"encoding/json"
 	"iter"
+	"maps"
+	"slices"
 	"unicode/utf8"
 
 	"github.com/agentfold/agentfold/internal/base/jsonx"
@@ -24,7 +26,7 @@ type Writer interface {
 	// Write sends what changed in the conversation, and reports whether the response is over.
 	Write() (done bool, err error)
 	// Fail ends the response with an error.
-	Fail(code, message string) error
+	Fail(code, message string)
 }
 
 // response is what the writers of both protocols keep.
@@ -46,6 +48,23 @@ type sentItem struct {
 
 func newResponse(c *Conversation, plan *Plan, out *Output) response {
 	return response{c: c, request: plan.request, follow: &follower{c: c, goal: plan.goal, losses: c.losses}, out: out}
+}
+
+// track returns what the client holds of an item, which is nothing if the item is new.
+func (r *response) track(item *chatItem) (sent *sentItem, isNew bool) {
+	if isNew = r.sent[item] == nil; isNew {
+		r.sent[item] = &sentItem{rewrites: item.Rewrites}
+	}
+	return r.sent[item], isNew
+}
+
+// closeAll closes the items that are open at the client, oldest first, with the protocol's setOpen.
+func (r *response) closeAll(setOpen func(item *chatItem, sent *sentItem, open bool)) {
+	open := slices.DeleteFunc(slices.Collect(maps.Keys(r.sent)), func(item *chatItem) bool { return !r.sent[item].open })
+	slices.SortFunc(open, byOrder)
+	for _, item := range open {
+		setOpen(item, r.sent[item], false)
+	}
 }
 
 // emit sends v as one frame.

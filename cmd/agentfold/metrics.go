@@ -1,5 +1,4 @@
-// Package metrics has the metrics that workers and gateways share, and serves a worker's metrics and probes.
-package metrics
+package main
 
 import (
 	"context"
@@ -16,13 +15,13 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 )
 
-// NewRegistry returns a registry with the metrics of the process and of its connection.
-func NewRegistry(version string, nc *nats.Conn) *prometheus.Registry {
+// newRegistry returns a registry with the metrics of the process and of its connection.
+func newRegistry(nc *nats.Conn) *prometheus.Registry {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	add := promauto.With(registry)
 	add.NewGauge(prometheus.GaugeOpts{
-		Name: "agentfold_build_info", Help: "Always 1.", ConstLabels: prometheus.Labels{"version": version},
+		Name: "agentfold_build_info", Help: "Always 1.", ConstLabels: prometheus.Labels{"version": version()},
 	}).Set(1)
 	add.NewGaugeFunc(prometheus.GaugeOpts{Name: "agentfold_nats_connected", Help: "1 while connected to NATS."}, func() float64 {
 		if nc.IsConnected() {
@@ -36,9 +35,9 @@ func NewRegistry(version string, nc *nats.Conn) *prometheus.Registry {
 	return registry
 }
 
-// Serve answers /metrics, /healthz and /readyz until ctx ends. /healthz fails only if a restart would help, so not
-// during a NATS outage. /readyz fails while the process is disconnected or ready returns an error.
-func Serve(ctx context.Context, listener net.Listener, registry *prometheus.Registry, nc *nats.Conn, ready func() error) error {
+// serveMetrics answers a worker's /metrics, /healthz and /readyz until ctx ends. /healthz fails only if a restart would
+// help, so not during a NATS outage. /readyz fails while the process is disconnected or ready returns an error.
+func serveMetrics(ctx context.Context, listener net.Listener, registry *prometheus.Registry, nc *nats.Conn, ready func() error) error {
 	mux := http.NewServeMux()
 	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{}))
 	mux.Handle("GET /healthz", probe(func() error {
