@@ -73,3 +73,147 @@ func encodePayload(payload any) (json.RawMessage, error) {
 
 // fields is a payload.
 type fields = map[string]any
+
+// Tool is one call of a tool.
+type Tool struct {
+	ID string
+
+	agent *Agent
+	name  string
+	input any
+}
+
+// StartTool reports a call. Its input is any value that encodes as JSON.
+func (a *Agent) StartTool(ctx context.Context, name string, input any) (*Tool, error) {
+	t := &Tool{ID: a.session.name(), agent: a, name: name, input: input}
+	return t, t.emit(ctx, a.endMessage, envelope.ToolStarted, fields{"name": name, "input": input})
+}
+
+// Progress says what the call is doing now.
+func (t *Tool) Progress(ctx context.Context, message string) error {
+	return t.emit(ctx, nil, envelope.ToolProgress, fields{"message": message})
+}
+
+// Result ends the call. Its output is any value that encodes as JSON, of up to 64 MiB.
+func (t *Tool) Result(ctx context.Context, output any) error {
+	return t.emit(ctx, nil, envelope.ToolResult, fields{"output": output})
+}
+
+// Fail ends the call with an error.
+func (t *Tool) Fail(ctx context.Context, cause error) error {
+	return t.emit(ctx, nil, envelope.ToolFailed, fields{"error": fmt.Sprint(cause)})
+}
+
+func (t *Tool) emit(ctx context.Context, before func() error, eventType string, payload any) error {
+	return t.agent.emit(ctx, before, envelope.Event{Type: eventType, ToolCallID: t.ID}, payload)
+}
+
+// SubagentOptions describes a subagent.
+type SubagentOptions struct {
+	Description string `json:"description,omitempty"`
+	Role        string `json:"role,omitempty"`
+	Prompt      string `json:"prompt,omitempty"`
+	// Background lets it go on, and ask, after its turn has ended in any way.
+	Background bool `json:"background,omitempty"`
+	// ToolCallID names the call that started it.
+	ToolCallID string `json:"-"`
+	// TurnID is for Session.StartSubagent: the turn, of any runtime, that it works for.
+	TurnID string `json:"-"`
+}
+
+// Subagent is an agent that works for another.
+type Subagent struct {
+	Agent
+	ID string
+}
+
+// StartSubagent reports a subagent of this agent.
+func (a *Agent) StartSubagent(ctx context.Context, options SubagentOptions) (*Subagent, error) {
+	sub := &Subagent{Agent: Agent{session: a.session, life: a.life}, ID: a.session.name()}
+	if options.Background {
+		sub.life = a.session.life
+	}
+	sub.delta.SubagentID, sub.delta.TurnID = sub.ID, options.TurnID
+	a.scope(&sub.delta)
+	payload := struct {
+		SubagentOptions
+		Parent string `json:"parentSubagentId,omitempty"`
+	}{options, a.delta.SubagentID}
+	return sub, sub.emit(ctx, a.endMessage, envelope.Event{Type: envelope.SubagentStarted, ToolCallID: options.ToolCallID}, payload)
+}
+
+// StartSubagent reports a subagent that this runtime runs for another, as one that has joined a session does.
+func (s *Session) StartSubagent(ctx context.Context, options SubagentOptions) (*Subagent, error) {
+	return (&Agent{session: s, life: s.life}).StartSubagent(ctx, options)
+}
+
+// Complete ends the subagent.
+func (s *Subagent) Complete(ctx context.Context, summary string) error {
+	return s.emit(ctx, s.endMessage, envelope.Event{Type: envelope.SubagentCompleted}, fields{"summary": summary})
+}
+
+// Fail ends the subagent with an error.
+func (s *Subagent) Fail(ctx context.Context, cause error) error {
+	message := fmt.Sprint(cause)
+	return s.emit(ctx, s.flushTail, envelope.Event{Type: envelope.SubagentFailed}, fields{"summary": message, "message": message})
+}
+
+// The decisions of an Answer.
+const (
+	Allow    = envelope.DecisionAllow
+	Deny     = envelope.DecisionDeny
+	Answered = envelope.DecisionAnswer // a question's, whose answer is the Value
+)
+
+// Allowed reports whether the decision is Allow.
+func (a Answer) Allowed() bool { return a.Decision == Allow }
+
+// Ask puts a question to a person, with the choices if there are any, and waits for the answer.
+func (a *Agent) Ask(ctx context.Context, question string, choices ...string) (Answer, error) {
+	request := fields{"actionType": "ask_user", "prompt": question}
+	if len(choices) > 0 {
+		request["options"] = choices
+	}
+	return a.Request(ctx, request)
+}
+
+// Approve asks a person to allow or deny the call, and waits for the answer. The call is left for the runtime to end.
+func (t *Tool) Approve(ctx context.Context, prompt string) (Answer, error) {
+	return t.agent.request(ctx, t.ID, fields{"actionType": "tool_confirmation", "name": t.name, "input": t.input, "prompt": prompt})
+}
+
+// Request publishes an action with any payload, waits for the first answer, and resolves the action. If ctx ends first,
+// it cancels the action. It also returns when the session ends, or when the agent's turn is cancelled.
+func (a *Agent) Request(ctx context.Context, payload any) (Answer, error) {
+	return a.request(ctx, "", payload)
+}
+
+func (a *Agent) request(ctx context.Context, toolCallID string, payload any) (Answer, error) {
+	s := a.session
+	s.listen()
+	id := s.name()
+	answers, forget := s.listener.expect(id)
+	defer forget()
+	about := func(eventType string) envelope.Event {
+		return envelope.Event{Type: eventType, ActionID: id, ToolCallID: toolCallID}
+	}
+	required := about(envelope.ActionRequired)
+	required.EventID = id
+	if err := a.emit(ctx, a.endMessage, required, payload); err != nil {
+		return Answer{}, err
+	}
+	var ended context.Context
+	select {
+	case item := <-answers:
+		answer := Answer{Decision: item.Decision, Value: item.Value, Text: item.Text, By: item.By}
+		return answer, a.emit(ctx, nil, about(envelope.ActionResolved), fields{"decision": item.Decision})
+	case <-ctx.Done():
+		ended = ctx
+	case <-a.life.Done():
+		ended = a.life
+	case <-s.listener.life.Done():
+		ended = s.listener.life
+	}
+	_ = a.emit(ended, nil, about(envelope.ActionCancelled), nil) // failing that, the end of its turn or runtime settles it
+	return Answer{}, context.Cause(ended)
+}

@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/nats-io/nats.go"
+
 	"github.com/agentfold/agentfold/envelope"
 	"github.com/agentfold/agentfold/internal/base/jsonx"
 	"github.com/agentfold/agentfold/internal/storage/store"
@@ -71,7 +73,7 @@ func (f *Forwarder) Flush(ctx context.Context, st *store.Store, session string) 
 		if next := f.items[0]; next.source.After(last) {
 			// The message id stops a second owner that read the same last item.
 			source := formatSource(next.source)
-			if _, err := st.Deliver(ctx, session, source, next.data, sourceHeader, source); err != nil {
+			if _, err := st.Deliver(ctx, session, source, next.data, nats.Header{sourceHeader: {source}}); err != nil {
 				return forwarded, fmt.Errorf("writing to the inbox: %w", err)
 			}
 			forwarded++

@@ -161,10 +161,13 @@ func (f *Fold) nextGeneration() {
 
 // Head describes the session as it is folded now. It has no State.
 func (f *Fold) Head() snapshot.Head {
-	h, cursor := f.head.Head, f.Cursor()
-	h.Epoch, h.Cursor, h.Deleted = f.projector.Runtime().Epoch, cursor.String(), f.deletedAt != 0 && cursor.Count == 0
+	h := f.head.Head
+	h.Epoch, h.Cursor, h.Deleted = f.projector.Runtime().Epoch, f.Cursor().String(), f.deleted()
 	return h
 }
+
+// deleted reports whether no event has followed the last deletion.
+func (f *Fold) deleted() bool { return f.deletedAt != 0 && f.projector.Hydration().EventCount == 0 }
 
 // Cursor returns the place in the session's history that the fold has reached.
 func (f *Fold) Cursor() snapshot.Cursor {
@@ -178,7 +181,7 @@ func (f *Fold) Cursor() snapshot.Cursor {
 func (f *Fold) Coverage() snapshot.Coverage { return f.head.Log }
 
 // Exists reports whether anything was published to the session since it was last deleted.
-func (f *Fold) Exists() bool { return f.head.Log.Messages > 0 && !f.Head().Deleted }
+func (f *Fold) Exists() bool { return f.head.Log.Messages > 0 && !f.deleted() }
 
 // Projector returns the projector, for lookups. They read pages under the context of the fold's last call.
 func (f *Fold) Projector() *projection.Projector { return f.projector }
@@ -240,7 +243,7 @@ func (f *Fold) locate(ctx context.Context) error {
 		return nil
 	}
 	lost := at.Seq
-	if at.Seq, at.Trimmed = 0, 0; f.Head().Deleted {
+	if at.Seq, at.Trimmed = 0, 0; f.deleted() {
 		return nil
 	}
 	return f.reportLoss(codeLogReset, "The log was recreated or lost its newest events",

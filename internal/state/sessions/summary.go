@@ -35,7 +35,7 @@ func (f *Fold) Summary() snapshot.Summary {
 		PendingActions: runtime.PendingActions, BackgroundWork: runtime.BackgroundWork,
 		Duplicates: hydration.Duplicates, Fenced: hydration.Fenced, Invalid: hydration.Invalid,
 		LastActivity: cmp.Or(overview.LastActivity.UTC(), h.Log.Origin),
-		Seq:          h.Log.Seq, LoggedAt: h.Log.Time, Origin: h.Log.Origin, Deleted: f.deletedAt != 0 && hydration.EventCount == 0,
+		Seq:          h.Log.Seq, LoggedAt: h.Log.Time, Origin: h.Log.Origin, Deleted: f.deleted(),
 	}
 }
 

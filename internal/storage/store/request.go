@@ -231,15 +231,11 @@ func (s *Store) publish(ctx context.Context, stream string, msg *nats.Msg) (seq 
 
 // publishOnce publishes under a message id. The server compares ids across the stream, so the subject goes into it, and
 // it is hashed because a caller's id may hold what a header cannot.
-func (s *Store) publishOnce(ctx context.Context, stream, subject, id string, data []byte, header ...string) (uint64, error) {
+func (s *Store) publishOnce(ctx context.Context, stream, subject, id string, data []byte, header nats.Header) (uint64, error) {
 	if id == "" {
 		id = rand.Text()
 	}
-	id = fmt.Sprintf("%x", xxh3.HashString128(subject+" "+id).Bytes())
-	msg := &nats.Msg{Subject: subject, Data: data, Header: nats.Header{jetstream.MsgIDHeader: {id}}}
-	for i := 0; i+1 < len(header); i += 2 {
-		msg.Header.Set(header[i], header[i+1])
-	}
-	seq, _, err := s.publish(ctx, stream, msg)
+	header.Set(jetstream.MsgIDHeader, fmt.Sprintf("%x", xxh3.HashString128(subject+" "+id).Bytes()))
+	seq, _, err := s.publish(ctx, stream, &nats.Msg{Subject: subject, Data: data, Header: header})
 	return seq, err
 }

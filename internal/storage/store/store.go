@@ -165,12 +165,12 @@ func (s *Store) Append(ctx context.Context, session, msgID string, data []byte) 
 	if err := subjects.CheckSession(session); err != nil {
 		return 0, err
 	}
-	return s.publishOnce(ctx, s.NS.LogStream(), s.NS.Events(session), msgID, data)
+	return s.publishOnce(ctx, s.NS.LogStream(), s.NS.Events(session), msgID, data, nats.Header{})
 }
 
-// Deliver stores one message in a session's inbox, as Append does in its log. header is names and values in turn.
-func (s *Store) Deliver(ctx context.Context, session, msgID string, data []byte, header ...string) (seq uint64, err error) {
-	return s.publishOnce(ctx, s.NS.InboxStream(), s.NS.Inbox(session), msgID, data, header...)
+// Deliver stores one message in a session's inbox, as Append does in its log. It adds the id to header.
+func (s *Store) Deliver(ctx context.Context, session, msgID string, data []byte, header nats.Header) (seq uint64, err error) {
+	return s.publishOnce(ctx, s.NS.InboxStream(), s.NS.Inbox(session), msgID, data, header)
 }
 
 // Purge removes a stream's messages that match filter and, unless before is 0, have a sequence below it.
