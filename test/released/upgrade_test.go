@@ -76,6 +76,11 @@ func TestOldAndNewWorkersSideBySideLoseNothing(t *testing.T) {
 	testbed.Start(t, env, "worker").Await("partitions")
 	round(3)
 	old.Freeze() // the new worker takes all sessions, while the old one still holds some in memory
+	testbed.Eventually(t, func() bool {
+		var status struct{ Workers []struct{ Partitions []int } }
+		testbed.Check(t, json.Unmarshal([]byte(testbed.Output(t, env, "", "status", "--json")), &status))
+		return len(status.Workers) == 1 && len(status.Workers[0].Partitions) == st.Log.Partitions
+	}, "the new worker has every partition")
 	round(4)
 	expect(projection.Version)
 	old.Thaw()
