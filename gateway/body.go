@@ -67,7 +67,7 @@ func (c *call) readBody(limit int64) ([]byte, error) {
 	if c.r.ContentLength > limit {
 		return nil, tooLarge()
 	}
-	body := c.body(c.server.stallTimeout)
+	body := c.body(c.server.config.StallTimeout)
 	var data bytes.Buffer
 	read := func(upTo int64) error {
 		data.Grow(int(max(min(c.r.ContentLength, upTo)-int64(data.Len()), 0)) + bytes.MinRead)
@@ -81,7 +81,7 @@ func (c *call) readBody(limit int64) ([]byte, error) {
 			c.releases = append(c.releases, func() { <-c.server.largeBodies })
 			body.due = time.Now()
 			err = read(limit)
-		case <-time.After(c.server.stallTimeout):
+		case <-time.After(c.server.config.StallTimeout):
 			err = errorf(http.StatusServiceUnavailable, "busy", "the gateway is reading other large bodies; try again, or send at most 1 MiB at a time")
 		case <-c.ctx.Done():
 			err = context.Cause(c.ctx)

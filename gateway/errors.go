@@ -99,7 +99,7 @@ func (s *Server) fail(c *call, route string, err error) {
 	}
 	refusal := classify(err)
 	if refusal == nil {
-		s.log.Error("request failed", "route", route, "session", c.session, "error", err)
+		s.config.Logger.Error("request failed", "route", route, "session", c.session, "error", err)
 		refusal = errInternal
 	}
 	if c.w.status != 0 {

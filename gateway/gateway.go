@@ -66,16 +66,13 @@ type Server struct {
 	watches   watch.Hub
 	sessions  *list.Index
 	status    statusCache
-	log       *slog.Logger
 	guard     *guard
 	metrics   *metrics
-	ready     func() error
+	config    Config // with its defaults filled in
 
-	maxConnections, maxViewers int
-	stallTimeout, keepAlive    time.Duration
-	connections, viewers       atomic.Int64
-	newConns                   sync.Map      // the connections that have not sent a request yet
-	largeBodies                chan struct{} // one element for each body over smallBody that is in memory
+	connections, viewers atomic.Int64
+	newConns             sync.Map      // the connections that have not sent a request yet
+	largeBodies          chan struct{} // one element for each body over smallBody that is in memory
 
 	running context.Context // ends when the gateway begins to stop
 	stop    context.CancelFunc
@@ -94,12 +91,10 @@ func New(ctx context.Context, c *client.Client, cfg Config) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Server{
-		client: c, store: st, log: cmp.Or(cfg.Logger, slog.Default()), guard: guard, ready: cfg.Ready,
-		maxConnections: cmp.Or(cfg.MaxConnections, 20_000), maxViewers: cmp.Or(cfg.MaxViewers, 10_000),
-		stallTimeout: cmp.Or(cfg.StallTimeout, 20*time.Second), keepAlive: cmp.Or(cfg.KeepAlive, 15*time.Second),
-		largeBodies: make(chan struct{}, maxLargeBodies),
-	}
+	cfg.MaxConnections, cfg.MaxViewers = cmp.Or(cfg.MaxConnections, 20_000), cmp.Or(cfg.MaxViewers, 10_000)
+	cfg.StallTimeout, cfg.KeepAlive = cmp.Or(cfg.StallTimeout, 20*time.Second), cmp.Or(cfg.KeepAlive, 15*time.Second)
+	cfg.Logger = cmp.Or(cfg.Logger, slog.Default())
+	s := &Server{client: c, store: st, guard: guard, config: cfg, largeBodies: make(chan struct{}, maxLargeBodies)}
 	s.transport = publisher.OverNATS(st, store.WatchDenials(c.Conn()))
 	s.metrics = newMetrics(s, cmp.Or(cfg.Metrics, prometheus.NewRegistry()))
 	s.running, s.stop = context.WithCancel(ctx)
@@ -127,7 +122,7 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 	}
 	server := &http.Server{
 		Handler: s, ReadHeaderTimeout: headerTimeout, IdleTimeout: idleTimeout, MaxHeaderBytes: maxHeaderBytes,
-		ConnState: s.countConnection, ErrorLog: slog.NewLogLogger(s.log.Handler(), slog.LevelWarn),
+		ConnState: s.countConnection, ErrorLog: slog.NewLogLogger(s.config.Logger.Handler(), slog.LevelWarn),
 	}
 	// Browsers open connections ahead of need, and Shutdown would wait five seconds for their first request.
 	server.RegisterOnShutdown(func() {
@@ -158,7 +153,7 @@ func (s *Server) countConnection(conn net.Conn, state http.ConnState) {
 	switch state {
 	case http.StateNew:
 		s.newConns.Store(conn, nil)
-		if s.connections.Add(1) > int64(s.maxConnections) {
+		if s.connections.Add(1) > int64(s.config.MaxConnections) {
 			_ = conn.SetDeadline(time.Now().Add(10 * time.Millisecond)) // this runs in the loop that accepts
 			_, _ = io.WriteString(conn, tooManyConnections)
 			_ = conn.Close()

@@ -13,12 +13,12 @@ import (
 func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	c := &call{
 		server: s, r: r, query: r.URL.Query(),
-		w: &response{ResponseWriter: w, control: http.NewResponseController(w), stall: s.stallTimeout},
+		w: &response{ResponseWriter: w, control: http.NewResponseController(w), stall: s.config.StallTimeout},
 	}
 	c.ctx, c.cancel = context.WithCancelCause(r.Context())
 	defer c.release()
 	if r.ContentLength != 0 { // net/http reads a body that no handler has read, with no deadline of its own
-		_ = c.w.control.SetReadDeadline(time.Now().Add(s.stallTimeout))
+		_ = c.w.control.SetReadDeadline(time.Now().Add(s.config.StallTimeout))
 	}
 	w.Header().Set("X-Content-Type-Options", "nosniff")
 	w.Header().Set("Cache-Control", "no-store")

@@ -39,9 +39,9 @@ type stream struct {
 // stream counts a viewer and starts the response. Until the handler returns, only the stream may use c.w.
 func (c *call) stream() (*stream, error) {
 	s := c.server
-	if s.viewers.Add(1) > int64(s.maxViewers) {
+	if s.viewers.Add(1) > int64(s.config.MaxViewers) {
 		s.viewers.Add(-1)
-		return nil, errorf(http.StatusServiceUnavailable, "too_many_viewers", "this gateway has its limit of %d open streams; try again, or raise AGENTFOLD_MAX_VIEWERS", s.maxViewers)
+		return nil, errorf(http.StatusServiceUnavailable, "too_many_viewers", "this gateway has its limit of %d open streams; try again, or raise AGENTFOLD_MAX_VIEWERS", s.config.MaxViewers)
 	}
 	c.releases = append(c.releases, func() { s.viewers.Add(-1) })
 	c.cancelOnStop()
@@ -114,7 +114,7 @@ func (s *stream) run() {
 		case <-s.wake:
 		case <-quiet.C:
 			fired = true
-			quiet.Reset(s.call.server.keepAlive / 2)
+			quiet.Reset(s.call.server.config.KeepAlive / 2)
 		}
 		s.mu.Lock()
 		closed = s.closed

@@ -44,8 +44,8 @@ func (s *Server) checkReady(ctx context.Context) error {
 	if s.sessions.Wait(ctx) != nil {
 		return errors.New("the session list is not loaded")
 	}
-	if s.ready != nil {
-		return s.ready()
+	if s.config.Ready != nil {
+		return s.config.Ready()
 	}
 	return nil
 }

@@ -88,7 +88,6 @@ func Cluster(t testing.TB, size int, config ...string) *Servers {
 	return c
 }
 
-
 // Leader waits until a stream has a leader, and returns it.
 func (c *Servers) Leader(st *store.Store, stream string) *Node {
 	c.t.Helper()

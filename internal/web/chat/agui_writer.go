@@ -21,7 +21,7 @@ type aguiWriter struct {
 func NewAGUIWriter(c *Conversation, plan *Plan, out *Output) Writer {
 	w := &aguiWriter{response: newResponse(c, plan, out), subagents: map[string]bool{}}
 	if plan.request.Wait == nil { // a run of a session in which nothing was said yet would show nothing
-		w.follow.goal.Wait = len(c.groups) == 0
+		w.follow.wait = len(c.groups) == 0
 	}
 	return w
 }

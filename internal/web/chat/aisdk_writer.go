@@ -49,7 +49,7 @@ type aisdkWriter struct {
 // NewAISDKWriter returns a Writer for the npm package "ai", version 7 or 6. resuming says that it answers a GET and not a
 // POST; it then returns nil if there is no reply to send and none to wait for.
 func NewAISDKWriter(c *Conversation, plan *Plan, resuming bool, out *Output) Writer {
-	w := &aisdkWriter{response: newResponse(c, plan, out), resuming: resuming, holding: plan.goal.Reply != ""}
+	w := &aisdkWriter{response: newResponse(c, plan, out), resuming: resuming, holding: plan.request.replyID != ""}
 	if resuming && w.follow.Ready() && w.follow.Reply() == nil {
 		if outcome, _ := w.follow.Outcome(); outcome == projection.Completed || outcome == projection.Canceled {
 			return nil

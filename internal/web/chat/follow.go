@@ -8,24 +8,12 @@ import (
 	"github.com/agentfold/agentfold/projection"
 )
 
-// responseGoal says what one response follows. The zero responseGoal follows the turns that are open or queued, and with none of those
-// it reports how the last one ended.
-type responseGoal struct {
-	// Prompt is the id of a user message: follow its turn.
-	Prompt string
-	// Reply is the id of a reply: follow it to its end.
-	Reply string
-	// Answered has the ids of the actions that the request answered. The state may not show that yet.
-	Answered []string
-	// Wait says what to do with no turn to follow: wait for the next.
-	Wait bool
-}
-
 // follower decides which turn a response shows and when the response ends. It names turns by their order, so it is
 // still valid after a Reset.
 type follower struct {
 	c      *Conversation
-	goal   responseGoal
+	plan   *Plan
+	wait   bool // with no turn to follow, wait for the next
 	losses int
 	ready  bool
 	// turns are those still to follow, the current one first. Turns up to seen are not taken up later.
@@ -45,10 +33,10 @@ func (f *follower) Ready() bool {
 	if f.ready {
 		return true
 	}
-	if f.goal.Prompt != "" && f.c.named[nameKey{kindPrompt, f.goal.Prompt}] == nil {
+	if f.plan.prompt != "" && f.c.named[nameKey{kindPrompt, f.plan.prompt}] == nil {
 		return false
 	}
-	for _, id := range f.goal.Answered {
+	for _, id := range f.plan.answered {
 		if action := f.c.named[nameKey{kindAction, id}]; action != nil && action.Unanswered() {
 			return false
 		}
@@ -64,8 +52,8 @@ func (f *follower) choose() {
 		f.seen = max(f.seen, order)
 	}
 	var only *chatMessage
-	if f.goal.Prompt != "" {
-		only = c.named[nameKey{kindPrompt, f.goal.Prompt}].Message
+	if f.plan.prompt != "" {
+		only = c.named[nameKey{kindPrompt, f.plan.prompt}].Message
 	} else if only = f.pinned(); only == nil {
 		f.turns = slices.DeleteFunc(slices.Sorted(maps.Keys(c.open)), func(order int64) bool { return c.abandoned(c.open[order]) })
 	}
@@ -74,15 +62,15 @@ func (f *follower) choose() {
 		if only != nil {
 			g = only.group
 		}
-		f.idle = f.goal.Wait && only == nil && !c.status.Open()
+		f.idle = f.wait && only == nil && !c.status.Open()
 		if g != nil && g.turn != nil && !f.idle {
 			f.turns = []int64{g.turn.Order}
 		}
 	}
-	if f.goal.Prompt != "" {
+	if f.plan.prompt != "" {
 		return
 	}
-	f.awaited = slices.Clone(f.goal.Answered)
+	f.awaited = slices.Clone(f.plan.answered)
 	for _, action := range c.pending {
 		if !action.Unanswered() {
 			f.awaited = append(f.awaited, action.ID)
@@ -101,8 +89,8 @@ func (f *follower) choose() {
 	}
 }
 
-// pinned returns the reply that the goal names, if the session has it.
-func (f *follower) pinned() *chatMessage { return f.c.replies[f.goal.Reply] }
+// pinned returns the reply that the request names, if the session has it.
+func (f *follower) pinned() *chatMessage { return f.c.replies[f.plan.request.replyID] }
 
 // Turn returns the turn that is followed now, or nil.
 func (f *follower) Turn() *chatTurn {

@@ -65,19 +65,21 @@ type Answer struct {
 	Text     string
 }
 
-// Plan is what is new in a request, to be recorded in this order. A Writer takes it to know what to follow.
+// Plan is what is new in a request, to be recorded in this order. A Writer takes it to know what to follow: a
+// prompt's turn, the reply that the client holds, or else the open and queued turns, or how the last one ended.
 type Plan struct {
 	Answers []Answer
 	Prompts []UserMessage
 
-	goal    responseGoal
-	request Request
+	request  Request
+	prompt   string   // the id of the user message whose turn the response follows
+	answered []string // the ids of the actions that the request answered; the state may not show that yet
 }
 
 // Plan works out what is new in a request. A response to an action that was already answered is not an error:
 // someone else was first, and the stream shows which answer won.
 func (c *Conversation) Plan(in Request) (*Plan, error) {
-	plan := &Plan{request: in, goal: responseGoal{Reply: in.replyID, Wait: in.Wait != nil && *in.Wait}}
+	plan := &Plan{request: in}
 	for _, r := range in.responses {
 		item := c.named[nameKey{kindAction, r.ID}]
 		switch {
@@ -99,7 +101,7 @@ func (c *Conversation) Plan(in Request) (*Plan, error) {
 		default:
 			answer.Decision, answer.Value = envelope.DecisionAllow, r.Edits
 		}
-		plan.Answers, plan.goal.Answered = append(plan.Answers, answer), append(plan.goal.Answered, item.ID)
+		plan.Answers, plan.answered = append(plan.Answers, answer), append(plan.answered, item.ID)
 	}
 	for _, m := range in.prompts {
 		known := c.named[nameKey{kindPrompt, m.ID}]
@@ -107,7 +109,7 @@ func (c *Conversation) Plan(in Request) (*Plan, error) {
 		case known != nil && m.edited && string(known.Text) != m.Text:
 			return nil, ErrEdited
 		case known != nil && in.repeat:
-			plan.goal.Prompt = m.ID
+			plan.prompt = m.ID
 			continue
 		case known != nil:
 			continue
@@ -120,7 +122,7 @@ func (c *Conversation) Plan(in Request) (*Plan, error) {
 		case len(plan.Prompts) == maxPrompts:
 			return nil, fmt.Errorf("%w: more than %d new user messages; send them one at a time", ErrInvalid, maxPrompts)
 		}
-		plan.Prompts, plan.goal.Prompt = append(plan.Prompts, m), m.ID
+		plan.Prompts, plan.prompt = append(plan.Prompts, m), m.ID
 	}
 	return plan, nil
 }

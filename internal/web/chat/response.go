@@ -47,7 +47,8 @@ type sentItem struct {
 }
 
 func newResponse(c *Conversation, plan *Plan, out *Output) response {
-	return response{c: c, request: plan.request, follow: &follower{c: c, goal: plan.goal, losses: c.losses}, out: out}
+	follow := &follower{c: c, plan: plan, wait: plan.request.Wait != nil && *plan.request.Wait, losses: c.losses}
+	return response{c: c, request: plan.request, follow: follow, out: out}
 }
 
 // track returns what the client holds of an item, which is nothing if the item is new.
