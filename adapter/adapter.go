@@ -103,7 +103,7 @@ func Convert(ctx context.Context, input io.Reader, sink Sink, options Options) (
 	if err != nil {
 		return Result{}, err
 	}
-	for records := newSource(input); err == nil; {
+	for records := newSource(ctx, input); err == nil; {
 		var record envelope.Record
 		if record, err = records.next(); errors.Is(err, io.EOF) {
 			err = c.end(ctx)

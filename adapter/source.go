@@ -2,17 +2,21 @@ package adapter
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"io"
 
 	"github.com/agentfold/agentfold/envelope"
 	"github.com/agentfold/agentfold/internal/base/jsonx"
+	"github.com/agentfold/agentfold/internal/base/memory"
 )
 
 // source yields the records of JSON text, or the data of server-sent events if the input begins like those.
 type source struct {
+	ctx     context.Context // whose memory budget, if it has one, bounds the record being read
 	input   io.Reader
+	read    int   // bytes, since the last record
 	failure error // of input
 	records *envelope.Reader
 
@@ -22,8 +26,11 @@ type source struct {
 	ahead        *envelope.Record
 }
 
-func newSource(input io.Reader) *source {
-	s := &source{input: input}
+// largeRecord is the size from which a record counts against the memory budget.
+const largeRecord = 128 << 10
+
+func newSource(ctx context.Context, input io.Reader) *source {
+	s := &source{ctx: ctx, input: input}
 	s.records = envelope.NewReader(s)
 	return s
 }
@@ -31,6 +38,10 @@ func newSource(input io.Reader) *source {
 // Read notes a failure of the input, which the record reader reports only after the text that it has buffered.
 func (s *source) Read(p []byte) (int, error) {
 	n, err := s.input.Read(p)
+	if s.read += n; s.read > largeRecord && err == nil {
+		const copies = 4 // in the reader's buffer, decoded, as an event, and on its way to NATS
+		err = memory.Reserve(s.ctx, memory.Input, copies*min(2*s.read, envelope.MaxEventBytes))
+	}
 	if err != nil && !errors.Is(err, io.EOF) {
 		s.failure = err
 	}
@@ -38,6 +49,10 @@ func (s *source) Read(p []byte) (int, error) {
 }
 
 func (s *source) next() (envelope.Record, error) {
+	if s.read > largeRecord {
+		memory.Release(s.ctx, memory.Input)
+	}
+	s.read = 0
 	record, err := s.unwrap()
 	if err == nil && s.failure != nil && !jsonx.Valid(record.Data) {
 		return record, s.failure // what was half read when the input broke off is not a bad line

@@ -3,6 +3,7 @@ package client
 import (
 	"context"
 	"errors"
+	"io"
 	"iter"
 
 	"github.com/agentfold/agentfold/internal/base/syncx"
@@ -27,6 +28,33 @@ func (c *Client) Head(ctx context.Context, session string) (*snapshot.Head, erro
 // Snapshot returns a session's head with every row in its state. Call Await first to be sure that it is up to date.
 func (c *Client) Snapshot(ctx context.Context, session string) (*snapshot.Head, error) {
 	return c.readHead(ctx, session, sessions.Read)
+}
+
+// WriteSnapshot writes the JSON of a session's whole snapshot, with all that was published before the call. Unlike Snapshot,
+// it needs no running worker, and holds only a little of the session at a time.
+func (c *Client) WriteSnapshot(ctx context.Context, session string, w io.Writer) error {
+	out := &startedWriter{Writer: w}
+	_, err := sessions.WithRepair(ctx, c.names, session, func() (any, error) {
+		now, err := c.existing(ctx, session)
+		if err == nil {
+			err = now.Capture(0).WriteJSON(ctx, out)
+		}
+		if out.started && errors.Is(err, snapshot.ErrDamaged) { // too late to start over
+			err = errors.New("the session was rebuilt or deleted while it was being read; read it again")
+		}
+		return nil, err
+	})
+	return err
+}
+
+type startedWriter struct {
+	io.Writer
+	started bool
+}
+
+func (w *startedWriter) Write(data []byte) (int, error) {
+	w.started = true
+	return w.Writer.Write(data)
 }
 
 func (c *Client) readHead(ctx context.Context, session string, read func(context.Context, *store.Store, string) (*snapshot.Head, error)) (*snapshot.Head, error) {

@@ -22,7 +22,9 @@ type Record struct {
 // Reader cuts a file or a live stream into records: JSON Lines, pretty-printed objects or the elements of an array. A
 // broken record does not damage its neighbours.
 type Reader struct {
+	input    io.Reader
 	scanner  *bufio.Scanner
+	unread   []byte // what the scanner holds beyond the last record
 	framer   framer
 	line     int
 	record   Record
@@ -31,14 +33,26 @@ type Reader struct {
 
 // NewReader reads UTF-8, or UTF-16 that starts with a byte-order mark.
 func NewReader(input io.Reader) *Reader {
-	r := &Reader{line: 1, scanner: bufio.NewScanner(transform.NewReader(input, unicode.BOMOverride(transform.Nop)))}
-	r.scanner.Buffer(make([]byte, 0, 64<<10), 2*MaxEventBytes)
-	r.scanner.Split(r.split)
+	r := &Reader{line: 1, input: transform.NewReader(input, unicode.BOMOverride(transform.Nop))}
+	r.startScanner()
 	return r
+}
+
+// startScanner goes on with a small buffer. A scanner's only grows, and a stream may be idle for hours after a large record.
+func (r *Reader) startScanner() {
+	if len(r.unread) > 0 {
+		r.input = io.MultiReader(bytes.NewReader(bytes.Clone(r.unread)), r.input)
+	}
+	r.scanner, r.unread, r.record = bufio.NewScanner(r.input), nil, Record{}
+	r.scanner.Buffer(make([]byte, 0, 64<<10), MaxEventBytes+1<<20)
+	r.scanner.Split(r.split)
 }
 
 // Next returns the next record as soon as its last byte has arrived, and io.EOF after the last one.
 func (r *Reader) Next() (Record, error) {
+	if (len(r.record.Data) > 256<<10 || r.record.Err != nil) && r.scanner.Err() == nil {
+		r.startScanner()
+	}
 	if r.scanner.Scan() {
 		return r.record, nil
 	}
@@ -75,5 +89,6 @@ func (r *Reader) split(data []byte, atEOF bool) (advance int, token []byte, err 
 	if length > MaxEventBytes {
 		r.record.Data, r.record.Err = nil, errTooLarge
 	}
+	r.unread = rest[length:]
 	return start + length, rest[:length], nil
 }

@@ -140,11 +140,12 @@ const (
 	ActionAnswered  = "action.answered"
 	CancelRequested = "cancel.requested"
 	PromptSent      = "prompt.sent"
+	SessionEdited   = "session.edited"
 	SessionDeleted  = "session.deleted"
 	ClockTick       = "clock.tick"
 )
 
-var controlTypes = []string{ActionAnswered, CancelRequested, PromptSent, SessionDeleted, ClockTick}
+var controlTypes = []string{ActionAnswered, CancelRequested, PromptSent, SessionEdited, SessionDeleted, ClockTick}
 
 // types is the one table of known types.
 var types = slices.Concat(controlTypes, []string{

@@ -45,7 +45,7 @@ func (s *Server) publishBatch(c *call) error {
 		key = fmt.Sprintf("http:%x:", xxh3.Hash128Seed(data, xxh3.HashString(key)).Bytes())
 	}
 	b := &batch{out: publisher.NewBatch(c.session, s.transport(c.session), key), decoder: decoders.Get().(*envelope.Decoder), data: data, line: 1}
-	if len(data) <= smallBody { // a decoder keeps its last text alive
+	if len(data) <= 1<<20 { // a decoder keeps its last text alive
 		defer decoders.Put(b.decoder)
 	}
 	for _, e := range b.decoder.Events(envelope.Message{Session: c.session, Data: data}) {

@@ -11,6 +11,7 @@ import (
 	"github.com/go-json-experiment/json"
 
 	"github.com/agentfold/agentfold/internal/base/jsonx"
+	"github.com/agentfold/agentfold/internal/base/memory"
 )
 
 // body returns the request's body. A read fails once the call has ended. Unless idle is 0, it also fails after that long
@@ -56,41 +57,35 @@ func (b *bodyReader) Read(p []byte) (int, error) {
 	return n, err
 }
 
-// smallBody is the size up to which a body does not count towards maxLargeBodies.
-const smallBody = 1 << 20
+// bodyCopies is how often a body is in memory at worst: as it came, decoded, and encoded again for NATS.
+const bodyCopies = 4
 
-// readBody returns a body of at most limit bytes. Only a few large ones are in memory at a time.
+// readBody returns a body of at most limit bytes. It reserves memory in steps as the body arrives, so that a caller cannot
+// hold much of it just by naming a length.
 func (c *call) readBody(limit int64) ([]byte, error) {
 	tooLarge := func() error {
 		return errorf(http.StatusRequestEntityTooLarge, "too_large", "the body is larger than this route's limit of %d bytes", limit)
 	}
 	if c.r.ContentLength > limit {
 		return nil, tooLarge()
+	} else if c.r.ContentLength >= 0 {
+		limit = c.r.ContentLength
 	}
 	body := c.body(c.server.config.StallTimeout)
-	var data bytes.Buffer
-	read := func(upTo int64) error {
-		data.Grow(int(max(min(c.r.ContentLength, upTo)-int64(data.Len()), 0)) + bytes.MinRead)
-		_, err := data.ReadFrom(io.LimitReader(body, upTo+1-int64(data.Len())))
-		return err
-	}
-	err := read(min(limit, smallBody))
-	if err == nil && data.Len() > smallBody && limit > smallBody {
-		select {
-		case c.server.largeBodies <- struct{}{}:
-			c.releases = append(c.releases, func() { <-c.server.largeBodies })
-			body.due = time.Now()
-			err = read(limit)
-		case <-time.After(c.server.config.StallTimeout):
-			err = errorf(http.StatusServiceUnavailable, "busy", "the gateway is reading other large bodies; try again, or send at most 1 MiB at a time")
-		case <-c.ctx.Done():
-			err = context.Cause(c.ctx)
+	var data []byte
+	for _, step := range []int64{16 << 10, 1 << 20, 8 << 20, limit} {
+		step = min(step, limit)
+		if err := memory.Reserve(c.ctx, memory.Input, bodyCopies*int(step)); err != nil {
+			return nil, err
+		}
+		body.due = time.Now()
+		buffer := bytes.NewBuffer(append(make([]byte, 0, step+1+bytes.MinRead), data...))
+		_, err := buffer.ReadFrom(io.LimitReader(body, step+1-int64(len(data))))
+		if data = buffer.Bytes(); err != nil || int64(len(data)) <= step {
+			return data, err
 		}
 	}
-	if err == nil && int64(data.Len()) > limit {
-		err = tooLarge()
-	}
-	return data.Bytes(), err
+	return nil, tooLarge()
 }
 
 // decode reads a JSON object of at most limit bytes into v. An empty body is an empty object.

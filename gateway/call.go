@@ -5,7 +5,6 @@ import (
 	"context"
 	"net/http"
 	"net/url"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -35,7 +34,7 @@ type call struct {
 
 // allow checks a right.
 func (c *call) allow(right auth.Right) error {
-	if right != anyRight && !slices.Contains(c.grant.Rights, right) {
+	if right != anyRight && !c.grant.Allows(right) {
 		return errorf(http.StatusForbidden, "forbidden", "the token lacks the right %q", right)
 	}
 	return nil

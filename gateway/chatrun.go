@@ -8,6 +8,7 @@ import (
 	"net/http"
 
 	"github.com/agentfold/agentfold/client"
+	"github.com/agentfold/agentfold/internal/base/memory"
 	"github.com/agentfold/agentfold/internal/read/replay"
 	"github.com/agentfold/agentfold/internal/read/watch"
 	"github.com/agentfold/agentfold/internal/web/auth"
@@ -35,16 +36,12 @@ type chatRun struct {
 
 // readChatRequest gives the body to parse, and then lets go of it: the call may stream for hours.
 func (c *call) readChatRequest(parse func(body []byte) (chat.Request, error)) (request chat.Request, err error) {
-	held := len(c.releases)
+	defer memory.Release(c.ctx, memory.Input)
 	body, err := c.readBody(maxChatBody)
-	if err == nil {
-		request, err = parse(body)
+	if err != nil {
+		return request, err
 	}
-	for _, release := range c.releases[held:] {
-		release()
-	}
-	c.releases = c.releases[:held]
-	return request, err
+	return parse(body)
 }
 
 func (r *chatRun) serve() error {
@@ -79,6 +76,8 @@ func (r *chatRun) follow() error {
 			return err
 		}
 		r.refs = nil
+		memory.Release(r.ctx, memory.Payload)
+		memory.Release(r.ctx, memory.Fold)
 	}
 	return errStopping
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/agentfold/agentfold/client"
+	"github.com/agentfold/agentfold/internal/base/memory"
 	"github.com/agentfold/agentfold/internal/read/list"
 	"github.com/agentfold/agentfold/internal/state/inbox"
 	"github.com/agentfold/agentfold/internal/storage/store"
@@ -67,6 +68,8 @@ var knownErrors = []struct {
 	{snapshot.ErrNoPage, http.StatusNotFound, "no_page"},
 	{snapshot.ErrDamaged, http.StatusInternalServerError, "damaged"},
 	{snapshot.ErrNewer, http.StatusInternalServerError, "newer_format"},
+	{memory.ErrBusy, http.StatusServiceUnavailable, "busy"},
+	{memory.ErrTooLarge, http.StatusRequestEntityTooLarge, "too_large"},
 	{store.ErrFull, http.StatusInsufficientStorage, "store_full"},
 	{store.ErrUnavailable, http.StatusServiceUnavailable, "unavailable"},
 	{store.ErrNotSetUp, http.StatusServiceUnavailable, "unavailable"},

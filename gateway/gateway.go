@@ -18,6 +18,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/agentfold/agentfold/client"
+	"github.com/agentfold/agentfold/internal/base/memory"
 	"github.com/agentfold/agentfold/internal/read/list"
 	"github.com/agentfold/agentfold/internal/read/watch"
 	"github.com/agentfold/agentfold/internal/storage/store"
@@ -36,7 +37,11 @@ type Config struct {
 	// MaxConnections and MaxViewers bound the open connections and, among them, the streams. A request over a limit
 	// gets a 503 at once. The defaults are 20,000 and 10,000.
 	MaxConnections, MaxViewers int
-	// StallTimeout is how long a caller may pause in reading its response or sending its batch; the default is 20 s.
+	// MemoryBytes bounds the bodies, payloads and rows that requests hold together; the default is 320 MiB. One request at a
+	// time may go beyond it, by as much again or by 320 MiB, whichever is more. The others wait for room.
+	MemoryBytes int64
+	// StallTimeout is how long a caller may pause in reading its response or sending its batch, and how long a request waits
+	// for memory; the default is 20 s.
 	StallTimeout time.Duration
 	// KeepAlive is the longest silence on a stream. The default, 15 s, is within the read timeouts of common proxies.
 	KeepAlive time.Duration
@@ -53,7 +58,8 @@ const (
 	headerTimeout  = 10 * time.Second
 	idleTimeout    = 2 * time.Minute
 	maxHeaderBytes = 64 << 10
-	maxLargeBodies = 4
+	// defaultMemory is enough for the largest request.
+	defaultMemory = 320 << 20
 	// stopGrace is how long requests may take to finish when the gateway stops. Streams end at once.
 	stopGrace = 8 * time.Second
 )
@@ -71,8 +77,8 @@ type Server struct {
 	config    Config // with its defaults filled in
 
 	connections, viewers atomic.Int64
-	newConns             sync.Map      // the connections that have not sent a request yet
-	largeBodies          chan struct{} // one element for each body over smallBody that is in memory
+	newConns             sync.Map // the connections that have not sent a request yet
+	memory               memory.Budget
 
 	running context.Context // ends when the gateway begins to stop
 	stop    context.CancelFunc
@@ -84,7 +90,7 @@ func New(ctx context.Context, c *client.Client, cfg Config) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
-	if min(cfg.MaxConnections, cfg.MaxViewers) < 0 || min(cfg.StallTimeout, cfg.KeepAlive) < 0 {
+	if min(cfg.MaxConnections, cfg.MaxViewers) < 0 || cfg.MemoryBytes < 0 || min(cfg.StallTimeout, cfg.KeepAlive) < 0 {
 		return nil, errors.New("the gateway's limits cannot be negative; leave them 0 for the defaults")
 	}
 	st, err := store.Open(ctx, c.Conn(), c.Namespace())
@@ -94,7 +100,9 @@ func New(ctx context.Context, c *client.Client, cfg Config) (*Server, error) {
 	cfg.MaxConnections, cfg.MaxViewers = cmp.Or(cfg.MaxConnections, 20_000), cmp.Or(cfg.MaxViewers, 10_000)
 	cfg.StallTimeout, cfg.KeepAlive = cmp.Or(cfg.StallTimeout, 20*time.Second), cmp.Or(cfg.KeepAlive, 15*time.Second)
 	cfg.Logger = cmp.Or(cfg.Logger, slog.Default())
-	s := &Server{client: c, store: st, guard: guard, config: cfg, largeBodies: make(chan struct{}, maxLargeBodies)}
+	s := &Server{client: c, store: st, guard: guard, config: cfg}
+	s.memory.Limit, s.memory.Wait = int(cmp.Or(cfg.MemoryBytes, defaultMemory)), cfg.StallTimeout
+	s.memory.MaxRequest = max(s.memory.Limit, defaultMemory)
 	s.transport = publisher.OverNATS(st, store.WatchDenials(c.Conn()))
 	s.metrics = newMetrics(s, cmp.Or(cfg.Metrics, prometheus.NewRegistry()))
 	s.running, s.stop = context.WithCancel(ctx)

@@ -47,7 +47,7 @@ func TestEveryRouteObeysItsToken(t *testing.T) {
 			}
 			var others []auth.Right
 			for _, right := range auth.Local().Rights {
-				if right != rt.right {
+				if !(&auth.Grant{Rights: []auth.Right{right}}).Allows(rt.right) {
 					others = append(others, right)
 				}
 			}

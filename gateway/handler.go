@@ -15,7 +15,9 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		server: s, r: r, query: r.URL.Query(),
 		w: &response{ResponseWriter: w, control: http.NewResponseController(w), stall: s.config.StallTimeout},
 	}
-	c.ctx, c.cancel = context.WithCancelCause(r.Context())
+	ctx, freeMemory := s.memory.Open(r.Context())
+	defer freeMemory()
+	c.ctx, c.cancel = context.WithCancelCause(ctx)
 	defer c.release()
 	if r.ContentLength != 0 { // net/http reads a body that no handler has read, with no deadline of its own
 		_ = c.w.control.SetReadDeadline(time.Now().Add(s.config.StallTimeout))
@@ -27,6 +29,7 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if c.out != nil {
 		c.out.close()
 	}
+	cutShort := err != nil && c.w.status != 0 && c.out == nil
 	if err != nil || c.w.status == 0 && c.ctx.Err() != nil {
 		s.fail(c, name, err)
 	}
@@ -34,6 +37,9 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		_ = c.w.control.SetWriteDeadline(time.Now().Add(time.Second))
 	}
 	s.metrics.requests.WithLabelValues(name, strconv.Itoa(max(c.w.status, http.StatusOK))).Inc()
+	if cutShort { // break the connection, so that half a response does not pass for a whole one
+		panic(http.ErrAbortHandler)
+	}
 }
 
 // dispatch returns the route's name, for logs and metrics: unlike the URL, it holds no token and has few values.

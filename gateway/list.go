@@ -1,10 +1,12 @@
 package gateway
 
 import (
+	"context"
 	"encoding/json"
 	"net/http"
 	"time"
 
+	"github.com/agentfold/agentfold/client"
 	"github.com/agentfold/agentfold/internal/base/jsonx"
 	"github.com/agentfold/agentfold/internal/read/list"
 	"github.com/agentfold/agentfold/snapshot"
@@ -17,7 +19,8 @@ func (s *Server) listSessions(c *call) error {
 	}
 	query := snapshot.SessionQuery{
 		User: c.grant.Subject, Scope: &c.grant.Scope,
-		Filter: c.query.Get("filter"), Prefix: c.query.Get("prefix"), Limit: int(limit), After: c.query.Get("after"),
+		Filter: c.query.Get("filter"), Prefix: c.query.Get("prefix"), Search: c.query.Get("search"), Label: c.query.Get("label"),
+		Limit: int(limit), After: c.query.Get("after"),
 	}
 	if !c.wantsStream() {
 		page, err := s.sessions.Page(c.ctx, query)
@@ -38,6 +41,32 @@ func (s *Server) listSessions(c *call) error {
 			return err
 		}
 	}
+	return nil
+}
+
+// listWait is how long a change to a session waits for this gateway's list to show it, which takes a running worker.
+const listWait = 2 * time.Second
+
+func (s *Server) editSession(c *call) error {
+	var request struct {
+		client.SessionEdit
+		Unknown map[string]any `json:",embed"`
+	}
+	if err := c.decode(&request, 16<<10); err != nil {
+		return err
+	}
+	for name := range request.Unknown {
+		return badRequest(`%.64q cannot be changed; send "title", "pinned", "archived" or "labels"`, name)
+	}
+	request.By = c.grant.Subject
+	summary, err := s.client.EditSession(c.ctx, c.session, request.SessionEdit)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(c.ctx, listWait)
+	defer cancel()
+	_ = s.sessions.Await(ctx, c.session, summary.Seq) // the change is in the log either way
+	c.w.WriteHeader(http.StatusNoContent)
 	return nil
 }
 

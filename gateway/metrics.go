@@ -27,6 +27,7 @@ func newMetrics(s *Server, registry *prometheus.Registry) *metrics {
 	add := promauto.With(registry)
 	add.NewGaugeFunc(prometheus.GaugeOpts(opts("viewers", "Open streams.")), func() float64 { return float64(s.viewers.Load()) })
 	add.NewGaugeFunc(prometheus.GaugeOpts(opts("connections", "Open connections.")), func() float64 { return float64(s.connections.Load()) })
+	add.NewGaugeFunc(prometheus.GaugeOpts(opts("memory_bytes", "Memory that requests have reserved.")), func() float64 { return float64(s.memory.Used()) })
 	events := add.NewCounterVec(prometheus.CounterOpts(opts("events_total", "Events published over HTTP.")), []string{"result"})
 	return &metrics{
 		handler:  promhttp.HandlerFor(registry, promhttp.HandlerOpts{}),

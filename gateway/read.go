@@ -8,25 +8,26 @@ import (
 
 	"github.com/agentfold/agentfold/client"
 	"github.com/agentfold/agentfold/envelope"
+	"github.com/agentfold/agentfold/internal/base/memory"
 	"github.com/agentfold/agentfold/internal/read/replay"
 	"github.com/agentfold/agentfold/internal/read/watch"
+	"github.com/agentfold/agentfold/internal/web/auth"
 	"github.com/agentfold/agentfold/snapshot"
 )
 
 func (s *Server) getSnapshot(c *call) error {
-	read := s.currentSnapshot
 	switch c.query.Get("view") {
 	case "":
+		c.w.Header().Set("Content-Type", "application/json")
+		return s.client.WriteSnapshot(c.ctx, c.session, c.w)
 	case "head":
-		read = s.client.Head
-	default:
-		return badRequest(`"view" must be head, or be left out for the whole snapshot`)
+		head, err := s.client.Head(c.ctx, c.session)
+		if err != nil {
+			return err
+		}
+		return c.json(http.StatusOK, head)
 	}
-	head, err := read(c.ctx, c.session)
-	if err != nil {
-		return err
-	}
-	return c.json(http.StatusOK, head)
+	return badRequest(`"view" must be head, or be left out for the whole snapshot`)
 }
 
 // firstFrame reads a session as a stream starts, so it is as new as the log however far the workers lag. A session with no
@@ -41,14 +42,6 @@ func (s *Server) firstFrame(ctx context.Context, session string) (*snapshot.Head
 	return nil, errStopping
 }
 
-func (s *Server) currentSnapshot(ctx context.Context, session string) (*snapshot.Head, error) {
-	head, err := s.firstFrame(ctx, session)
-	if err == nil && (head.Log.Messages == 0 || head.Deleted) {
-		return nil, client.ErrNoSession
-	}
-	return head, err
-}
-
 func (s *Server) streamState(c *call) error {
 	view := c.query.Get("view")
 	if view != "" && view != "background" {
@@ -58,7 +51,9 @@ func (s *Server) streamState(c *call) error {
 	if err != nil {
 		return err
 	}
-	for update, err := range s.watches.Watch(c.ctx, s.store, c.session, watch.Options{Cursor: c.resumeFrom("cursor"), Background: view != ""}) {
+	// Pages keep the earlier versions of rows, so a token that may only view gets whole snapshots instead.
+	options := watch.Options{Cursor: c.resumeFrom("cursor"), Background: view != "", Whole: !c.grant.Allows(auth.Read)}
+	for update, err := range s.watches.Watch(c.ctx, s.store, c.session, options) {
 		if err != nil {
 			return err
 		}
@@ -72,6 +67,9 @@ func (s *Server) streamState(c *call) error {
 		}
 		if err := send(event, update.Cursor, update.JSON()); err != nil {
 			return err
+		}
+		if options.Whole {
+			memory.Release(c.ctx, memory.State)
 		}
 	}
 	return nil
@@ -92,6 +90,11 @@ func (s *Server) getPage(c *call) error {
 }
 
 func (s *Server) getRef(c *call) error {
+	if replay.IsLogRef(c.r.PathValue("ref")) {
+		if err := c.allow(auth.Read); err != nil {
+			return err
+		}
+	}
 	value, err := s.client.Ref(c.ctx, c.session, c.r.PathValue("ref"))
 	if err == nil {
 		c.send(http.StatusOK, value)

@@ -14,15 +14,16 @@ import (
 //  3. Describe it in docs/openapi.json and docs/http.md. A test fails until openapi.json has it.
 var routes = []route{
 	// Reading a session: read.go.
-	{method: http.MethodGet, path: "/v1/sessions/{id}", right: auth.Read, handle: (*Server).getSnapshot},
-	{method: http.MethodGet, path: "/v1/sessions/{id}/stream", right: auth.Read, eventSource: true, handle: (*Server).streamState},
+	{method: http.MethodGet, path: "/v1/sessions/{id}", right: auth.View, handle: (*Server).getSnapshot},
+	{method: http.MethodGet, path: "/v1/sessions/{id}/stream", right: auth.View, eventSource: true, handle: (*Server).streamState},
 	{method: http.MethodGet, path: "/v1/sessions/{id}/pages/{pageId}", right: auth.Read, handle: (*Server).getPage},
-	{method: http.MethodGet, path: "/v1/sessions/{id}/refs/{ref...}", right: auth.Read, handle: (*Server).getRef},
+	{method: http.MethodGet, path: "/v1/sessions/{id}/refs/{ref...}", right: auth.View, handle: (*Server).getRef},
 	{method: http.MethodGet, path: "/v1/sessions/{id}/events", right: auth.Read, handle: (*Server).replay},
 
-	// The session list and read marks: list.go.
+	// The session list, what people set in it, and deletion: list.go.
 	{method: http.MethodGet, path: "/v1/sessions", right: auth.Read, eventSource: true, handle: (*Server).listSessions},
 	{method: http.MethodPost, path: "/v1/sessions/{id}/read", right: auth.Read, handle: (*Server).markRead},
+	{method: http.MethodPatch, path: "/v1/sessions/{id}", right: auth.Answer, handle: (*Server).editSession},
 
 	// Publishing and the inbox: publish.go and inbox.go.
 	{method: http.MethodPost, path: "/v1/sessions/{id}/events", right: auth.Publish, handle: (*Server).publish},
@@ -31,15 +32,15 @@ var routes = []route{
 	{method: http.MethodGet, path: "/v1/sessions/{id}/inbox", right: auth.Publish, eventSource: true, handle: (*Server).readInbox},
 
 	// AG-UI and AI SDK clients: chat.go. A request that sends something also needs auth.Answer.
-	{method: http.MethodPost, path: "/v1/sessions/{id}/agui", right: auth.Read, handle: (*Server).runAGUI},
-	{method: http.MethodPost, path: "/v1/chat", right: auth.Read, handle: (*Server).runAISDK},
-	{method: http.MethodGet, path: "/v1/chat/{id}/stream", right: auth.Read, handle: (*Server).runAISDK},
-	{method: http.MethodGet, path: "/v1/chat/{id}/messages", right: auth.Read, handle: (*Server).chatHistory},
+	{method: http.MethodPost, path: "/v1/sessions/{id}/agui", right: auth.View, handle: (*Server).runAGUI},
+	{method: http.MethodPost, path: "/v1/chat", right: auth.View, handle: (*Server).runAISDK},
+	{method: http.MethodGet, path: "/v1/chat/{id}/stream", right: auth.View, handle: (*Server).runAISDK},
+	{method: http.MethodGet, path: "/v1/chat/{id}/messages", right: auth.View, handle: (*Server).chatHistory},
 
 	// The token, the deployment and the gateway itself: status.go and metrics.go.
 	{method: http.MethodGet, path: "/v1/me", right: anyRight, handle: (*Server).me},
-	{method: http.MethodGet, path: "/v1/status", right: auth.Read, everySession: true, handle: (*Server).getStatus},
-	{method: http.MethodGet, path: "/metrics", right: auth.Read, everySession: true, handle: (*Server).serveMetrics},
+	{method: http.MethodGet, path: "/v1/status", right: auth.Monitor, everySession: true, handle: (*Server).getStatus},
+	{method: http.MethodGet, path: "/metrics", right: auth.Monitor, everySession: true, handle: (*Server).serveMetrics},
 	{method: http.MethodGet, path: "/healthz", handle: (*Server).health},
 	{method: http.MethodGet, path: "/readyz", handle: (*Server).readiness},
 

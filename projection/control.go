@@ -13,6 +13,8 @@ func (p *Projector) refuse(a *sequencer.Arrival) string {
 	switch c := p.setCurrent(a); c.event.Type {
 	case envelope.ActionAnswered:
 		return p.answerRefusal()
+	case envelope.SessionEdited:
+		return p.editRefusal()
 	case envelope.CancelRequested:
 		if p.turnToCancel() == nil {
 			return "there is no such turn to cancel: none is running or queued"

@@ -142,6 +142,7 @@ func init() { // not an initializer, because handlers reach apply, which reads t
 		envelope.LeaseRenewed:   nil,
 		envelope.LeaseReleased:  nil,
 		envelope.ClockTick:      nil,
+		envelope.SessionEdited:  (*Projector).editSession,
 		envelope.SessionDeleted: nil,
 		envelope.Invalid:        nil,
 	}

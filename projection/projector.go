@@ -102,8 +102,10 @@ type recent struct {
 type core struct {
 	SessionID string `json:"sessionId,omitempty"`
 	Order     int64  `json:"order,omitzero"` // the last one given out
-	Title     string `json:"title,omitempty"`
-	Opening   string `json:"opening,omitempty"` // the start of the first prompt
+	Listing
+	// While a person's title stands, the runtime's waits here.
+	Renamed      bool   `json:"renamed,omitzero"`
+	RuntimeTitle string `json:"runtimeTitle,omitempty"`
 
 	Machine    statusMachine `json:"machine"`
 	ActiveRun  string        `json:"activeRun,omitempty"`
@@ -238,16 +240,15 @@ func (p *Projector) sourceCount() int { return cmp.Or(p.options.SourceCount, p.s
 
 // Overview is what a list of sessions and a worker need to know beside Runtime and Hydration.
 type Overview struct {
-	Title        string    // the start of the session's title
-	Opening      string    // the start of the first prompt
-	LastActivity time.Time // the log's time of the last applied event
+	Listing
+	LastActivity time.Time // the log's time of the last applied event, other than session.edited
 	// DeletedAt is the place in the log of the last deletion, or 0.
 	DeletedAt uint64
-	// ActionChanges rises whenever an action is made, answered or ended.
+	// ActionChanges rises whenever an action is made, answered or ended, or a person edits the session.
 	ActionChanges int64
 }
 
 // Overview returns the overview.
 func (p *Projector) Overview() Overview {
-	return Overview{p.core.Title, p.core.Opening, p.seq.Activity, p.seq.DeletedAt, p.core.Answers}
+	return Overview{p.core.Listing, p.seq.Activity, p.seq.DeletedAt, p.core.Answers}
 }

@@ -62,6 +62,7 @@ func (p *Projector) setFact(name string, value []byte) {
 	if string(r.value) != string(value) {
 		r.value, r.at = value, p.nextRev()
 		p.rows.Put(r)
+		p.core.note(name, value)
 	}
 }
 
@@ -75,9 +76,8 @@ func (p *Projector) updateSession() {
 		case factUsage, factCost: // these are sums over the turns
 		case factState:
 			p.setAppState(m.Value, nil)
-		case "title":
-			p.core.Title = truncate(m.Value.Text(), titleBytes)
-			fallthrough
+		case factTitle:
+			p.setRuntimeTitle(m.Value)
 		default:
 			p.setFact(name, m.Value)
 		}

@@ -11,13 +11,17 @@ import (
 // ErrNoSession means that a session has no snapshot.
 var ErrNoSession = errors.New("there is no such session")
 
-// SessionQuery asks for one page of the session list, which has the latest activity first.
+// SessionQuery asks for one page of the session list, which has the pinned sessions first, and then the latest
+// activity. Archived sessions are left out of the plain list and of "unread".
 type SessionQuery struct {
 	User string // whose read marks count
-	// Filter is "" for all sessions, "needs-me" for those with a pending action, "unread", or "active" for those that are
-	// queued, running, waiting or blocked, or have background work.
+	// Filter is "" for all sessions, "needs-me" for those with a pending action, "unread", "archived", or "active" for
+	// those that are queued, running, waiting or blocked, or have background work.
 	Filter string
 	Prefix string
+	// Search has words that must all be in the id or the title, in any case. A session with no title goes by its Preview.
+	Search string
+	Label  string
 	Scope  *subjects.Scope // nil for every session
 	Limit  int             // at most 1,000; the default is 50
 	// After is an earlier page's Next. It names a place, not a row, so paging repeats no session and skips only those
@@ -43,6 +47,11 @@ type Summary struct {
 	SessionID      string            `json:"sessionId"`
 	Title          string            `json:"title,omitempty"`   // the session's own, if it has set one
 	Preview        string            `json:"preview,omitempty"` // the start of its first prompt
+	Pinned         bool              `json:"pinned,omitzero"`
+	Archived       bool              `json:"archived,omitzero"`
+	Labels         []string          `json:"labels,omitempty"`
+	Usage          projection.Usage  `json:"usage,omitzero"`
+	CostUSD        float64           `json:"costUsd,omitzero"`
 	Status         projection.Status `json:"status"`
 	Hydration      projection.Status `json:"hydration"`
 	Epoch          int64             `json:"epoch"`

@@ -70,7 +70,7 @@ func loadGateway(cmd *cobra.Command) (*app, gateway.Config, error) {
 	s := a.settings
 	config := gateway.Config{
 		Secret: s.AuthSecret, Origins: s.AllowedOrigins, Hosts: s.AllowedHosts,
-		MaxConnections: s.MaxConnections, MaxViewers: s.MaxViewers, Logger: a.log,
+		MaxConnections: s.MaxConnections, MaxViewers: s.MaxViewers, MemoryBytes: int64(s.GatewayMemory), Logger: a.log,
 	}
 	return a, config, config.Check(s.HTTPAddr)
 }

@@ -1,14 +1,17 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/agentfold/agentfold/client"
+	"github.com/agentfold/agentfold/internal/base/jsonx"
 	"github.com/agentfold/agentfold/internal/cli/transcript"
 	"github.com/agentfold/agentfold/internal/worker/fleet"
 	"github.com/agentfold/agentfold/snapshot"
@@ -31,7 +34,9 @@ func newGetCommand() *cobra.Command {
 			var err error
 			if cmd.Flags().Changed("at") {
 				head, err = snapshotAt(cmd.Context(), c, args[0], at)
-			} else if err = awaitWorker(cmd, c, args[0]); err == nil {
+			} else if err = awaitWorker(cmd, c, args[0]); err == nil && asJSON {
+				return explainNoSession(streamSnapshot(cmd, c, args[0]), args[0])
+			} else if err == nil {
 				head, err = c.Snapshot(cmd.Context(), args[0])
 			}
 			switch {
@@ -46,6 +51,20 @@ func newGetCommand() *cobra.Command {
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print the snapshot, with its pages joined")
 	cmd.Flags().StringVar(&at, "at", "", "the state at a past cursor, at an RFC 3339 time, or a duration ago")
 	return cmd
+}
+
+// streamSnapshot prints a session as printJSON would, without holding it in memory.
+func streamSnapshot(cmd *cobra.Command, c *client.Client, session string) error {
+	r, w := io.Pipe()
+	written := make(chan error, 1)
+	go func() {
+		err := c.WriteSnapshot(cmd.Context(), session, w)
+		w.CloseWithError(err)
+		written <- err
+	}()
+	err := jsonx.CopyIndented(transcript.JSONWriter(cmd.OutOrStdout()), r)
+	r.CloseWithError(err)
+	return cmp.Or(<-written, err)
 }
 
 func explainNoSession(err error, session string) error {

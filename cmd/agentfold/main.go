@@ -70,7 +70,7 @@ Settings come from AGENTFOLD_ variables; a flag wins over its variable. docs/set
 	settingFlag(root.PersistentFlags(), "LOG_LEVEL", `debug, info, warn or error (default "info")`)
 	root.AddCommand(
 		newAnswerCommand(), newDeleteCommand(), newGatewayCommand(), newGetCommand(), newInboxCommand(), newProjectCommand(),
-		newPublishCommand(), newRebuildCommand(), newReplayCommand(), newServeCommand(), newSessionsCommand(), newStatusCommand(),
+		newPublishCommand(), newRebuildCommand(), newReplayCommand(), newServeCommand(), newSessionsCommand(), newSetCommand(), newStatusCommand(),
 		newTokenCommand(), newVerifyCommand(), newWatchCommand(), newWorkerCommand(),
 	)
 	return root

@@ -26,7 +26,7 @@ func newSessionsCommand() *cobra.Command {
 	var asJSON, watch bool
 	cmd := &cobra.Command{
 		Use:   "sessions",
-		Short: "List the sessions, latest activity first",
+		Short: "List the sessions, the pinned first and then by latest activity",
 		Example: `  agentfold sessions
   agentfold sessions --filter needs-me --watch
   agentfold sessions --prefix acme. --limit 1000 --json`,
@@ -54,7 +54,9 @@ func newSessionsCommand() *cobra.Command {
 		}),
 	}
 	flags := cmd.Flags()
-	flags.StringVar(&query.Filter, "filter", "", "needs-me (an action is pending), unread or active")
+	flags.StringVar(&query.Filter, "filter", "", "needs-me (an action is pending), unread, active or archived")
+	flags.StringVar(&query.Search, "search", "", "only the sessions with all these words in their id or title")
+	flags.StringVar(&query.Label, "label", "", "only the sessions with this label")
 	flags.StringVar(&query.Prefix, "prefix", "", "only the ids that start with this")
 	flags.IntVar(&query.Limit, "limit", list.DefaultLimit, "how many to list, at most 1000")
 	flags.StringVar(&query.After, "after", "", "go on where an earlier page ended")
@@ -72,17 +74,20 @@ func printSessions(w io.Writer, page *client.SessionPage, watch bool) error {
 		screen.WriteString("\n")
 	}
 	table := tabwriter.NewWriter(&screen, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(table, "SESSION\tSTATUS\tLAST ACTIVITY\tEVENTS\tPENDING\tBACKGROUND\tUNREAD\tTITLE")
+	fmt.Fprintln(table, "SESSION\tSTATUS\tLAST ACTIVITY\tEVENTS\tPENDING\tBACKGROUND\tUNREAD\tCOST\tTITLE")
 	for _, s := range page.Sessions {
-		id, unread := s.SessionID, "-"
+		id, unread, cost := s.SessionID, "-", "-"
+		if s.CostUSD > 0 {
+			cost = fmt.Sprintf("$%.2f", s.CostUSD)
+		}
 		if strings.ContainsFunc(id, func(r rune) bool { return r == ' ' || !unicode.IsPrint(r) }) {
 			id = strconv.Quote(id)
 		}
 		if s.Unread {
 			unread = "yes"
 		}
-		fmt.Fprintf(table, "%s\t%s\t%s\t%d\t%d\t%d\t%s\t%s\n", id, transcript.Line(string(s.Status), 20), s.LastActivity.Local().Format(time.DateTime),
-			s.EventCount, s.PendingActions, s.BackgroundWork, unread, transcript.Line(cmp.Or(s.Title, s.Preview), 50))
+		fmt.Fprintf(table, "%s\t%s\t%s\t%d\t%d\t%d\t%s\t%s\t%s\n", id, transcript.Line(string(s.Status), 20), s.LastActivity.Local().Format(time.DateTime),
+			s.EventCount, s.PendingActions, s.BackgroundWork, unread, cost, transcript.Line(cmp.Or(s.Title, s.Preview), 50))
 	}
 	_ = table.Flush() // into memory
 	if page.Next != "" {

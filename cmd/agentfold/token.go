@@ -22,11 +22,12 @@ func newTokenCommand() *cobra.Command {
 		Short: "Make a token for the gateway",
 		Long: `Print a token for the gateway, signed with AGENTFOLD_AUTH_SECRET.
 
-The rights are read (snapshots, streams, lists), publish (a runtime's events and its inbox) and answer (answers, cancels
-and prompts). None implies another. docs/http.md has the claims, for a backend that signs its own tokens.`,
+The rights are read (snapshots, streams, replays, lists), view (only the conversation, for sharing it), publish (a
+runtime's events and its inbox), answer (answers, cancels, prompts, titles and labels), delete, and monitor (only metrics
+and status). docs/http.md has the claims, for a backend that signs its own tokens.`,
 		Example: `  agentfold token --prefix acme. --rights read,answer --subject user-17
   agentfold token --session s1 --rights publish --ttl 12h
-  agentfold token --all`,
+  agentfold token --all --rights monitor --ttl 2160h`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			a, err := load(cmd)
@@ -60,8 +61,8 @@ and prompts). None implies another. docs/http.md has the claims, for a backend t
 	flags := cmd.Flags()
 	flags.StringArrayVar(&grant.Sessions, "session", nil, "a session that the token is for; may be repeated")
 	flags.StringVar(&grant.Prefix, "prefix", "", `a tenant, such as "acme.": the token is for the sessions that start with it`)
-	flags.BoolVar(&grant.All, "all", false, "the token is for every session, and for /v1/status and /metrics")
-	flags.StringSliceVar(&rights, "rights", []string{string(auth.Read)}, "any of read, publish and answer")
+	flags.BoolVar(&grant.All, "all", false, "the token is for every session")
+	flags.StringSliceVar(&rights, "rights", []string{string(auth.Read)}, "any of read, view, publish, answer, delete and monitor")
 	flags.StringVar(&grant.Subject, "subject", "anonymous", "the user, whom answers name and who owns the read marks")
 	flags.DurationVar(&ttl, "ttl", time.Hour, "how long the token lasts")
 	return cmd

@@ -10,7 +10,7 @@ scrape_configs:
     dns_sd_configs:
       - { names: [worker], type: A, port: 8080 }
   - job_name: agentfold-gateway
-    # A gateway's metrics tell of all tenants. The file holds a token with the right "read" on all sessions.
+    # A gateway's metrics tell of all tenants. The file holds a token with the right "monitor" on all sessions.
     authorization: { credentials_file: /etc/prometheus/agentfold.token }
     dns_sd_configs:
       - { names: [gateway], type: A, port: 8080 }

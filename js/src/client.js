@@ -12,6 +12,7 @@ export function connect(options = {}) {
     session: (id, { background = false } = {}) => new Session(gateway, id, background),
     sessions: (query) => gateway.json("v1/sessions", { query: { ...query } }),
     watchSessions: (query) => new SessionList(gateway, { ...query }),
+    editSession: async (id, edit) => void (await gateway.json(sessionPath(id), { method: "PATCH", body: edit })),
     markRead: (id, seenAt) => mark(id, { seenAt }),
     markUnread: (id) => mark(id, { manual: true }),
     me: () => gateway.json("v1/me"),

@@ -1,7 +1,7 @@
 /** @import * as api from "../types/index.js" */
 
 /** @typedef {Record<string, string | number | undefined>} Query */
-/** @typedef {{query?: Query, body?: object, accept?: string, signal?: AbortSignal}} RequestOptions */
+/** @typedef {{query?: Query, body?: object, method?: string, accept?: string, signal?: AbortSignal}} RequestOptions */
 
 /** @implements {api.GatewayError} */
 export class GatewayError extends Error {
@@ -47,7 +47,7 @@ export class Gateway {
    * @param {string} path
    * @param {RequestOptions} options
    */
-  async request(path, { query = {}, body, accept = "application/json", signal }) {
+  async request(path, { query = {}, body, method = body ? "POST" : "GET", accept = "application/json", signal }) {
     const url = new URL(path, this.#base);
     for (const [name, value] of Object.entries(query)) {
       if (value) url.searchParams.set(name, String(value));
@@ -55,7 +55,7 @@ export class Gateway {
     for (let refresh = false; ; refresh = true) {
       const token = typeof this.#token === "function" ? await this.#token({ refresh }) : this.#token;
       const response = await this.#fetch(url, {
-        method: body ? "POST" : "GET",
+        method,
         headers: {
           Accept: accept,
           ...(body && { "Content-Type": "application/json" }),
@@ -99,8 +99,8 @@ async function refusal(response) {
  */
 export function sessionPath(id, ...segments) {
   if (!id) throw new TypeError("the session id is empty");
-  const rest = segments.map(encodeURIComponent).join("/");
+  const rest = segments.map((segment) => `/${encodeURIComponent(segment)}`).join("");
   // URL parsers resolve these two ids as steps of the path, even when they are escaped.
-  if (id === "." || id === "..") return `v1/sessions/-/${rest}?session=${id}`;
-  return `v1/sessions/${encodeURIComponent(id)}/${rest}`;
+  if (id === "." || id === "..") return `v1/sessions/-${rest}?session=${id}`;
+  return `v1/sessions/${encodeURIComponent(id)}${rest}`;
 }

@@ -1,6 +1,6 @@
 import type {
   AcceptedAnswer, Action, Facts, Hydration, HydrationStatus, Json, ListName, Rows, RowTypes, Runtime, SessionStatus,
-  Snapshot, State,
+  Snapshot, State, Usage,
 } from "./state.js";
 
 export type * from "./state.js";
@@ -28,6 +28,8 @@ export interface Client {
   sessions(query?: SessionQuery): Promise<SessionPage>;
   /** Follows one page of the session list until it is closed. */
   watchSessions(query?: SessionQuery): SessionList;
+  /** Renames, pins, archives or labels a session. That is not activity. */
+  editSession(id: string, edit: SessionEdit): Promise<void>;
   /**
    * Marks a session as read on all of the user's devices. With `seenAt`, its `lastActivity` as it was shown, it leaves
    * the mark of `markUnread` standing. Without, it means now and clears that mark.
@@ -112,8 +114,22 @@ export interface Answer {
   text?: string;
 }
 
+/** A member that is left out stays as it is. */
+export interface SessionEdit {
+  /** An empty one brings the runtime's title back. */
+  title?: string;
+  pinned?: boolean;
+  archived?: boolean;
+  /** All of the session's labels. */
+  labels?: readonly string[];
+}
+
 export interface SessionQuery {
-  filter?: "needs-me" | "unread" | "active";
+  /** Archived sessions are left out of the plain list and of `unread`. */
+  filter?: "needs-me" | "unread" | "active" | "archived";
+  /** Words that must all be in the id or the title, in any case. */
+  search?: string;
+  label?: string;
   prefix?: string;
   limit?: number;
   /** The `next` of the page before. */
@@ -129,6 +145,11 @@ export interface SessionPage {
 export interface Summary {
   sessionId: string;
   title?: string;
+  pinned?: boolean;
+  archived?: boolean;
+  labels?: readonly string[];
+  usage?: Usage;
+  costUsd?: number;
   /** The start of its first prompt. */
   preview?: string;
   status: SessionStatus;

@@ -43,6 +43,27 @@ func WriteIndented(w io.Writer, v any) error {
 	return json.MarshalEncode(jsontext.NewEncoder(w, options, jsontext.WithIndent("  ")), v)
 }
 
+// CopyIndented streams one JSON value from r to w, as WriteIndented would write it.
+func CopyIndented(w io.Writer, r io.Reader) error {
+	in, out := jsontext.NewDecoder(r, options), jsontext.NewEncoder(w, options, jsontext.WithIndent("  "))
+	for {
+		var err error
+		if next := in.PeekKind(); in.StackDepth() > 2 && next != ']' && next != '}' { // whole values keep their spelling
+			var value jsontext.Value
+			if value, err = in.ReadValue(); err == nil {
+				err = out.WriteValue(value)
+			}
+		} else if token, unreadable := in.ReadToken(); unreadable != nil {
+			err = unreadable
+		} else {
+			err = out.WriteToken(token)
+		}
+		if err != nil || in.StackDepth() == 0 {
+			return err
+		}
+	}
+}
+
 // Unmarshal decodes data into v. Names match case-sensitively.
 func Unmarshal(data []byte, v any) error { return json.Unmarshal(data, v, options) }
 

@@ -60,6 +60,7 @@ type Settings struct {
 	AllowedHosts   []string `env:"ALLOWED_HOSTS"`
 	MaxConnections int      `env:"MAX_CONNECTIONS"`
 	MaxViewers     int      `env:"MAX_VIEWERS"`
+	GatewayMemory  Bytes    `env:"GATEWAY_MEMORY"`
 
 	// A gateway that publish and inbox use in place of NATS.
 	GatewayURL string `env:"GATEWAY_URL"`

@@ -147,15 +147,21 @@ func (s *Store) notePage(r Record) {
 		return
 	}
 	s.Unsaved.Tracked = appendLocator(s.Unsaved.Tracked, m.id, s.Pages)
-	m.trackedInPage = true
+	s.keepPaged(r)
 	s.TrackedInPages++
+}
+
+// keepPaged counts a tracked record that is in a page.
+func (s *Store) keepPaged(r Record) {
+	r.meta().pagedBytes = max(r.Size(), 1)
+	s.pagedBytes += r.meta().pagedBytes
 }
 
 // forgetPage cancels the index entry of a tracked record whose page no longer has its newest version.
 func (s *Store) forgetPage(m *Meta) {
-	if m.trackedInPage {
+	if m.pagedBytes > 0 {
 		s.Unsaved.Tracked = appendLocator(s.Unsaved.Tracked, m.id, 0)
-		m.trackedInPage = false
+		s.pagedBytes, m.pagedBytes = s.pagedBytes-m.pagedBytes, 0
 		s.TrackedInPages--
 	}
 }
@@ -216,7 +222,7 @@ func (s *Store) loadTracked() {
 			var groups Groups
 			if id := r.Groups(&groups); groups != (Groups{}) && s.pageOfTracked[id] == number {
 				s.indexRecord(r)
-				r.meta().trackedInPage = true
+				s.keepPaged(r)
 				found++
 			}
 		}
@@ -229,5 +235,5 @@ func (s *Store) loadTracked() {
 // Bytes estimates the memory of the records and of the index, right after a save.
 func (s *Store) Bytes() (records, index int) {
 	const perRecord, perKey = 1 << 10, 36
-	return (len(s.hot) + s.TrackedInPages + len(s.fetched)) * perRecord, len(s.seen.slots)*hashBytes + len(s.pageOfKey)*perKey
+	return (len(s.hot)+s.TrackedInPages+len(s.fetched))*perRecord + s.pagedBytes, len(s.seen.slots)*hashBytes + len(s.pageOfKey)*perKey
 }

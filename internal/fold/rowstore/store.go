@@ -34,7 +34,7 @@ type Meta struct {
 	Changed bool
 
 	hot, unindexed, deleted bool
-	trackedInPage           bool // the index names the page of this tracked record
+	pagedBytes              int // its Size, if it is tracked and the index names its page
 	key                     string
 	id                      uint64
 	member                  [len(Groups{})]struct {
@@ -65,18 +65,19 @@ type set struct {
 type Store struct {
 	Paging
 	index
-	byKey     map[string]Record
-	sets      map[Group]*set
-	primary   map[Group]struct{}  // the groups that take the first place in Groups
-	spare     [len(Groups{})]*set // emptied sets to use again, since most live for one message or one call
-	hot       []Record
-	unindexed []Record // put since the last look-up
-	fetched   []Record // brought back from pages since the last save
-	changes   []Record
-	tracking  bool // Changes has been called
-	scratch   []byte
-	groups    Groups // scratch too
-	err       error
+	byKey      map[string]Record
+	sets       map[Group]*set
+	primary    map[Group]struct{}  // the groups that take the first place in Groups
+	spare      [len(Groups{})]*set // emptied sets to use again, since most live for one message or one call
+	hot        []Record
+	unindexed  []Record // put since the last look-up
+	fetched    []Record // brought back from pages since the last save
+	changes    []Record
+	tracking   bool // Changes has been called
+	scratch    []byte
+	groups     Groups // scratch too
+	pagedBytes int    // of the tracked records that are in pages, and stay in memory too
+	err        error
 }
 
 // New returns a store that goes on from a saved Paging, or an empty one for the zero Paging. The caller puts the records

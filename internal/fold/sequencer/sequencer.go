@@ -220,7 +220,9 @@ func (s *Sequencer) prepare(a *Arrival) bool {
 func (s *Sequencer) accept(a *Arrival) {
 	s.reducer.Apply(a)
 	s.Count++
-	s.LatestID, s.LatestSeq, s.Activity, s.EventTime = a.ID, a.Event.Sequence, a.LoggedAt, a.At
+	if s.LatestID, s.LatestSeq, s.EventTime = a.ID, a.Event.Sequence, a.At; a.Event.Type != envelope.SessionEdited {
+		s.Activity = a.LoggedAt
+	}
 	s.observe(a, Applied, "")
 }
 

@@ -30,11 +30,10 @@ func NewIndex(ctx context.Context, st *store.Store, user *string) *Index {
 }
 
 func newIndex(st *store.Store) *Index {
-	all := &selection{viewers: 1}
 	return &Index{
 		store: st, loaded: make(chan struct{}), stopped: make(chan struct{}), loading: 2,
 		entries: map[string]*entry{}, marks: map[string]map[string]storedMark{},
-		all: all, selections: map[string]*selection{selectionKey(&all.query): all},
+		selections: map[string]*selection{},
 	}
 }
 

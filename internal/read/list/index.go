@@ -1,15 +1,18 @@
 package list
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"iter"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/agentfold/agentfold/internal/base/jsonx"
+	"github.com/agentfold/agentfold/internal/base/retry"
 	"github.com/agentfold/agentfold/internal/storage/store"
 	"github.com/agentfold/agentfold/snapshot"
 	"github.com/agentfold/agentfold/subjects"
@@ -30,7 +33,7 @@ type Index struct {
 	loading int // the watches that have not caught up; until then, all is empty
 	entries map[string]*entry
 	marks   map[string]map[string]storedMark // by subjects.UserMarks, then by session
-	all     *selection
+	all     selection                        // every session, even the archived; it has no query
 	// selections are the lists that somebody watches. Viewers with the same query share one, whatever their page.
 	selections map[string]*selection
 }
@@ -38,10 +41,11 @@ type Index struct {
 // entry is one version of a summary. It never changes, so a page can be compared by its pointers.
 type entry struct {
 	*snapshot.Summary
+	text    string // what searches look in
 	encoded atomic.Pointer[[]byte]
 }
 
-func (e *entry) key() sortKey { return sortKey{e.LastActivity, e.SessionID} }
+func (e *entry) key() sortKey { return sortKey{e.Pinned, e.LastActivity, e.SessionID} }
 
 func (e *entry) json() []byte {
 	if data := e.encoded.Load(); data != nil {
@@ -55,7 +59,8 @@ func (e *entry) json() []byte {
 // selection is the entries that a query admits, with the top of the list last.
 type selection struct {
 	query   snapshot.SessionQuery
-	user    string // the key of the query's user in marks
+	words   []string // of the query's search
+	user    string   // the key of the query's user in marks
 	entries []*entry
 	viewers int
 	// changed is closed at the next change, and nil while nobody waits for one.
@@ -73,6 +78,8 @@ func (x *Index) caughtUp() {
 		x.all.entries = append(x.all.entries, e)
 	}
 	slices.SortFunc(x.all.entries, func(a, b *entry) int { return a.key().compare(b.key()) })
+	plain := x.selection(snapshot.SessionQuery{}) // the list that most ask for is always kept
+	plain.viewers, x.selections[selectionKey(&plain.query)] = 1, plain
 	close(x.loaded)
 }
 
@@ -85,12 +92,13 @@ func (x *Index) setSummary(id string, summary *snapshot.Summary) {
 		delete(x.entries, id)
 	} else {
 		summary.SessionID = id // the key decides, so that no summary can place itself in another tenant's list
-		next = &entry{Summary: summary}
+		next = &entry{Summary: summary, text: searchable(id + " " + cmp.Or(summary.Title, summary.Preview))}
 		x.entries[id] = next
 	}
 	if x.loading > 0 {
 		return
 	}
+	x.all.replace(old, next)
 	for _, s := range x.selections {
 		s.replace(x.admitted(s, old), x.admitted(s, next))
 	}
@@ -118,7 +126,7 @@ func (x *Index) setMark(user, session string, mark storedMark) {
 	}
 	for _, s := range x.selections {
 		switch {
-		case !admits(&s.query, e.Summary):
+		case !s.admits(e):
 		case s.query.Filter != filterUnread:
 			s.notify()
 		case s.user != user:
@@ -132,7 +140,7 @@ func (x *Index) setMark(user, session string, mark storedMark) {
 
 // admitted returns e if it belongs in the selection, and otherwise nil.
 func (x *Index) admitted(s *selection, e *entry) *entry {
-	if e == nil || !admits(&s.query, e.Summary) || s.query.Filter == filterUnread && !x.marks[s.user][e.SessionID].unread(e.LastActivity) {
+	if e == nil || !s.admits(e) || s.query.Filter == filterUnread && !x.marks[s.user][e.SessionID].unread(e.LastActivity) {
 		return nil
 	}
 	return e
@@ -180,7 +188,7 @@ func selectionKey(q *snapshot.SessionQuery) string {
 	if q.Scope != nil && !q.Scope.All {
 		scope = *q.Scope
 	}
-	return fmt.Sprintf("%s %q %q %t %q %q", q.Filter, user, q.Prefix, scope.All, scope.Prefix, scope.Sessions)
+	return fmt.Sprintf("%s %q %q %q %q %t %q %q", q.Filter, user, q.Prefix, q.Search, q.Label, scope.All, scope.Prefix, scope.Sessions)
 }
 
 // selection returns the query's list, and scans the index for it if nobody watches it.
@@ -188,7 +196,7 @@ func (x *Index) selection(q snapshot.SessionQuery) *selection {
 	if s := x.selections[selectionKey(&q)]; s != nil {
 		return s
 	}
-	s := &selection{query: q, user: subjects.UserMarks(q.User)}
+	s := &selection{query: q, words: strings.Fields(searchable(q.Search)), user: subjects.UserMarks(q.User)}
 	for _, e := range x.all.entries {
 		if x.admitted(s, e) != nil {
 			s.entries = append(s.entries, e)
@@ -229,6 +237,16 @@ func (x *Index) Wait(ctx context.Context) error {
 	default:
 		return nil
 	}
+}
+
+// Await returns once the index shows a session as of a log sequence, or no longer lists it, or ctx ends.
+func (x *Index) Await(ctx context.Context, id string, seq uint64) error {
+	return retry.Backoff{Min: time.Millisecond, Max: 50 * time.Millisecond}.Do(ctx, func() (bool, error) {
+		x.mu.RLock()
+		defer x.mu.RUnlock()
+		e := x.entries[id]
+		return e != nil && e.Seq < seq, nil
+	})
 }
 
 func (x *Index) prepare(ctx context.Context, q *snapshot.SessionQuery) (*sortKey, error) {

@@ -202,7 +202,7 @@ func BenchmarkIndex(b *testing.B) {
 	x, now := newIndex(nil), time.Now()
 	touch := func(i int) {
 		now = now.Add(time.Millisecond)
-		x.setSummary(fmt.Sprintf("t%d.s%d", i%tenants, i), &snapshot.Summary{LastActivity: now})
+		x.setSummary(fmt.Sprintf("t%d.s%d", i%tenants, i), &snapshot.Summary{LastActivity: now, Title: fmt.Sprint("Fix the Flaky test of the Überweisung form, part ", i)})
 	}
 	for i := range sessions {
 		touch(i)
@@ -216,6 +216,7 @@ func BenchmarkIndex(b *testing.B) {
 		"update of an active session": func(i int) { touch(i % 2000) },
 		"update of any session":       func(i int) { touch(i * 7919 % sessions) },
 		"page":                        func(int) { page, _ := x.Page(b.Context(), snapshot.SessionQuery{}); page.JSON() },
+		"search":                      func(int) { _, _ = x.Page(b.Context(), snapshot.SessionQuery{Search: "ÜBERWEISUNG flaky 77"}) },
 		"page that needs a scan":      func(int) { _, _ = x.Page(b.Context(), snapshot.SessionQuery{Filter: filterUnread}) },
 	} {
 		b.Run(name, func(b *testing.B) {

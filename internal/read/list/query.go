@@ -2,6 +2,11 @@
 package list
 
 import (
+	"slices"
+
+	"golang.org/x/text/cases"
+	"golang.org/x/text/unicode/norm"
+
 	"encoding/base64"
 	"errors"
 	"fmt"
@@ -15,9 +20,10 @@ import (
 
 // The filters of a query.
 const (
-	filterNeedsMe = "needs-me"
-	filterUnread  = "unread"
-	filterActive  = "active"
+	filterNeedsMe  = "needs-me"
+	filterUnread   = "unread"
+	filterActive   = "active"
+	filterArchived = "archived"
 )
 
 // The sizes of a page of the session list.
@@ -25,6 +31,8 @@ const (
 	DefaultLimit = 50
 	MaxLimit     = 1000
 )
+
+const maxSearchBytes = 256
 
 // ErrBadQuery is wrapped by the errors of a snapshot.SessionQuery that is not valid.
 var ErrBadQuery = errors.New("cannot list the sessions")
@@ -55,49 +63,75 @@ func (p Page) JSON() []byte {
 // checkQuery fills in the defaults and returns where the page starts, or nil for the top.
 func checkQuery(q *snapshot.SessionQuery) (*sortKey, error) {
 	switch q.Filter {
-	case "", filterNeedsMe, filterUnread, filterActive:
+	case "", filterNeedsMe, filterUnread, filterActive, filterArchived:
 	default:
-		return nil, fmt.Errorf("%w: the filter must be %s, %s or %s", ErrBadQuery, filterNeedsMe, filterUnread, filterActive)
+		return nil, fmt.Errorf("%w: the filter must be %s, %s, %s or %s", ErrBadQuery, filterNeedsMe, filterUnread, filterActive, filterArchived)
 	}
 	if q.Limit < 0 || q.Limit > MaxLimit {
 		return nil, fmt.Errorf("%w: the limit must be from 1 to %d", ErrBadQuery, MaxLimit)
 	} else if q.Limit == 0 {
 		q.Limit = DefaultLimit
 	}
+	if len(q.Search) > maxSearchBytes {
+		return nil, fmt.Errorf("%w: the search may have at most %d bytes", ErrBadQuery, maxSearchBytes)
+	}
 	if q.After == "" {
 		return nil, nil
 	}
 	text, badText := base64.RawURLEncoding.DecodeString(q.After)
 	moment, id, _ := strings.Cut(string(text), " ")
+	moment, pinned := strings.CutPrefix(moment, pinnedPrefix)
 	at, badTime := time.Parse(time.RFC3339Nano, moment)
 	if badText != nil || badTime != nil {
 		return nil, fmt.Errorf(`%w: "after" must be the "next" of an earlier page`, ErrBadQuery)
 	}
-	return &sortKey{at, id}, nil
+	return &sortKey{pinned, at, id}, nil
 }
 
-func admits(q *snapshot.SessionQuery, s *snapshot.Summary) bool {
-	switch q.Filter {
-	case filterNeedsMe:
-		if s.PendingActions == 0 {
-			return false
-		}
-	case filterActive:
-		if !s.Status.Open() && s.BackgroundWork == 0 {
+// searchable returns text as searches compare it: without case, and with one spelling for each character.
+func searchable(text string) string { return cases.Fold().String(norm.NFKC.String(text)) }
+
+// admits reports whether a session matches all of the selection's query but its read marks.
+func (s *selection) admits(e *entry) bool {
+	q := &s.query
+	for _, word := range s.words {
+		if !strings.Contains(e.text, word) {
 			return false
 		}
 	}
-	return strings.HasPrefix(s.SessionID, q.Prefix) && (q.Scope == nil || q.Scope.Covers(s.SessionID))
+	var passes bool
+	switch q.Filter {
+	case filterNeedsMe:
+		passes = e.PendingActions > 0
+	case filterActive:
+		passes = e.Status.Open() || e.BackgroundWork > 0
+	case filterArchived:
+		passes = e.Archived
+	default:
+		passes = !e.Archived || len(s.words) > 0 || q.Label != ""
+	}
+	return passes && strings.HasPrefix(e.SessionID, q.Prefix) && (q.Scope == nil || q.Scope.Covers(e.SessionID)) &&
+		(q.Label == "" || slices.Contains(e.Labels, q.Label))
 }
 
 // sortKey is a place in the list.
 type sortKey struct {
-	at time.Time
-	id string
+	pinned bool
+	at     time.Time
+	id     string
 }
+
+// pinnedPrefix starts the text of a place among the pinned sessions.
+const pinnedPrefix = "^"
 
 // compare puts the top of the list last, where a session that has just been active is cheap to insert.
 func (k sortKey) compare(other sortKey) int {
+	if k.pinned != other.pinned {
+		if k.pinned {
+			return 1
+		}
+		return -1
+	}
 	if order := k.at.Compare(other.at); order != 0 {
 		return order
 	}
@@ -105,7 +139,11 @@ func (k sortKey) compare(other sortKey) int {
 }
 
 func (k sortKey) String() string {
-	return base64.RawURLEncoding.EncodeToString([]byte(k.at.UTC().Format(time.RFC3339Nano) + " " + k.id))
+	text := k.at.UTC().Format(time.RFC3339Nano) + " " + k.id
+	if k.pinned {
+		text = pinnedPrefix + text
+	}
+	return base64.RawURLEncoding.EncodeToString([]byte(text))
 }
 
 // readSummary returns nil for a session that is not listed: one that was removed or deleted, or whose summary is damaged.

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"strings"
 	"sync"
 
 	"github.com/agentfold/agentfold/envelope"
@@ -19,7 +20,13 @@ import (
 // ErrNoRef means that a session has nothing under a ref, or that its log no longer holds it.
 var ErrNoRef = errors.New("there is no such ref")
 
-const payloadRefFormat = "payload-%d-%d"
+const (
+	payloadRefPrefix = "payload-"
+	payloadRefFormat = payloadRefPrefix + "%d-%d"
+)
+
+// IsLogRef reports whether a ref names a place in the log, and so may lead to any event, even one that no view shows.
+func IsLogRef(ref string) bool { return strings.HasPrefix(ref, payloadRefPrefix) }
 
 func payloadRef(at envelope.Position) string {
 	return fmt.Sprintf(payloadRefFormat, at.Seq, at.Index)
@@ -34,7 +41,7 @@ func Refs(ctx context.Context, st *store.Store, session string) func(ref string)
 
 func resolve(ctx context.Context, st *store.Store, session, ref string, load func() (*sessions.Fold, error)) (json.RawMessage, error) {
 	var at envelope.Position
-	if _, err := fmt.Sscanf(ref, payloadRefFormat, &at.Seq, &at.Index); err == nil {
+	if _, err := fmt.Sscanf(ref, payloadRefFormat, &at.Seq, &at.Index); err == nil && IsLogRef(ref) {
 		e, err := eventAt(ctx, st, session, at)
 		if err != nil {
 			return nil, err

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/agentfold/agentfold/internal/base/jsonx"
+	"github.com/agentfold/agentfold/internal/base/memory"
 	"github.com/agentfold/agentfold/internal/base/retry"
 	"github.com/agentfold/agentfold/internal/state/sessions"
 	"github.com/agentfold/agentfold/internal/storage/store"
@@ -109,6 +110,9 @@ func (w *watcher) follow(ctx context.Context) error {
 	for {
 		v := &viewer{wake: make(chan struct{}, 1)}
 		err := w.attach(ctx, t, v)
+		if !w.options.Whole { // a viewer of the whole state keeps it
+			memory.Release(ctx, memory.State)
+		}
 		if err == nil {
 			err = w.relay(ctx, t, v)
 		}

@@ -12,6 +12,7 @@ import (
 	"fmt"
 
 	"github.com/agentfold/agentfold/envelope"
+	"github.com/agentfold/agentfold/internal/base/memory"
 	"github.com/agentfold/agentfold/internal/storage/eventlog"
 	"github.com/agentfold/agentfold/internal/storage/store"
 	"github.com/agentfold/agentfold/projection"
@@ -209,7 +210,10 @@ func (f *Fold) advance(ctx context.Context, wanted func(envelope.Message) bool, 
 		if wanted != nil && !wanted(m) {
 			return store.Stop
 		}
-		return apply(ctx, m)
+		if err := apply(ctx, m); err != nil || f.head.Log.Messages%16 != 0 && len(m.Data) < 4<<10 {
+			return err
+		}
+		return memory.Reserve(ctx, memory.Fold, 2*f.Bytes())
 	})
 }
 

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/agentfold/agentfold/internal/base/jsonx"
+	"github.com/agentfold/agentfold/internal/base/memory"
 	"github.com/agentfold/agentfold/internal/storage/store"
 	"github.com/agentfold/agentfold/projection"
 	"github.com/agentfold/agentfold/snapshot"
@@ -46,6 +47,11 @@ type pageReader struct {
 func (p pageReader) read(ctx context.Context, ref snapshot.PageRef) (data []byte, err error) {
 	if !pageID.MatchString(ref.ID) || ref.Pieces > maxPieces {
 		return nil, snapshot.ErrNoPage
+	}
+	if ref.Pieces > 1 {
+		if err := memory.Reserve(ctx, memory.Payload, 4*ref.Pieces*pieceBytes); err != nil {
+			return nil, err
+		}
 	}
 	for _, id := range pieceIDs(ref) {
 		piece, err := p.st.Snapshots.GetAny(ctx, subjects.PageKey(p.id, id))
@@ -162,9 +168,12 @@ func (p pageReader) leaf(ctx context.Context, refs []snapshot.PageRef, number in
 	}
 }
 
-// contents reads all the pages under refs, oldest first.
+// contents reads all the index blocks under refs, oldest first.
 func (p pageReader) contents(ctx context.Context, refs []snapshot.PageRef) ([][]byte, error) {
 	leaves, _, err := p.leaves(ctx, refs, nil)
+	if err == nil { // as text and in hash tables, for the two folds that some requests have
+		err = memory.Reserve(ctx, memory.Fold, 8*totalBytes(leaves))
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -192,6 +201,9 @@ func (p pageReader) join(ctx context.Context, view *projection.View, leaves []sn
 func (p pageReader) whole(ctx context.Context, refs []snapshot.PageRef, newest *projection.Patch) (projection.State, error) {
 	var view projection.View
 	leaves, _, err := p.leaves(ctx, refs, nil)
+	if err == nil {
+		err = memory.Reserve(ctx, memory.State, 3*totalBytes(leaves)) // as Go values, and a copy of some
+	}
 	if err == nil {
 		err = p.join(ctx, &view, leaves, 0)
 	}

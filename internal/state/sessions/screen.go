@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 
+	"github.com/agentfold/agentfold/internal/base/memory"
 	"github.com/agentfold/agentfold/projection"
 	"github.com/agentfold/agentfold/snapshot"
 )
@@ -105,11 +106,10 @@ func (c *Capture) Whole(ctx context.Context) (_ *snapshot.Head, err error) {
 // Patch returns the changes, or nil if they are too many to be worth sending.
 func (c *Capture) Patch(ctx context.Context) (*projection.Patch, error) {
 	leaves, _, err := c.leaves(ctx, c.head.Pages, func(r snapshot.PageRef) bool { return r.Rev > c.since })
-	bytes := 0
-	for _, leaf := range leaves {
-		bytes += leaf.Bytes
+	if err != nil || totalBytes(leaves) > catchUpBytes {
+		return nil, err
 	}
-	if err != nil || bytes > catchUpBytes {
+	if err := memory.Reserve(ctx, memory.State, 4*totalBytes(leaves)); err != nil {
 		return nil, err
 	}
 	var view projection.View

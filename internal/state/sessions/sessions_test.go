@@ -94,6 +94,13 @@ func (b *bench) isRight() {
 		differences, err := sessions.Blank(b.st, b.id, nil).Verify(b.ctx)
 		b.Fatal("the snapshot is not a clean fold of the log:", differences, err)
 	}
+	capture := b.load().Capture(0)
+	whole, err := capture.Whole(b.ctx)
+	b.check(err)
+	var streamed bytes.Buffer
+	if b.check(capture.WriteJSON(b.ctx, &streamed)); !bytes.Equal(streamed.Bytes(), jsonx.Must(whole)) {
+		b.Fatal("streaming the snapshot gives other JSON than joining it")
+	}
 }
 
 func (b *bench) pages() []string {
@@ -134,6 +141,31 @@ func TestStoppingAnywhereGivesTheStateOfNeverStopping(t *testing.T) {
 		}
 		return nil
 	}))
+}
+
+func TestASessionOfManyBatchesStreamsAsItJoins(t *testing.T) {
+	b := newBench(t)
+	for _, m := range eventgen.Messages(7, eventgen.Session(7, 12_000, eventgen.Options{Control: true}), false) {
+		b.publish(string(m.Data))
+	}
+	b.commit(b.load())
+	if pages := len(b.pages()); pages < 50 {
+		t.Fatalf("it has only %d pages", pages)
+	}
+	b.isRight()
+}
+
+func TestPendingRequestsCountAsMemoryEvenWhenTheyAreInPages(t *testing.T) {
+	b := newBench(t)
+	for i := range 10 {
+		b.publish(fmt.Sprintf(`{"eventId":"%d","type":"action.required","actionId":"%[1]d","payload":{"input":"%s"}}`, i, strings.Repeat("x", 500_000)))
+	}
+	s := b.commit(b.load())
+	held := s.Bytes()
+	b.publish(`{"eventId":"end","type":"turn.started","epoch":2}`)
+	if after := b.commit(s).Bytes(); held < 5_000_000 || after > 200_000 {
+		t.Errorf("it counts %d bytes while they are pending, and %d after they have expired", held, after)
+	}
 }
 
 func TestLongTextAndAHugeRequestFitAStockServer(t *testing.T) {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"reflect"
 	"time"
 
 	"github.com/agentfold/agentfold/envelope"
@@ -31,6 +32,7 @@ func (f *Fold) Summary() snapshot.Summary {
 	h := &f.head
 	return snapshot.Summary{
 		SessionID: f.id, Title: overview.Title, Preview: overview.Opening, Status: runtime.Status, Hydration: hydration.Status,
+		Pinned: overview.Pinned, Archived: overview.Archived, Labels: overview.Labels, Usage: overview.Usage, CostUSD: overview.CostUSD,
 		Epoch: runtime.Epoch, Generation: h.Generation, EventCount: hydration.EventCount,
 		PendingActions: runtime.PendingActions, BackgroundWork: runtime.BackgroundWork,
 		Duplicates: hydration.Duplicates, Fenced: hydration.Fenced, Invalid: hydration.Invalid,
@@ -63,7 +65,7 @@ func (w *Writer) scheduleSummary() {
 	shown := s.next
 	shown.EventCount, shown.Duplicates, shown.Fenced, shown.Invalid = listed.EventCount, listed.Duplicates, listed.Fenced, listed.Invalid
 	shown.LastActivity, shown.Seq, shown.LoggedAt = listed.LastActivity, listed.Seq, listed.LoggedAt
-	if s.due = w.head.UpdatedAt; shown == listed && s.checkedAt.Add(summaryDelay).After(s.due) {
+	if s.due = w.head.UpdatedAt; reflect.DeepEqual(&shown, &listed) && s.checkedAt.Add(summaryDelay).After(s.due) {
 		s.due = s.checkedAt.Add(summaryDelay)
 	}
 }
@@ -86,7 +88,7 @@ func (w *Writer) writeSummaryIfDue(ctx context.Context) (err error) {
 				return err
 			}
 		}
-		if w.listed == s.next || w.listed.LoggedAt.After(s.next.LoggedAt) && w.listed.Seq > s.next.Seq {
+		if reflect.DeepEqual(&w.listed, &s.next) || w.listed.LoggedAt.After(s.next.LoggedAt) && w.listed.Seq > s.next.Seq {
 			break
 		}
 		s.revision, err = w.st.Sessions.Update(ctx, subjects.SessionKey(w.id), jsonx.Must(&s.next), s.revision)

@@ -15,6 +15,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/agentfold/agentfold/envelope"
+	"github.com/agentfold/agentfold/internal/base/memory"
 	"github.com/agentfold/agentfold/subjects"
 )
 
@@ -70,6 +71,9 @@ func (s *Store) Object(ctx context.Context, session, id string) ([]byte, error) 
 	}
 	if info.Size > envelope.MaxEventBytes {
 		return nil, fmt.Errorf("the object is larger than the limit of %d MiB: %w", envelope.MaxEventBytes>>20, ErrNotFound)
+	}
+	if err := memory.Reserve(ctx, memory.Payload, 3*int(info.Size)); err != nil { // its reader decodes and encodes it
+		return nil, err
 	}
 	data := make([]byte, 0, info.Size)
 	for next := uint64(1); uint64(len(data)) < info.Size; {

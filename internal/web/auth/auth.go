@@ -16,14 +16,17 @@ import (
 // Right is one thing that a token may do with the sessions in its scope.
 type Right string
 
-// The rights. None implies another.
+// The rights.
 const (
-	Read    Right = "read"    // snapshots, streams, replays, lists and read marks
+	View    Right = "view"    // the conversation as it stands, for sharing: no log, no earlier versions, no list
+	Read    Right = "read"    // all that View allows, and replays, pages, lists and read marks
 	Publish Right = "publish" // a runtime's side: its events and its inbox
-	Answer  Right = "answer"  // a person's side: answers, cancels and prompts
+	Answer  Right = "answer"  // a person's side: answers, cancels, prompts, and a session's title and labels
+	Delete  Right = "delete"
+	Monitor Right = "monitor" // metrics and status, and no conversation
 )
 
-var allRights = []Right{Read, Publish, Answer}
+var allRights = []Right{View, Read, Publish, Answer, Delete, Monitor}
 
 // Grant is what a token says.
 type Grant struct {
@@ -31,6 +34,11 @@ type Grant struct {
 	Rights  []Right `json:"rights"`
 	subjects.Scope
 	Expires time.Time `json:"expiresAt,omitzero"`
+}
+
+// Allows reports whether the grant has a right. Read includes View and Monitor; no other right includes another.
+func (g *Grant) Allows(right Right) bool {
+	return slices.Contains(g.Rights, right) || (right == View || right == Monitor) && slices.Contains(g.Rights, Read)
 }
 
 // LocalUser is the subject of whoever reaches a gateway that has no secret, and of the command line.
@@ -59,7 +67,7 @@ func (g *Grant) check() error {
 	}
 	for _, right := range g.Rights {
 		if !slices.Contains(allRights, right) {
-			return fmt.Errorf("%q is not a right; the rights are read, publish and answer", right)
+			return fmt.Errorf("%q is not a right; the rights are view, read, publish, answer, delete and monitor", right)
 		}
 	}
 	for _, session := range g.Sessions {
@@ -103,10 +111,13 @@ func (k *Key) Sign(g Grant) (string, error) {
 	return jwt.NewWithClaims(jwt.SigningMethodHS256, claims{registered, g.Rights, g.Scope}).SignedString(k.secret)
 }
 
+// audience is what a token's "aud" must include, if it has one: its secret may sign tokens for other services too.
+const audience = "agentfold"
+
 // Verify returns a token's grant. Its errors never quote the token.
 func (k *Key) Verify(token string) (*Grant, error) {
 	var c claims
-	_, err := k.parser.ParseWithClaims(token, &c, func(*jwt.Token) (any, error) { return k.secret, nil })
+	parsed, err := k.parser.ParseWithClaims(token, &c, func(*jwt.Token) (any, error) { return k.secret, nil })
 	switch {
 	case errors.Is(err, jwt.ErrTokenExpired):
 		return nil, ErrExpired
@@ -118,6 +129,11 @@ func (k *Key) Verify(token string) (*Grant, error) {
 		return nil, errors.New("the token was not signed with HS256 and this gateway's secret")
 	case err != nil:
 		return nil, errors.New(`the token is malformed; "agentfold token" makes one`)
+	case len(c.Audience) > 0 && !slices.Contains(c.Audience, audience):
+		return nil, fmt.Errorf(`the token is for another audience; leave "aud" out, or include %q`, audience)
+	}
+	if _, critical := parsed.Header["crit"]; critical { // RFC 7515 forbids ignoring these, and none is known here
+		return nil, errors.New(`the token needs an extension ("crit") that the gateway does not have`)
 	}
 	g := &Grant{Subject: c.Subject, Rights: c.Rights, Scope: c.Scope, Expires: c.ExpiresAt.UTC()}
 	if err := g.check(); err != nil {

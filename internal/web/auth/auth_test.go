@@ -93,3 +93,24 @@ func TestShortSecretIsRefused(t *testing.T) {
 		}
 	}
 }
+
+func TestATokenForAnotherServiceIsRefused(t *testing.T) {
+	key, _ := NewKey(secret)
+	for _, c := range []struct {
+		audience any
+		header   string
+		refusal  string
+	}{
+		{nil, "kid", ""}, {"agentfold", "kid", ""}, {[]string{"billing", "agentfold"}, "kid", ""},
+		{"billing", "kid", "another audience"}, {[]string{"billing"}, "kid", "another audience"}, {nil, "crit", "extension"},
+	} {
+		token := jwt.NewWithClaims(jwt.SigningMethodHS256, jwt.MapClaims{
+			"sub": "u", "exp": time.Now().Add(time.Hour).Unix(), "rights": []Right{Read}, "all": true, "aud": c.audience,
+		})
+		token.Header[c.header] = []string{"b64"}
+		text, _ := token.SignedString([]byte(secret))
+		if _, err := key.Verify(text); (err == nil) != (c.refusal == "") || err != nil && !strings.Contains(err.Error(), c.refusal) {
+			t.Errorf("%+v: %v", c, err)
+		}
+	}
+}
