@@ -59,7 +59,9 @@ func (r *actionRow) enter(p *Projector, status Status) {
 		change++
 	}
 	r.Status, r.nodeRev = status, r.Rev
-	p.core.Answers++
+	if p.core.Answers++; r.Answer != nil {
+		p.core.Answered = max(p.core.Answered+change, 0) // a head of projector 1 did not count its answers
+	}
 	p.updateStatus(r.ThreadID, func(m *statusMachine) {
 		if m.Pending += change; r.Order > m.FailedAt {
 			m.Fresh += change

@@ -69,6 +69,7 @@ func (p *Projector) answer() {
 	}
 	p.edit(r, func() { r.Answer = &Answer{item.Decision, item.Value, item.Text, item.By, c.at, c.id} })
 	p.core.Answers++
+	p.core.Answered++
 }
 
 // turnToCancel returns the turn that the current event names, or else the open one, or else a queued one.

@@ -37,10 +37,13 @@ func (r *diagnosticRow) AppendKey(dst []byte) []byte {
 	return rowstore.AppendKey(dst, diagnosticKey, r.sameFault()...)
 }
 
-// sameFault returns the key under which occurrences of one fault are counted together. It ignores the numbers in their
-// text, and the ids that faults of the input quote.
+// sameFault returns the key under which occurrences of one fault are counted together. For a warning or a fault of the input
+// it ignores the numbers and ids in the text. In a failure they matter: "exit code 1" is not "exit code 137".
 func (d *Diagnostic) sameFault() []string {
 	text := d.Title + "\n" + d.Detail
+	if d.Status != Degraded {
+		return []string{d.Code, d.ThreadID, d.TurnID, text}
+	}
 	switch d.Code {
 	case codeMissingLineage:
 		text = d.Title

@@ -58,6 +58,9 @@ func (r *nodeRow) export(d *document, since int64) { add(&d.Rows.Graph, &r.Node,
 
 func (r *nodeRow) enter(p *Projector, status Status) {
 	p.core.Background -= r.background()
+	if r.Status == Queued && status == Running && r.StartedAt.IsZero() {
+		r.StartedAt = p.cur.at
+	}
 	r.Status = status
 	p.core.Background += r.background()
 	switch {
@@ -240,6 +243,9 @@ func (p *Projector) advanceNode(nodeType, id string, ph phase, team bool) *nodeR
 			node.Epoch, node.RuntimeID = c.scope.Epoch, c.scope.RuntimeID
 		}
 		p.setStatus(node, status, "")
+	}
+	if c.entry != nil && c.entry.Title == c.event.Type && node.Title != id { // so that the entry says what it is about
+		c.entry.Title = node.Title
 	}
 	if status == Failed {
 		p.diagnoseEvent(c.event.Family()+"_failed", Failed, node.Title+" failed", false)

@@ -111,8 +111,9 @@ type core struct {
 	ActiveRun  string        `json:"activeRun,omitempty"`
 	ActiveTask string        `json:"activeTask,omitempty"`
 	Background int           `json:"background,omitzero"`
-	Answers    int64         `json:"answers,omitzero"` // Overview.ActionChanges
-	Aliased    bool          `json:"aliased,omitzero"` // a turn has an alias
+	Answers    int64         `json:"answers,omitzero"`  // Overview.ActionChanges
+	Answered   int           `json:"answered,omitzero"` // Runtime.AnsweredActions
+	Aliased    bool          `json:"aliased,omitzero"`  // a turn has an alias
 }
 
 // Project returns the state of a whole list of events. Its end gives up any hole.
@@ -214,7 +215,7 @@ func (p *Projector) Runtime() Runtime {
 	return Runtime{
 		Status: c.Machine.status(), Epoch: p.seq.Epoch, EpochLabel: p.seq.EpochLabel,
 		ActiveTurnID: c.Machine.activeTurn(), ActiveRunID: c.ActiveRun, ActiveTaskID: c.ActiveTask,
-		PendingActions: c.Machine.Pending, BackgroundWork: c.Background,
+		PendingActions: c.Machine.Pending, AnsweredActions: c.Answered, BackgroundWork: c.Background,
 		LatestEventID: p.seq.LatestID, LatestSequence: p.seq.LatestSeq,
 	}
 }

@@ -74,10 +74,11 @@ type Runtime struct {
 	ActiveRunID  string         `json:"activeRunId,omitempty"`
 	ActiveTaskID string         `json:"activeTaskId,omitempty"`
 	// The counts cover the whole session, also where the lists hold only its newest rows.
-	PendingActions int    `json:"pendingActions"`
-	BackgroundWork int    `json:"backgroundWork"` // tasks, jobs, subagents and workers that have not ended
-	LatestEventID  string `json:"latestEventId,omitempty"`
-	LatestSequence int64  `json:"latestSequence,omitzero"`
+	PendingActions  int    `json:"pendingActions"`
+	AnsweredActions int    `json:"answeredActions,omitzero"` // those of the pending actions that have an answer
+	BackgroundWork  int    `json:"backgroundWork"`           // tasks, jobs, subagents and workers that have not ended
+	LatestEventID   string `json:"latestEventId,omitempty"`
+	LatestSequence  int64  `json:"latestSequence,omitzero"`
 }
 
 // Hydration says how far the state can be trusted, and counts what became of the events.
@@ -227,6 +228,7 @@ type Entry struct {
 	Status        Status         `json:"status"`
 	Title         string         `json:"title"`
 	Detail        string         `json:"detail,omitempty"`
+	Unknown       bool           `json:"unknown,omitzero"` // the type is not known, so the event changed nothing else
 	EventCount    int64          `json:"eventCount"`
 	SourceEventID string         `json:"sourceEventId"`
 	Sequence      int64          `json:"sequence,omitzero"`
@@ -274,6 +276,8 @@ type Node struct {
 	StopReason string  `json:"stopReason,omitempty"`
 	Usage      Usage   `json:"usage,omitzero"`
 	CostUSD    float64 `json:"costUsd,omitzero"`
+	// StartedAt is when the node left the queue. It is zero for one that was never queued, which started at CreatedAt.
+	StartedAt time.Time `json:"startedAt,omitzero"`
 	Work
 }
 

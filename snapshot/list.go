@@ -15,7 +15,7 @@ var ErrNoSession = errors.New("there is no such session")
 // activity. Archived sessions are left out of the plain list and of "unread".
 type SessionQuery struct {
 	User string // whose read marks count
-	// Filter is "" for all sessions, "needs-me" for those with a pending action, "unread", "archived", or "active" for
+	// Filter is "" for all sessions, "needs-me" for those with an unanswered action, "unread", "archived", or "active" for
 	// those that are queued, running, waiting or blocked, or have background work.
 	Filter string
 	Prefix string
@@ -44,25 +44,26 @@ type SessionPage struct {
 
 // Summary is a session's entry in the list of sessions.
 type Summary struct {
-	SessionID      string            `json:"sessionId"`
-	Title          string            `json:"title,omitempty"`   // the session's own, if it has set one
-	Preview        string            `json:"preview,omitempty"` // the start of its first prompt
-	Pinned         bool              `json:"pinned,omitzero"`
-	Archived       bool              `json:"archived,omitzero"`
-	Labels         []string          `json:"labels,omitempty"`
-	Usage          projection.Usage  `json:"usage,omitzero"`
-	CostUSD        float64           `json:"costUsd,omitzero"`
-	Status         projection.Status `json:"status"`
-	Hydration      projection.Status `json:"hydration"`
-	Epoch          int64             `json:"epoch"`
-	Generation     int64             `json:"generation"`
-	EventCount     int64             `json:"eventCount"`
-	PendingActions int               `json:"pendingActions"`
-	BackgroundWork int               `json:"backgroundWork"`
-	Duplicates     int64             `json:"duplicates,omitzero"`
-	Fenced         int64             `json:"fenced,omitzero"`
-	Invalid        int64             `json:"invalid,omitzero"`
-	LastActivity   time.Time         `json:"lastActivity,omitzero"`
+	SessionID       string            `json:"sessionId"`
+	Title           string            `json:"title,omitempty"`   // the session's own, if it has set one
+	Preview         string            `json:"preview,omitempty"` // the start of its first prompt
+	Pinned          bool              `json:"pinned,omitzero"`
+	Archived        bool              `json:"archived,omitzero"`
+	Labels          []string          `json:"labels,omitempty"`
+	Usage           projection.Usage  `json:"usage,omitzero"`
+	CostUSD         float64           `json:"costUsd,omitzero"`
+	Status          projection.Status `json:"status"`
+	Hydration       projection.Status `json:"hydration"`
+	Epoch           int64             `json:"epoch"`
+	Generation      int64             `json:"generation"`
+	EventCount      int64             `json:"eventCount"`
+	PendingActions  int               `json:"pendingActions"`
+	AnsweredActions int               `json:"answeredActions,omitzero"` // those of the pending actions that have an answer
+	BackgroundWork  int               `json:"backgroundWork"`
+	Duplicates      int64             `json:"duplicates,omitzero"`
+	Fenced          int64             `json:"fenced,omitzero"`
+	Invalid         int64             `json:"invalid,omitzero"`
+	LastActivity    time.Time         `json:"lastActivity,omitzero"`
 	// Seq and LoggedAt are of the last message that was folded, and Origin is the time of the first.
 	Seq      uint64    `json:"seq"`
 	LoggedAt time.Time `json:"loggedAt,omitzero"`

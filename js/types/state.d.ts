@@ -52,6 +52,8 @@ export interface Runtime {
   activeTaskId?: string;
   /** The counts cover the whole session, also while older pages are not loaded. */
   pendingActions: number;
+  /** How many of the pending actions have an answer already. */
+  answeredActions?: number;
   backgroundWork: number;
   latestEventId?: string;
   latestSequence?: number;
@@ -153,6 +155,8 @@ export interface Entry extends Row {
   status: Status;
   title: string;
   detail?: string;
+  /** Set if agentfold does not know the type, so the event changed nothing else. */
+  unknown?: boolean;
   eventCount: number;
   sourceEventId: string;
   sequence?: number;
@@ -178,6 +182,8 @@ export interface GraphNode extends Work {
   promptPreview?: string;
   summary?: string;
   promptId?: string;
+  /** When it left the queue, if it had to wait in one. */
+  startedAt?: string;
   stopReason?: string;
   usage?: Usage;
   costUsd?: number;

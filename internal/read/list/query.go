@@ -102,7 +102,7 @@ func (s *selection) admits(e *entry) bool {
 	var passes bool
 	switch q.Filter {
 	case filterNeedsMe:
-		passes = e.PendingActions > 0
+		passes = e.PendingActions > e.AnsweredActions
 	case filterActive:
 		passes = e.Status.Open() || e.BackgroundWork > 0
 	case filterArchived:

@@ -34,7 +34,7 @@ func (f *Fold) Summary() snapshot.Summary {
 		SessionID: f.id, Title: overview.Title, Preview: overview.Opening, Status: runtime.Status, Hydration: hydration.Status,
 		Pinned: overview.Pinned, Archived: overview.Archived, Labels: overview.Labels, Usage: overview.Usage, CostUSD: overview.CostUSD,
 		Epoch: runtime.Epoch, Generation: h.Generation, EventCount: hydration.EventCount,
-		PendingActions: runtime.PendingActions, BackgroundWork: runtime.BackgroundWork,
+		PendingActions: runtime.PendingActions, AnsweredActions: runtime.AnsweredActions, BackgroundWork: runtime.BackgroundWork,
 		Duplicates: hydration.Duplicates, Fenced: hydration.Fenced, Invalid: hydration.Invalid,
 		LastActivity: cmp.Or(overview.LastActivity.UTC(), h.Log.Origin),
 		Seq:          h.Log.Seq, LoggedAt: h.Log.Time, Origin: h.Log.Origin, Deleted: f.deleted(),
