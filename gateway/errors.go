@@ -11,6 +11,8 @@ import (
 	"github.com/agentfold/agentfold/client"
 	"github.com/agentfold/agentfold/internal/base/memory"
 	"github.com/agentfold/agentfold/internal/read/list"
+	"github.com/agentfold/agentfold/internal/read/replay"
+	"github.com/agentfold/agentfold/internal/read/search"
 	"github.com/agentfold/agentfold/internal/state/inbox"
 	"github.com/agentfold/agentfold/internal/storage/store"
 	"github.com/agentfold/agentfold/internal/web/auth"
@@ -58,6 +60,8 @@ var knownErrors = []struct {
 	{chat.ErrInvalid, http.StatusBadRequest, "bad_request"},
 	{chat.ErrEdited, http.StatusConflict, "edited"},
 	{chat.ErrUnknownAction, http.StatusNotFound, "no_action"},
+	{search.ErrBadQuery, http.StatusBadRequest, "bad_request"},
+	{replay.ErrNoEvent, http.StatusNotFound, "no_event"},
 	{client.ErrNoSession, http.StatusNotFound, "no_session"},
 	{client.ErrNoRef, http.StatusNotFound, "no_ref"},
 	{client.ErrNoAction, http.StatusNotFound, "no_action"},

@@ -72,6 +72,7 @@ type Server struct {
 	watches   watch.Hub
 	sessions  *list.Index
 	status    statusCache
+	nats      atomic.Pointer[natsHealth]
 	guard     *guard
 	metrics   *metrics
 	config    Config // with its defaults filled in
@@ -107,6 +108,8 @@ func New(ctx context.Context, c *client.Client, cfg Config) (*Server, error) {
 	s.metrics = newMetrics(s, cmp.Or(cfg.Metrics, prometheus.NewRegistry()))
 	s.running, s.stop = context.WithCancel(ctx)
 	s.sessions = list.NewIndex(s.running, st, nil)
+	s.nats.Store(&natsHealth{replaced: make(chan struct{})})
+	go s.watchNATS()
 	return s, nil
 }
 

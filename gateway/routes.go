@@ -20,6 +20,10 @@ var routes = []route{
 	{method: http.MethodGet, path: "/v1/sessions/{id}/refs/{ref...}", right: auth.View, handle: (*Server).getRef},
 	{method: http.MethodGet, path: "/v1/sessions/{id}/events", right: auth.Read, handle: (*Server).replay},
 
+	// Looking into a session's past: search.go.
+	{method: http.MethodGet, path: "/v1/sessions/{id}/search", right: auth.Read, handle: (*Server).searchSession},
+	{method: http.MethodGet, path: "/v1/sessions/{id}/events/{number}", right: auth.Read, handle: (*Server).getEvent},
+
 	// The session list, what people set in it, and deletion: list.go.
 	{method: http.MethodGet, path: "/v1/sessions", right: auth.Read, eventSource: true, handle: (*Server).listSessions},
 	{method: http.MethodPost, path: "/v1/sessions/{id}/read", right: auth.Read, handle: (*Server).markRead},

@@ -24,6 +24,9 @@ type stream struct {
 	wake chan struct{}
 	done chan struct{} // closed when the writer has returned
 
+	keepAlive time.Duration
+	health    *natsHealth // what the viewer was last told; nil if it did not ask. Only the writer uses it.
+
 	writing sync.Mutex  // guards these and the response, and is taken before mu
 	gzip    *gzipStream // if the viewer accepts it
 	frames  []byte
@@ -39,6 +42,10 @@ type stream struct {
 // stream counts a viewer and starts the response. Until the handler returns, only the stream may use c.w.
 func (c *call) stream() (*stream, error) {
 	s := c.server
+	seconds, err := c.number("keepAlive", 1, 3600)
+	if err != nil {
+		return nil, err
+	}
 	if s.viewers.Add(1) > int64(s.config.MaxViewers) {
 		s.viewers.Add(-1)
 		return nil, errorf(http.StatusServiceUnavailable, "too_many_viewers", "this gateway has its limit of %d open streams; try again, or raise AGENTFOLD_MAX_VIEWERS", s.config.MaxViewers)
@@ -46,7 +53,13 @@ func (c *call) stream() (*stream, error) {
 	c.releases = append(c.releases, func() { s.viewers.Add(-1) })
 	c.cancelOnStop()
 	c.releases = append(c.releases, func() { c.out.close() }) // also if the handler panics
-	c.out = &stream{call: c, wake: make(chan struct{}, 1), done: make(chan struct{})}
+	c.out = &stream{call: c, wake: make(chan struct{}, 1), done: make(chan struct{}), keepAlive: s.config.KeepAlive}
+	if seconds > 0 {
+		c.out.keepAlive = min(s.config.KeepAlive, time.Duration(seconds)*time.Second)
+	}
+	if c.flag("health") {
+		c.out.health = new(natsHealth)
+	}
 	c.out.drained.L = &c.out.mu
 	if acceptsGzip(c.r) {
 		c.out.gzip = new(gzipStream)
@@ -78,6 +91,12 @@ func (s *stream) queue(event, id string, data []byte) error {
 	if s.err != nil {
 		return s.err
 	}
+	s.appendFrame(event, id, data)
+	return nil
+}
+
+// appendFrame needs mu.
+func (s *stream) appendFrame(event, id string, data []byte) {
 	if event != "" {
 		s.unsent = append(append(append(s.unsent, "event: "...), event...), '\n')
 	}
@@ -85,7 +104,21 @@ func (s *stream) queue(event, id string, data []byte) error {
 		s.unsent = append(append(append(s.unsent, "id: "...), id...), '\n')
 	}
 	s.unsent = append(append(append(s.unsent, "data: "...), data...), '\n', '\n')
-	return nil
+}
+
+// reportHealth queues a health event if NATS was lost or has come back, and returns a channel that signals the next change.
+func (s *stream) reportHealth() <-chan struct{} {
+	if s.health == nil {
+		return nil
+	}
+	now := s.call.server.nats.Load()
+	if now.fault != s.health.fault {
+		s.mu.Lock()
+		s.appendFrame("health", "", now.frame())
+		s.mu.Unlock()
+	}
+	s.health = now
+	return now.replaced
 }
 
 func (s *stream) signal() {
@@ -108,13 +141,17 @@ func (s *stream) run() {
 	defer close(s.done)
 	quiet := time.NewTimer(headerDelay)
 	defer quiet.Stop()
+	var healthChanged <-chan struct{} // nil until the headers need no longer be held back
 	for closed := false; !closed; {
 		fired := false
 		select {
 		case <-s.wake:
 		case <-quiet.C:
 			fired = true
-			quiet.Reset(s.call.server.config.KeepAlive / 2)
+			quiet.Reset(s.keepAlive / 2)
+			healthChanged = s.reportHealth()
+		case <-healthChanged:
+			healthChanged = s.reportHealth()
 		}
 		s.mu.Lock()
 		closed = s.closed

@@ -25,9 +25,10 @@ export class Gateway {
   #base;
   #token;
   #fetch;
+  #timeoutMs;
 
   /** @param {api.ConnectOptions} options */
-  constructor({ url, token, silenceMs = 45_000, fetch = globalThis.fetch }) {
+  constructor({ url, token, silenceMs = 45_000, timeoutMs, fetch = globalThis.fetch }) {
     const page = globalThis.location?.href;
     if (url === undefined && page === undefined) {
       throw new TypeError('outside a browser, connect needs the gateway: connect({ url: "http://127.0.0.1:8080" })');
@@ -39,6 +40,7 @@ export class Gateway {
     if (!this.#base.pathname.endsWith("/")) this.#base.pathname += "/";
     this.#token = token;
     this.#fetch = fetch.bind(globalThis);
+    this.#timeoutMs = timeoutMs;
     this.silenceMs = silenceMs;
   }
 
@@ -73,14 +75,18 @@ export class Gateway {
   }
 
   /**
+   * Returns the body of a successful response. A request with a signal of its own has no timeout.
    * @template T
    * @param {string} path
    * @param {RequestOptions} [options]
    * @returns {Promise<T>}
    */
   async json(path, options = {}) {
-    const text = await (await this.request(path, options)).text();
-    return JSON.parse(text || "null");
+    const deadline = new AbortController();
+    const late = () => deadline.abort(new DOMException("the gateway did not answer in time", "TimeoutError"));
+    const timer = this.#timeoutMs ? setTimeout(late, this.#timeoutMs) : undefined;
+    const response = await this.request(path, { ...options, signal: options.signal ?? deadline.signal }).finally(() => clearTimeout(timer));
+    return JSON.parse((await response.text()) || "null");
   }
 }
 

@@ -110,9 +110,9 @@ export class Session extends Stream {
     await this.#gateway.json(sessionPath(this.id, "actions", id), { body: { ...answer, request } });
   }
 
-  /** @param {string} text */
-  async prompt(text) {
-    await this.#gateway.json(sessionPath(this.id, "inbox"), { body: { kind: "prompt", text } });
+  /** @type {api.Session["prompt"]} */
+  async prompt(text, { messageId } = {}) {
+    await this.#gateway.json(sessionPath(this.id, "inbox"), { body: { kind: "prompt", text, messageId } });
   }
 
   /** @param {string} [reason] */
@@ -123,6 +123,16 @@ export class Session extends Stream {
   /** @type {api.Session["ref"]} */
   async ref(ref) {
     return this.#gateway.json(sessionPath(this.id, "refs", ref));
+  }
+
+  /** @type {api.Session["event"]} */
+  async event(number) {
+    return this.#gateway.json(sessionPath(this.id, "events", String(number)));
+  }
+
+  /** @type {api.Session["search"]} */
+  async search(text, { limit, signal } = {}) {
+    return this.#gateway.json(sessionPath(this.id, "search"), { query: { q: text, limit }, signal });
   }
 
   /** @param {Frame} frame */

@@ -104,12 +104,16 @@ export class Stream {
   /** @param {AbortSignal} signal */
   async #read(signal) {
     const { path, query, receive } = this.#source;
-    const response = await this.#gateway.request(path, { query: query(), accept: "text/event-stream", signal });
+    // Three keep-alives fit into the silence that counts as a broken connection.
+    const keepAlive = Math.min(3600, Math.max(1, Math.floor(this.#gateway.silenceMs / 3000)));
+    const response = await this.#gateway.request(path, { query: { ...query(), health: 1, keepAlive }, accept: "text/event-stream", signal });
     if (!response.body || !response.headers.get("Content-Type")?.startsWith("text/event-stream")) {
       throw new Error("the answer is not an event stream; check that the url is a gateway's");
     }
     const reader = response.body.getReader();
     const parser = new FrameParser();
+    /** @type {GatewayError | undefined} Set while the gateway says that it cannot reach NATS. */
+    let outage;
     for (;;) {
       const { done, value } = await reader.read();
       if (signal.aborted) return;
@@ -117,11 +121,13 @@ export class Stream {
       this.#heard();
       const frames = parser.push(value);
       for (const frame of frames) {
-        if (!signal.aborted) receive(frame);
+        if (frame.event === "health") outage = outageOf(frame);
+        else if (!signal.aborted) receive(frame);
       }
       // A gateway that accepts a stream and drops it at once is still backed off from.
       if (frames.length > 0 || this.connection.status === "live") this.#failures = 0;
-      if (this.connection.status !== "live") this.#report({ status: "live" });
+      const status = outage ? "reconnecting" : "live";
+      if (this.connection.status !== status || this.connection.error !== outage) this.#report(outage ? { status, error: outage } : { status });
       else if (frames.length > 0) this.notify();
     }
   }
@@ -175,4 +181,10 @@ export class Stream {
     this.connection = connection;
     this.notify();
   }
+}
+
+/** @param {Frame} frame */
+function outageOf({ data }) {
+  const { error } = JSON.parse(data);
+  return error ? new GatewayError(503, error.code, error.message) : undefined;
 }

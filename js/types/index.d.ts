@@ -16,8 +16,10 @@ export interface ConnectOptions {
    * once more, with `refresh` set.
    */
   token?: string | ((reason: { refresh: boolean }) => string | undefined | Promise<string | undefined>);
-  /** A stream that is silent for this long is replaced. The default, 45,000, is three of the gateway's heartbeats. */
+  /** A stream that is silent for this long is replaced. The default, 45,000, allows for three keep-alives. */
   silenceMs?: number;
+  /** A request that gets no response for this long rejects with a `TimeoutError`. By default there is no limit. */
+  timeoutMs?: number;
   fetch?: typeof fetch;
 }
 
@@ -51,7 +53,10 @@ export interface Identity {
   expiresAt?: string;
 }
 
-/** A stream reconnects until it is closed or the gateway refuses it, which is `failed`. */
+/**
+ * A stream reconnects until it is closed or the gateway refuses it, which is `failed`. It is also `reconnecting` while the
+ * gateway cannot reach NATS; its error is then a GatewayError with the code `nats_unavailable`.
+ */
 export interface Connection {
   readonly status: "connecting" | "live" | "reconnecting" | "paused" | "failed" | "closed";
   readonly error?: Error;
@@ -101,10 +106,33 @@ export interface Session extends Live<Change> {
    * If another answer came first, it rejects with a GatewayError that has the status 409 and the `winner`.
    */
   answer(action: Action | string, answer: Answer): Promise<void>;
-  prompt(text: string): Promise<void>;
+  /** A prompt with a `messageId` is applied once, however often it is sent. */
+  prompt(text: string, options?: { messageId?: string }): Promise<void>;
   cancel(reason?: string): Promise<void>;
   /** Fetches the whole value behind a tool's `inputRef` or `outputRef`. */
   ref(ref: string): Promise<Json>;
+  /** Fetches an event by its number, which is the `rev` of the rows that it changed. */
+  event(number: number): Promise<Json>;
+  /** Finds the rows that contain a text, in any case, in the whole session. The newest come first. */
+  search(text: string, options?: { limit?: number; signal?: AbortSignal }): Promise<SearchResult>;
+}
+
+export interface SearchResult {
+  readonly matches: readonly Match[];
+  /** Whether the limit ended the search. */
+  readonly more: boolean;
+}
+
+export interface Match {
+  list: ListName;
+  order: number;
+  /** Says what the row is: a part's role, a tool's name, an entry's type, and so on. */
+  label: string;
+  /** The text that matched, with a little of what comes before and after it. */
+  before: string;
+  text: string;
+  after: string;
+  createdAt?: string;
 }
 
 export interface Answer {
@@ -131,6 +159,8 @@ export interface SessionQuery {
   search?: string;
   label?: string;
   prefix?: string;
+  /** Words that must all occur, in any case, in the id, the title or the preview. */
+  search?: string;
   limit?: number;
   /** The `next` of the page before. */
   after?: string;
@@ -158,6 +188,8 @@ export interface Summary {
   generation: number;
   eventCount: number;
   pendingActions: number;
+  /** How many of the pending actions have an answer already. */
+  answeredActions?: number;
   backgroundWork: number;
   lastActivity: string;
   unread: boolean;

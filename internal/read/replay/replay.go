@@ -173,7 +173,7 @@ func (r *replay) observe(o *projection.Outcome) {
 	if o.Verdict != projection.Applied || number <= r.after || r.instance != "" && e.RuntimeID != "" && e.RuntimeID != r.instance || r.settled(o) {
 		return
 	}
-	event := r.encode(o)
+	event := encode(o, r.session)
 	if r.bytes += len(event) + 1; len(r.page.Events) == r.limit || r.bytes > replayEventBytes {
 		r.full, r.after = true, number-1
 		return
@@ -189,9 +189,9 @@ func (r *replay) settled(o *projection.Outcome) bool {
 	return !r.stillPending[[2]string{o.Action.ActionID, o.Action.SourceEventID}]
 }
 
-func (r *replay) encode(o *projection.Outcome) []byte {
+func encode(o *projection.Outcome, session string) []byte {
 	e := *o.Event
-	e.EventID, e.SessionID = o.EventID, r.session
+	e.EventID, e.SessionID = o.EventID, session
 	if e.Timestamp.IsZero() {
 		e.Timestamp = o.LoggedAt
 	}

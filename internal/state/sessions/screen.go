@@ -103,6 +103,20 @@ func (c *Capture) Whole(ctx context.Context) (_ *snapshot.Head, err error) {
 	return &h, err
 }
 
+// Backward calls visit with the newest rows and then with those of each older page, until it returns false. It holds one
+// page of rows at a time. A row may come again, in an older version.
+func (c *Capture) Backward(ctx context.Context, visit func(*projection.Rows) bool) error {
+	refs := slices.Clone(c.head.Pages)
+	for rows := &c.rows.Rows; visit(rows) && len(refs) > 0; {
+		page, err := c.page(ctx, refs[len(refs)-1])
+		if err != nil {
+			return err
+		}
+		refs, rows = append(refs[:len(refs)-1], page.Pages...), &page.Rows
+	}
+	return nil
+}
+
 // Patch returns the changes, or nil if they are too many to be worth sending.
 func (c *Capture) Patch(ctx context.Context) (*projection.Patch, error) {
 	leaves, _, err := c.leaves(ctx, c.head.Pages, func(r snapshot.PageRef) bool { return r.Rev > c.since })
