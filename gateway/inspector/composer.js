@@ -1,47 +1,50 @@
-/** @import { Session } from "../../js/types/index.js" */
+/** @import { Context } from "./session.js" */
 import { h } from "./dom.js";
 import { icon } from "./icons.js";
-import { failureLine } from "./widgets.js";
 
 /**
  * The prompt box. Its text is kept until the gateway has accepted it.
- * @param {Session} session
- * @param {{text: string}} draft Outlives the box, so that a look at another tab loses nothing.
+ * @param {Context} context
  * @param {() => void} sent
  */
-export function composer(session, draft, sent) {
-  const failure = failureLine();
+export function composer({ session, state, send }, sent) {
   const input = h("textarea", {
     rows: 1,
     placeholder: "Send a prompt",
     "aria-label": "Prompt",
     oninput: () => {
-      draft.text = input.value;
+      state.set("draft", input.value);
       update();
     },
     onkeydown: (/** @type {KeyboardEvent} */ event) => {
       // A touch keyboard has no other way to break a line.
       if (event.key !== "Enter" || event.shiftKey || event.isComposing || matchMedia("(pointer: coarse)").matches) return;
       event.preventDefault();
-      form.requestSubmit();
+      el.requestSubmit();
     },
-  }, draft.text);
-  const stop = h("button", {
-    type: "button",
-    class: "button",
-    "aria-label": "Stop the turn",
-    onclick: async () => (await failure.attempt(() => session.cancel())) && input.focus(),
-  }, icon("stop"), "Stop");
-  const send = h("button", { class: "button primary square", "aria-label": "Send", title: "Send" }, icon("up"));
-  const form = h("form", { class: "composer", onsubmit: submit }, input, stop, send);
+  });
+  const stop = h("button", { type: "button", class: "button", "aria-label": "Stop the turn", onclick: cancel }, icon("stop"), "Stop");
+  const submit = h("button", { class: "button primary square", "aria-label": "Send", title: "Send" }, icon("up"));
+  const el = h("form", { class: "composer", onsubmit }, input, stop, submit);
+
+  async function cancel() {
+    if (await send({ about: "the turn", what: "Your request to stop", control: stop, request: () => session.cancel() })) input.focus();
+  }
 
   /** @param {SubmitEvent} event */
-  async function submit(event) {
+  async function onsubmit(event) {
     event.preventDefault();
     const text = input.value;
-    if (!text.trim() || !(await failure.attempt(() => session.prompt(text)))) return;
+    if (!text.trim()) return;
+    // The same text keeps its id until it is accepted, so sending it again after a timeout cannot run it twice.
+    const last = state.get("unconfirmed", { text: "", messageId: "" });
+    const messageId = last.text === text ? last.messageId : crypto.getRandomValues(new Uint32Array(4)).join("-");
+    state.set("unconfirmed", { text, messageId });
+    if (!(await send({ about: "the prompt", what: "Your prompt", control: submit, request: () => session.prompt(text, { messageId }) }))) return;
+    state.set("unconfirmed", undefined);
     // What was typed while the request was under way stays.
-    if (input.value.startsWith(text)) draft.text = input.value = input.value.slice(text.length);
+    const draft = state.get("draft", "");
+    if (draft.startsWith(text)) state.set("draft", draft.slice(text.length));
     input.focus();
     update();
     sent();
@@ -49,9 +52,13 @@ export function composer(session, draft, sent) {
 
   function update() {
     const { status, activeTurnId } = session.runtime;
-    stop.hidden = !activeTurnId && status !== "queued";
-    send.disabled = !input.value.trim();
+    const draft = state.get("draft", "");
+    if (input.value !== draft) input.value = draft;
+    const idle = !activeTurnId && status !== "queued";
+    if (idle && document.activeElement === stop) input.focus();
+    stop.hidden = idle;
+    submit.disabled = !draft.trim();
   }
 
-  return { el: h("div", "", failure.el, form), update, focus: () => input.focus({ preventScroll: true }) };
+  return { el, update, focus: () => input.focus({ preventScroll: true }) };
 }

@@ -1,46 +1,90 @@
-/** @import { Diagnostic, Entry, Facts, Hydration, Session } from "../../js/types/index.js" */
+/** @import { Entry, Facts, Session, Work } from "../../js/types/index.js" */
 /** @import { Panel } from "./dom.js" */
-import { fill, h, onChange } from "./dom.js";
+/** @import { Context } from "./session.js" */
+import { fill, h, onChange, patch } from "./dom.js";
 import * as format from "./format.js";
 import { fault } from "./parts.js";
 import { summarise } from "./summary.js";
 import { showValue } from "./tool.js";
-import { badge, section, stat, table, tone } from "./widgets.js";
+import { badge, callout, scrollingPage, section, stat, table, tone } from "./widgets.js";
 
 const newest = 200;
+const namedRows = 12;
 
 /**
- * @param {Session} session
+ * @param {Context} context
  * @returns {Panel}
  */
-export function diagnostics(session) {
+export function diagnostics(context) {
+  const { session, href } = context;
   const [counts, faults, epochs, about] = [h("dl", "stats"), h("div", "faults"), h("div"), h("div")];
-
-  const drawCounts = onChange((/** @type {Hydration} */ { status, eventCount, duplicates, fenced, invalid, late }) =>
-    fill(counts,
-      stat("Stream", format.capital(status), tone(status)),
-      stat("Events applied", format.number(eventCount)),
-      stat("Duplicates dropped", format.number(duplicates)),
-      stat("Fenced", format.number(fenced), fenced > 0 && "warn"),
-      stat("Invalid", format.number(invalid), invalid > 0 && "bad"),
-      stat("Late deltas", format.number(late), late > 0 && "warn")));
-  const drawFaults = onChange((/** @type {readonly Diagnostic[]} */ rows) =>
-    fill(faults,
-      rows.length === 0 && h("p", "blank", "No failures, gaps or invalid events."),
-      ...rows.slice(-newest).reverse().map(fault),
-      rows.length > newest && h("p", "aside", `And ${format.number(rows.length - newest)} older ones.`)));
-  const drawEpochs = onChange((/** @type {readonly Entry[]} */ entries) => fill(epochs, epochTable(session, entries)));
+  const body = h("div", { class: "page-body", hidden: true }, counts, section("What went wrong", faults), section("Epochs", epochs), section("Session", about));
   const drawAbout = onChange((/** @type {Facts} */ { ...known }) =>
     fill(about, Object.keys(known).length > 0 ? showValue(/** @type {{}} */ (known)) : h("p", "blank", "The runtime has reported no settings or usage.")));
 
-  const { notice, close } = summarise(session, () => {
-    drawCounts(session.hydration);
-    drawFaults(session.state.diagnostics);
-    drawEpochs(session.state.timeline);
+  function draw() {
+    const { status, eventCount, duplicates, fenced, invalid, late } = session.hydration;
+    body.hidden = false;
+    patch(counts,
+      stat("Stream", format.capital(status), tone(status)),
+      stat("Events applied", format.number(eventCount)),
+      stat("Duplicates", format.number(duplicates)),
+      stat("Fenced", format.number(fenced), fenced > 0 && "warn"),
+      stat("Invalid", format.number(invalid), invalid > 0 && "bad"),
+      stat("Late deltas", format.number(late), late > 0 && "warn"));
+    const rows = session.state.diagnostics;
+    const found = [
+      ...interruptions(context),
+      ...unknownTypes(context),
+      ...rows.slice(-newest).reverse().map((row) => fault(row, h("a", { href: href("transcript", row.order) }, "Show"))),
+    ];
+    patch(faults, found,
+      found.length === 0 && h("p", "blank", `No failures, interruptions, gaps or invalid events${session.hasOlder ? " in the part that is loaded" : ""}.`),
+      rows.length > newest && h("p", "aside", `And ${format.number(rows.length - newest)} older ones.`));
+    patch(epochs, epochTable(session, session.state.timeline));
     drawAbout(session.facts);
+  }
+
+  const page = scrollingPage("Diagnostics", body);
+  const { notice, close } = summarise(context, page, draw);
+  return { el: h("div", "conversation", notice, page), close };
+}
+
+/**
+ * Says that a runtime was lost or replaced, and names the work that this ended.
+ * @param {Context} context
+ */
+function interruptions({ session, href }) {
+  const { graph, tools, actions, messages, runtime, hydration } = session.state;
+  /** @type {(rows: readonly Work[], cause: string) => Work[]} */
+  const endedBy = (rows, cause) => rows.filter((row) => row.cause === cause);
+  const kinds = /** @type {const} */ ([
+    ["lease", hydration.status === "stale", "A runtime stopped reporting, and its lease ran out"],
+    ["epoch", runtime.epoch > 1, `A new runtime took over, and the session is now in epoch ${runtime.epoch}`],
+  ]);
+  return kinds.flatMap(([cause, happened, title]) => {
+    const ended = [graph, tools, actions, messages].flatMap((rows) => endedBy(rows, cause)).sort((a, b) => b.order - a.order);
+    if (ended.length === 0 && !happened) return [];
+    const named = ended.slice(0, namedRows).map(({ order, completedAt }) => {
+      const node = session.row("graph", order);
+      const name = node ? `${format.capital(node.nodeType)}: ${(node.nodeType === "turn" && node.promptPreview) || node.title}` : "A message";
+      return h("li", "", h("a", { href: href("transcript", order) }, name), h("span", "aside", ` ${format.dotted(node?.status ?? "interrupted", format.clock(completedAt))}`));
+    });
+    return callout("warn", title,
+      h("p", "", ended.length > 0 ? "This work was cut short:" : `No work ${session.hasOlder ? "that is loaded " : ""}was cut short.`),
+      h("ul", "", named),
+      ended.length > namedRows && h("p", "aside", `And ${format.number(ended.length - namedRows)} more.`));
   });
-  const body = h("div", "page-body", counts, section("Diagnostics", faults), section("Epochs", epochs), section("Session", about));
-  return { el: h("div", { class: "page", tabindex: 0, role: "region", "aria-label": "Diagnostics" }, notice, body), close };
+}
+
+/** @param {Context} context */
+function unknownTypes({ session, href }) {
+  const entries = session.state.timeline.filter((entry) => entry.unknown);
+  if (entries.length === 0) return [];
+  const latest = new Map(entries.map(({ type, order }) => [type, order]));
+  return [callout("quiet", `${format.count(entries.length, "event")} of an unknown type`,
+    h("p", "", "Such an event appears in the timeline and changes nothing else. Check the spelling of its type."),
+    h("ul", "", [...latest].slice(-namedRows).map(([type, order]) => h("li", "", h("a", { href: href("timeline", order) }, type)))))];
 }
 
 /**

@@ -1,6 +1,7 @@
 // All of the page is built here, from elements and text nodes, so no event's text is ever parsed as markup.
 
 /** @typedef {Node | string | false | null | undefined} Child */
+/** @typedef {(Child | Child[])[]} Children */
 /** @typedef {Record<string, string | number | boolean | undefined | ((event: never) => unknown)>} Attributes */
 
 /**
@@ -8,6 +9,8 @@
  * @typedef {object} Panel
  * @property {HTMLElement} el
  * @property {() => void} [close]
+ * @property {(order: number | undefined, reveal: boolean) => void} [select] Marks the row with an address, or none. With
+ *   `reveal`, it also brings that row into view.
  */
 
 /**
@@ -15,7 +18,7 @@
  * @template {keyof HTMLElementTagNameMap} K
  * @param {K} tag
  * @param {string | Attributes} [attributes] A string is the class.
- * @param {Child[]} children
+ * @param {Children} children
  */
 export function h(tag, attributes = {}, ...children) {
   return dress(document.createElement(tag), attributes, children);
@@ -25,7 +28,7 @@ export function h(tag, attributes = {}, ...children) {
  * @template {keyof SVGElementTagNameMap} K
  * @param {K} tag
  * @param {string | Attributes} [attributes]
- * @param {Child[]} children
+ * @param {Children} children
  */
 export function svg(tag, attributes = {}, ...children) {
   return dress(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
@@ -35,25 +38,107 @@ export function svg(tag, attributes = {}, ...children) {
  * @template {Element} E
  * @param {E} el
  * @param {string | Attributes} attributes
- * @param {Child[]} children
+ * @param {Children} children
  */
 function dress(el, attributes, children) {
-  for (const [name, value] of Object.entries(typeof attributes === "string" ? { class: attributes } : attributes)) {
+  for (const [name, value] of Object.entries(typeof attributes === "string" ? { class: attributes || undefined } : attributes)) {
     if (typeof value === "function") el.addEventListener(name.slice(2), /** @type {EventListener} */ (value));
     else if (value !== undefined && value !== false) el.setAttribute(name, value === true ? "" : String(value));
   }
-  return fill(el, ...children);
+  for (const child of present(children)) el.append(child);
+  return el;
+}
+
+/**
+ * Drops the children that are absent, and joins neighbouring texts.
+ * @param {Children} children
+ */
+function present(children) {
+  /** @type {(Node | string)[]} */
+  const kept = [];
+  for (const child of children.flat()) {
+    if (typeof child === "string" && typeof kept.at(-1) === "string") kept[kept.length - 1] += child;
+    else if (child) kept.push(child);
+  }
+  return kept;
+}
+
+/**
+ * Runs a change to an element's contents. If that removes what had the focus, the nearest focusable container takes it.
+ * @param {Element} el
+ * @param {() => void} change
+ */
+function keepingFocus(el, change) {
+  const focused = document.activeElement;
+  const inside = focused instanceof HTMLElement && focused !== el && el.contains(focused);
+  change();
+  if (!inside || focused === document.activeElement) return;
+  /** @type {HTMLElement | null} */ (focused.isConnected ? focused : el.closest("[tabindex]"))?.focus({ preventScroll: true });
 }
 
 /**
  * Replaces an element's children.
  * @template {Element} E
  * @param {E} el
- * @param {Child[]} children
+ * @param {Children} children
  */
 export function fill(el, ...children) {
-  el.replaceChildren(...children.filter((child) => child !== false && child != null));
+  keepingFocus(el, () => el.replaceChildren(...present(children)));
   return el;
+}
+
+/**
+ * Makes an element's contents look like `children`, and keeps every node that it can, with its focus, selection, scroll
+ * position and a click that is under way. The children are only a pattern, so they must be new and have no listeners.
+ * @type {(el: Element, ...children: Children) => void}
+ */
+export const patch = (el, ...children) => patchFrom(el, 0, children);
+
+/**
+ * Does what `patch` does, but leaves the first `start` nodes alone.
+ * @type {(el: Element, start: number, children: Children) => void}
+ */
+export function patchFrom(el, start, children) {
+  const wanted = present(children).map((child) => (typeof child === "string" ? new Text(child) : child));
+  keepingFocus(el, () => patchNodes(el, el.childNodes[start] ?? null, wanted));
+}
+
+/** @type {(parent: Element, first: ChildNode | null, wanted: Node[]) => void} */
+function patchNodes(parent, first, wanted) {
+  let old = first;
+  for (const node of wanted) {
+    const next = old?.nextSibling ?? null;
+    if (!old) parent.append(node);
+    else if (old.nodeName !== node.nodeName) old.replaceWith(node);
+    else if (old instanceof Text) patchText(old, node.nodeValue ?? "");
+    else if (!old.isEqualNode(node)) patchElement(/** @type {Element} */ (old), /** @type {Element} */ (node));
+    old = next;
+  }
+  while (old?.nextSibling) old.nextSibling.remove();
+  old?.remove();
+}
+
+/** @type {(old: Element, wanted: Element) => void} */
+function patchElement(old, wanted) {
+  for (const name of old.getAttributeNames()) {
+    if (!wanted.hasAttribute(name)) old.removeAttribute(name);
+  }
+  for (const { name, value } of wanted.attributes) {
+    if (old.getAttribute(name) !== value) old.setAttribute(name, value);
+  }
+  patchNodes(old, old.firstChild, [...wanted.childNodes]);
+}
+
+/**
+ * Replaces only what follows the common beginning, so that a selection there survives.
+ * @type {(node: Text, text: string) => void}
+ */
+function patchText(node, text) {
+  const { data } = node;
+  if (data === text) return;
+  let same = text.startsWith(data) ? data.length : 0;
+  while (same < data.length && data[same] === text[same]) same++;
+  node.replaceData(same, data.length - same, text.slice(same));
 }
 
 /**
@@ -63,16 +148,16 @@ export function fill(el, ...children) {
  */
 export function arrange(parent, children) {
   const wanted = new Set(children);
-  const focused = document.activeElement;
-  for (const child of [...parent.children]) {
-    if (!wanted.has(child)) child.remove();
-  }
-  let next = parent.firstElementChild;
-  for (const child of children) {
-    if (child === next) next = next.nextElementSibling;
-    else parent.insertBefore(child, next);
-  }
-  if (focused !== document.activeElement && focused instanceof HTMLElement) focused.focus({ preventScroll: true });
+  keepingFocus(parent, () => {
+    for (const child of [...parent.children]) {
+      if (!wanted.has(child)) child.remove();
+    }
+    let next = parent.firstElementChild;
+    for (const child of children) {
+      if (child === next) next = next.nextElementSibling;
+      else parent.insertBefore(child, next);
+    }
+  });
 }
 
 /**

@@ -1,4 +1,4 @@
-/** @import { Session } from "../../js/types/index.js" */
+/** @import { Context } from "./session.js" */
 import { arrange, h } from "./dom.js";
 import { icon } from "./icons.js";
 import { button, failureLine } from "./widgets.js";
@@ -9,6 +9,8 @@ import { button, failureLine } from "./widgets.js";
  * @property {() => boolean | void} update Redraws what has changed. It returns true if it lacks something in an older page.
  */
 
+/** @typedef {{key: number, offset: number}} Place A row, and how far below the top of the viewport it begins. */
+
 // The rows in the document: enough for the tallest screen, and a margin on each side.
 const rowsAbove = 50;
 const rowsShown = 160;
@@ -16,6 +18,9 @@ const stride = 20;
 
 /** This many pixels from the end count as being there. */
 const nearEnd = 48;
+
+/** How far below the top a row is put when a link leads to it. */
+const revealOffset = 96;
 
 /** A sorted set of numbers. */
 export class Keys {
@@ -34,6 +39,20 @@ export class Keys {
       else high = middle;
     }
     return low;
+  }
+
+  /** @param {number} key */
+  has(key) {
+    return this.list[this.index(key)] === key;
+  }
+
+  /**
+   * Returns the greatest key that is not above this one, or else the first.
+   * @param {number} key
+   * @returns {number | undefined}
+   */
+  nearest(key) {
+    return this.has(key) ? key : this.list[Math.max(0, this.index(key) - 1)];
   }
 
   /** @param {number} key */
@@ -78,12 +97,14 @@ export class Rows {
 
 /**
  * Feed is a scrolling list of any length. Only the rows around the viewport are in the document. It follows the end
- * until the reader scrolls away, and loads older pages as the reader nears the beginning.
+ * until the reader scrolls away, opens a card or selects text, and loads older pages as the reader nears the beginning.
  */
 export class Feed {
   keys = new Keys();
 
   #session;
+  #state;
+  #label;
   #rows;
   #scroller;
   #placeholder;
@@ -92,17 +113,27 @@ export class Feed {
   #latest = h("button", { type: "button", class: "button feed-latest", onclick: () => this.#toEnd() }, icon("down"), "Latest");
   #resizes = new ResizeObserver(() => this.schedule());
   #following = true;
+  /** Set while the reader is using something in view, so that being at the end does not start the following again. */
+  #held = false;
+  /** @type {Place | undefined} Where the next draw must scroll to. */
+  #goal;
+  /** @type {{order: number, reveal: boolean} | undefined} */
+  #selected;
   #top = 0;
   #frame = 0;
   #showsEnd = true;
   #loading = false;
 
   /**
-   * @param {Session} session
+   * @param {Context} context
    * @param {{label: string, kind: string, placeholder: HTMLElement, create: (key: number) => RowView}} options
    */
-  constructor(session, { label, kind, placeholder, create }) {
+  constructor({ session, state }, { label, kind, placeholder, create }) {
     this.#session = session;
+    this.#state = state;
+    this.#label = label;
+    this.#goal = state.get(`place ${label}`, /** @type {Place | undefined} */ (undefined));
+    this.#following = !this.#goal;
     this.#placeholder = placeholder;
     this.#rows = new Rows(h("div", `feed-rows ${kind}`), create);
     this.#scroller = h("div", {
@@ -117,6 +148,12 @@ export class Feed {
     this.el = h("div", "feed", this.#scroller, this.#latest);
     this.#older.hidden = this.#latest.hidden = placeholder.hidden = true;
     this.#resizes.observe(this.#scroller);
+    this.#resizes.observe(this.#rows.el);
+    document.addEventListener("selectionchange", this.#selectionChanged);
+  }
+
+  get following() {
+    return this.#following;
   }
 
   /** Redraws before the next paint. */
@@ -126,16 +163,35 @@ export class Feed {
 
   follow() {
     this.#following = true;
+    this.#held = false;
+    this.#goal = undefined;
     this.schedule();
   }
 
+  /**
+   * Marks the element whose `data-order` is this, or none.
+   * @param {number | undefined} order
+   * @param {number} [key] If given, the row that holds the element, which is brought into view.
+   */
+  select(order, key) {
+    this.#selected = order === undefined ? undefined : { order, reveal: key !== undefined };
+    if (key !== undefined) {
+      this.#hold();
+      this.#goal = this.#rows.views.has(key) ? undefined : { key, offset: revealOffset };
+    }
+    this.schedule();
+  }
+
+  /** Drops every row. A place that is still to be restored is kept. */
   clear() {
     this.keys = new Keys();
     this.#rows.show([]);
-    this.follow();
+    if (this.#goal) this.schedule();
+    else this.follow();
   }
 
   close() {
+    document.removeEventListener("selectionchange", this.#selectionChanged);
     this.#resizes.disconnect();
     cancelAnimationFrame(this.#frame);
     this.#frame = -1; // so that nothing schedules another
@@ -145,25 +201,53 @@ export class Feed {
     this.#frame = 0;
     const { list } = this.keys;
     const scroller = this.#scroller;
-    const anchor = this.#following ? undefined : this.#anchor();
+    if (!this.#session.loaded) return;
+    const awaited = Boolean(this.#goal && !this.keys.has(this.#goal.key) && this.#session.hasOlder);
+    const goal = awaited ? undefined : this.#takeGoal();
+    const anchor = goal ?? (this.#following ? undefined : this.#anchor());
     const above = anchor ? Math.floor((this.keys.index(anchor.key) - rowsAbove) / stride) * stride : 0;
     const start = Math.max(0, this.#following ? list.length - rowsShown : Math.min(above, list.length - rowsShown));
     const lacking = this.#rows.show(list.slice(start, start + rowsShown));
     this.#showsEnd = start + rowsShown >= list.length;
     this.#older.hidden = !this.#session.hasOlder || start > 0;
-    this.#placeholder.hidden = list.length > 0 || !this.#session.loaded || this.#session.hasOlder;
+    this.#placeholder.hidden = list.length > 0 || this.#session.hasOlder;
 
+    const anchored = anchor && this.#rows.views.get(anchor.key)?.el;
     if (this.#following) scroller.scrollTop = scroller.scrollHeight;
-    else if (anchor?.el.isConnected && anchor.el.offsetTop !== anchor.top) scroller.scrollTop += anchor.el.offsetTop - anchor.top;
+    else if (anchored && Math.abs(anchored.offsetTop - anchor.offset - scroller.scrollTop) >= 1) scroller.scrollTop = anchored.offsetTop - anchor.offset;
+    this.#markSelected();
     this.#top = scroller.scrollTop;
-    this.#following ||= this.#showsEnd && this.#distanceToEnd() < 2;
+    this.#following ||= !this.#held && !awaited && this.#showsEnd && this.#distanceToEnd() < 2;
+    if (!awaited) this.#state.set(`place ${this.#label}`, this.#following ? undefined : this.#anchor());
     this.#latest.hidden = this.#showsEnd && this.#distanceToEnd() < nearEnd;
 
     const nearStart = start === 0 && scroller.scrollTop < scroller.clientHeight;
-    if ((lacking || nearStart) && !this.#failure.el.textContent) this.#loadOlder();
+    if ((lacking || nearStart || awaited) && !this.#failure.el.textContent) this.#loadOlder();
   }
 
-  /** Returns the row that must stay where it is on the screen. */
+  #takeGoal() {
+    const goal = this.#goal;
+    const key = goal && this.keys.nearest(goal.key);
+    this.#goal = undefined;
+    return goal && key !== undefined ? { ...goal, key } : undefined;
+  }
+
+  #markSelected() {
+    const selected = this.#selected;
+    const el = selected && this.#rows.el.querySelector(`[data-order="${selected.order}"]`);
+    const marked = this.#rows.el.querySelector("[aria-current]");
+    if (marked && marked !== el) marked.ariaCurrent = null;
+    if (el && el !== marked) el.ariaCurrent = "location";
+    if (!el || !selected.reveal) return;
+    selected.reveal = false;
+    const top = el.getBoundingClientRect().top - this.#scroller.getBoundingClientRect().top;
+    if (top < 0 || top > this.#scroller.clientHeight - 24) this.#scroller.scrollTop += top - Math.min(revealOffset, this.#scroller.clientHeight / 4);
+  }
+
+  /**
+   * Returns the row that must stay where it is on the screen.
+   * @returns {Place | undefined}
+   */
   #anchor() {
     const { scrollTop, clientHeight } = this.#scroller;
     const visible = [...this.#rows.views]
@@ -171,7 +255,8 @@ export class Feed {
       .filter(({ el, top }) => top + el.offsetHeight > scrollTop && top < scrollTop + clientHeight);
     // Old work that is still open comes with the head, so a page's rows may land below the first visible row.
     const parted = visible.findLast((row, i) => i > 0 && this.keys.index(row.key) > this.keys.index(visible[i - 1].key) + 1);
-    return parted ?? visible[0];
+    const row = parted ?? visible.at(0);
+    return row && { key: row.key, offset: row.top - scrollTop };
   }
 
   async #loadOlder() {
@@ -195,7 +280,7 @@ export class Feed {
     const top = this.#scroller.scrollTop;
     if (top === this.#top) return;
     if (top < this.#top) this.#following &&= this.#distanceToEnd() < 2;
-    else this.#following ||= this.#showsEnd && this.#distanceToEnd() < nearEnd;
+    else if (this.#showsEnd && this.#distanceToEnd() < nearEnd && !this.#hasSelection()) this.follow();
     this.#top = top;
     this.schedule();
   }
@@ -206,19 +291,35 @@ export class Feed {
    */
   #clicked({ target }) {
     if (!(target instanceof Element && target.closest("summary, button"))) return;
+    this.#hold();
+    // The click has yet to toggle the card, so one that is open is being closed.
+    if (target.closest("summary")?.closest("details")?.open) this.#held = false;
+  }
+
+  #hold() {
     this.#following = false;
+    this.#held = true;
     this.schedule();
   }
+
+  #hasSelection() {
+    const selection = getSelection();
+    return Boolean(selection && !selection.isCollapsed && this.#rows.el.contains(selection.anchorNode));
+  }
+
+  #selectionChanged = () => {
+    if (this.#hasSelection()) this.#hold();
+  };
 
   /** @param {KeyboardEvent} event */
   #pressed(event) {
     if (event.key !== "End" && event.key !== "Home") return;
     event.preventDefault();
-    this.#following = event.key === "End";
-    if (!this.#following) {
-      this.#rows.show(this.keys.list.slice(0, rowsShown));
-      this.#scroller.scrollTop = this.#top = 0;
-    }
+    if (event.key === "End") return this.follow();
+    this.#following = false;
+    this.#goal = undefined;
+    this.#rows.show(this.keys.list.slice(0, rowsShown));
+    this.#scroller.scrollTop = this.#top = 0;
     this.schedule();
   }
 }

@@ -42,11 +42,29 @@ export function size(bytes) {
   return unit === 0 ? `${bytes} B` : `${(bytes / 1024 ** unit).toFixed(1)} ${"KMGT"[unit - 1]}iB`;
 }
 
-/** @param {{createdAt?: string, completedAt?: string}} work */
-export function took({ createdAt = "", completedAt = "" }) {
-  const ms = Date.parse(completedAt) - Date.parse(createdAt);
+/** @type {(from: string | undefined, to: string | undefined) => string} */
+export function between(from = "", to = "") {
+  const ms = Date.parse(to) - Date.parse(from);
   return ms > 0 ? duration(ms) : "";
 }
+
+/**
+ * How long some work ran, without the time that it waited in a queue.
+ * @param {{createdAt?: string, startedAt?: string, completedAt?: string}} work
+ */
+export const took = ({ createdAt, startedAt = createdAt, completedAt }) => between(startedAt, completedAt);
+
+/**
+ * The number of requests that still wait for a person.
+ * @param {{pendingActions: number, answeredActions?: number}} counts
+ */
+export const unanswered = ({ pendingActions, answeredActions = 0 }) => pendingActions - answeredActions;
+
+/** @type {Map<string | undefined, string>} */
+const decisions = new Map([["allow", "Allowed"], ["deny", "Denied"], ["answer", "Answered"], [undefined, "Answered"]]);
+
+/** @param {string | undefined} word */
+export const decision = (word) => decisions.get(word || undefined) ?? capital(word ?? "");
 
 /** @param {Usage | undefined} usage */
 export function tokens({ inputTokens = 0, outputTokens = 0, cacheReadTokens = 0, cacheWriteTokens = 0 } = {}) {
@@ -79,5 +97,5 @@ export const pretty = (value) => (typeof value === "string" ? value : (JSON.stri
 export function reason(error) {
   // That is how fetch reports every fault of the network.
   if (error instanceof TypeError) return "The gateway cannot be reached.";
-  return capital(error instanceof Error ? error.message : String(error));
+  return capital(error instanceof Error ? error.message : String(error)).replace(/(?<![.!?])$/, ".");
 }

@@ -12,7 +12,7 @@ const paths = {
   dash: "M4 8h8",
   down: "M8 3v10M3.75 8.75 8 13l4.25-4.25",
   file: "M3.75 1.75h5.5l3 3v9.5h-8.5zM9 2v3h3",
-  graph: "M1.75 2.25h4v3.5h-4zM10.25 2.25h4v3.5h-4zM10.25 10.25h4v3.5h-4zM5.75 4h4.5M8 4v8h2.25",
+  info: `${ring}M8 7.25v4M8 4.8v.1`,
   key: "M5.25 8a2.9 2.9 0 1 0 0 5.8a2.9 2.9 0 1 0 0-5.8M7.4 8.7l6-6M11 5l2 2",
   list: "M5.75 4h8M5.75 8h8M5.75 12h8M2.5 4h.1M2.5 8h.1M2.5 12h.1",
   pause: `${ring}M8 4.75V8l2.25 1.5`,
@@ -27,6 +27,7 @@ const paths = {
   theme: `${ring}M8 1.75v12.5M8 5l4.5-1.25M8 8.25l6-1.7M8 11.5l6-1.75`,
   unread: "M1.75 3.75h12.5v8.5H1.75zM2 4.25l6 4.5 6-4.5",
   up: "M8 13V3M3.75 7.25 8 3l4.25 4.25",
+  waterfall: "M2 3.5h7M5 8h6M9 12.5h5",
 };
 
 /** @typedef {keyof typeof paths} IconName */

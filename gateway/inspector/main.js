@@ -1,36 +1,47 @@
 // The inspector's frame: the list beside the page that the route names.
+/** @import { Client } from "../../js/types/index.js" */
 /** @import { Panel } from "./dom.js" */
 import { connect, GatewayError } from "../../js/src/index.js";
 import { fill, h, onChange } from "./dom.js";
 import { reason } from "./format.js";
 import { icon } from "./icons.js";
-import { currentRoute, homeHref, workersHref } from "./routes.js";
+import { Outcomes } from "./outcomes.js";
+import { currentRoute, firstVisit, homeHref, workersHref } from "./routes.js";
 import { SessionPage } from "./session.js";
 import { Sidebar } from "./sidebar.js";
-import { storedToken, tokenDialog } from "./token.js";
+import { token, tokenDialog } from "./token.js";
+import { forgetViews, restoreViews } from "./view-state.js";
 import { button, code, empty, iconButton } from "./widgets.js";
 import { workers } from "./workers.js";
 
-const client = connect({ url: new URL(".", location.href), token: storedToken });
-const dialog = tokenDialog(start);
+/**
+ * What every page shares.
+ * @typedef {object} App
+ * @property {Client} client
+ * @property {Outcomes} outcomes
+ * @property {boolean} mayAnswer
+ * @property {(error: unknown) => void} refused Takes any error of a request, and asks for a token if that is the cause.
+ */
+
+const client = connect({ url: new URL(".", location.href), token, silenceMs: 9000, timeoutMs: 10_000 });
+const dialog = tokenDialog();
 const main = h("main", { tabindex: -1 });
 const home = h("div", "home");
 const workersLink = h("a", { class: "side-link", href: workersHref }, icon("server"), "Workers");
-const sidebar = new Sidebar(client, {
-  refused,
-  listed({ sessions, total }, whole) {
-    if (whole) drawHome(total > 0 ? "choose" : "first");
-    if (!(page instanceof SessionPage)) return;
-    const { id } = page.session;
-    const open = sessions.find((summary) => summary.sessionId === id);
-    if (open?.unread) page.saw(open.lastActivity);
-  },
+
+/** @type {App} */
+const app = { client, outcomes: new Outcomes(), mayAnswer: await identify(), refused };
+const sidebar = new Sidebar(app, ({ sessions, total }, whole) => {
+  if (whole) drawHome(total > 0 ? "choose" : "first");
+  if (!(page instanceof SessionPage)) return;
+  const { id } = page.session;
+  const open = sessions.find((summary) => summary.sessionId === id);
+  if (open?.unread) page.saw(open.lastActivity);
 });
 
 /** @type {Panel | SessionPage | undefined} */
 let page;
-let mayAnswer = true;
-/** The dialog opens by itself once for each token, so that it can be closed. */
+/** The dialog opens by itself only once, so that it can be closed. */
 let askedForToken = false;
 
 const drawHome = onChange((/** @type {"choose" | "first" | "locked"} */ state) => {
@@ -42,12 +53,25 @@ const drawHome = onChange((/** @type {"choose" | "first" | "locked"} */ state) =
   }[state]());
 });
 
+/** Restores the view state of the token's user, and returns whether they may answer. */
+async function identify() {
+  try {
+    const { subject, all, prefix, sessions, rights } = await client.me();
+    restoreViews(JSON.stringify([subject, all, prefix, sessions]));
+    return rights.includes("answer");
+  } catch (error) {
+    if (!token && error instanceof GatewayError && error.status === 401) forgetViews();
+    // The streams fail too, and say why. The gateway judges each answer in any case.
+    return true;
+  }
+}
+
 /** @param {unknown} error */
 function refused(error) {
   if (!(error instanceof GatewayError) || error.status !== 401 || askedForToken) return;
   askedForToken = true;
   drawHome("locked");
-  dialog.open(storedToken() && reason(error));
+  dialog.open(token && reason(error));
 }
 
 function navigate() {
@@ -56,27 +80,16 @@ function navigate() {
   if (!(page instanceof SessionPage && page.session.id === id)) {
     page?.close?.();
     document.title = route.page === "workers" ? "Workers · agentfold" : "agentfold";
-    if (id) page = new SessionPage(client, id, { mayAnswer, refused });
-    else page = route.page === "workers" ? workers(client, refused) : { el: home };
+    if (id) page = new SessionPage(app, id);
+    else page = route.page === "workers" ? workers(app) : { el: home };
     fill(main, page.el);
   }
-  if (route.page === "session" && page instanceof SessionPage) page.show(route.tab);
+  if (route.page === "session" && page instanceof SessionPage) page.show(route.tab, route.row, firstVisit());
   document.body.dataset.page = route.page;
   workersLink.ariaCurrent = route.page === "workers" ? "page" : null;
   sidebar.highlight(id);
   // On a phone the link that was followed has just left the screen.
   if (route.page !== "home" && !document.activeElement?.checkVisibility()) main.focus();
-}
-
-/** Starts over with the token that is stored now. */
-async function start() {
-  askedForToken = false;
-  sidebar.start();
-  // If this fails, so do the streams, which say why. The gateway judges each answer in any case.
-  mayAnswer = await client.me().then((me) => me.rights.includes("answer"), () => true);
-  page?.close?.();
-  page = undefined;
-  navigate();
 }
 
 /** A hidden tab holds no connection, and catches up from its cursor when it is shown. */
@@ -107,6 +120,7 @@ fill(document.body,
     sidebar.el,
     h("footer", "", workersLink, iconButton("key", "Access token", () => dialog.open()), iconButton("theme", "Switch theme", switchTheme))),
   main,
+  app.outcomes.el,
   dialog.el);
 
 addEventListener("hashchange", navigate);
@@ -116,5 +130,5 @@ document.addEventListener("keydown", (event) => {
   event.preventDefault();
   sidebar.search.focus();
 });
-await start();
-if (document.hidden) followVisibility();
+navigate();
+followVisibility();

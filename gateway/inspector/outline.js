@@ -1,18 +1,16 @@
-/** @import { Entry, GraphNode, Rows as Changed, Session } from "../../js/types/index.js" */
-/** @import { RowView } from "./feed.js" */
-import { fill, h, onChange } from "./dom.js";
-import { Keys, Rows } from "./feed.js";
-import * as format from "./format.js";
-import { icon } from "./icons.js";
+/** @import { Entry, GraphNode, Rows as Changed } from "../../js/types/index.js" */
+/** @import { Feed, RowView } from "./feed.js" */
+/** @import { Context } from "./session.js" */
+import { Keys } from "./feed.js";
 import { decisionView, epochView, partView, turnEndView } from "./parts.js";
-import { button, mark } from "./widgets.js";
+import { subagentView } from "./subagent.js";
+import { iconLink } from "./widgets.js";
 
 // A row's key is its order, nudged so that the rows which one event made keep their places around its part.
 const nudge = { epoch: -0.5, subagent: -0.25, decision: 0.25, turnEnd: 0.375 };
 
 const turnEnds = ["turn.completed", "turn.failed", "turn.canceled", "turn.cancelled"];
 const deepestSubagent = 8;
-const subagentRows = 40;
 
 /**
  * A subagent's rows, shown as one row of its owner. Until its node is loaded it stands where its first row would.
@@ -20,7 +18,10 @@ const subagentRows = 40;
  * @property {string} id
  * @property {Keys} keys
  * @property {number} key Its place in its owner.
- * @property {Keys} [owner]
+ * @property {Set<Group>} inner The subagents that it started.
+ * @property {Set<number>} failed The orders of its own parts that failed.
+ * @property {number} [from] The key of the first row that its card shows.
+ * @property {boolean} revealed Set when a link leads into it, until its card has opened.
  * @property {number} depth
  * @property {number} [node] The order of its node.
  * @property {number} [call] The order of the tool call that started it, which is shown as its first row.
@@ -28,7 +29,9 @@ const subagentRows = 40;
 
 /** Outline decides where each row stands. It looks only at the rows that changed. */
 export class Outline {
+  #context;
   #session;
+  #feed;
   #main;
   /** @type {Map<number, () => RowView>} Makes the view of each row that is not a part. */
   #makers = new Map();
@@ -36,40 +39,76 @@ export class Outline {
   #groups = new Map();
   /** @type {Map<number, Group>} By their `call`. */
   #calls = new Map();
-  /** @type {Map<string, number>} The orders of the rows that others name by id. */
-  #orders = new Map();
+  /** @type {Map<number, Group>} The group that holds each row that is not in the main list, by the row's key. */
+  #holders = new Map();
+  /** @type {Map<number, Group>} By their `key`. */
+  #cards = new Map();
   /** @type {Map<number, number>} The key of each epoch's divider. */
   #epochs = new Map();
 
   /**
-   * @param {Session} session
-   * @param {Keys} main
+   * @param {Context} context
+   * @param {Feed} feed
    */
-  constructor(session, main) {
-    this.#session = session;
-    this.#main = main;
+  constructor(context, feed) {
+    this.#context = context;
+    this.#session = context.session;
+    this.#feed = feed;
+    this.#main = feed.keys;
   }
 
   /** @param {number} key */
   create(key) {
-    return this.#makers.get(key)?.() ?? partView(this.#session, key, this.#orderOf);
+    const view = this.#makers.get(key)?.() ?? partView(this.#context, key);
+    const order = this.#address(key);
+    view.el.dataset.order = String(order);
+    view.el.append(iconLink("info", "Details", this.#context.href("transcript", order), "row-link"));
+    return view;
   }
 
-  /** @type {(kind: string, id: string | undefined) => number} */
-  #orderOf = (kind, id) => this.#orders.get(`${kind}:${id}`) ?? 0;
+  /** @param {number} key */
+  #address(key) {
+    return this.#cards.get(key)?.node ?? Math.round(key);
+  }
+
+  /**
+   * Finds where the transcript shows a row, or else what it shows last before it. It returns the address of that, and
+   * the key under which the main list holds it.
+   * @param {number} order
+   * @param {boolean} reveal Whether to open the subagents' cards that are in the way.
+   */
+  locate(order, reveal) {
+    const subject = this.#context.index.subject(order);
+    const node = this.#session.row("graph", subject);
+    const card = node?.nodeType === "subagent" ? this.#groups.get(node.nodeId)?.find((group) => group.node === subject) : undefined;
+    const shown = (/** @type {number | undefined} */ key) => key !== undefined && (this.#holders.get(key)?.keys ?? this.#main).has(key);
+    // A turn stands for its first row, which comes after it.
+    const first = node?.nodeType === "turn" ? this.#main.list[this.#main.index(subject)] : undefined;
+    const subagentId = this.#session.row("timeline", order)?.subagentId ?? node?.subagentId;
+    const near = this.#groups.get(subagentId ?? "")?.findLast((group) => group.key < order)?.keys.nearest(order) ?? this.#main.nearest(order);
+    let key = [order + nudge.turnEnd, card?.key, subject, subject + nudge.decision, first, near].find(shown);
+    if (key === undefined) return undefined;
+    const address = this.#address(key);
+    for (let group; (group = this.#holders.get(key)); key = group.key) {
+      if (!reveal) continue;
+      group.revealed = true;
+      group.from = Math.min(group.from ?? Infinity, group.keys.list[Math.max(0, group.keys.index(key) - 5)]);
+      this.#context.state.set(`open subagent ${group.id}`, true);
+    }
+    return { order: address, key };
+  }
 
   /** @param {Changed} rows */
-  take(rows) {
-    const { graph = [], messages = [], actions = [], timeline = [] } = rows;
-    for (const list of /** @type {const} */ (["artifacts", "evidence", "diagnostics"])) {
-      for (const { id, order } of rows[list] ?? []) this.#orders.set(`${list}:${id}`, order);
-    }
+  take({ graph = [], messages = [], actions = [], timeline = [] }) {
     for (const node of graph) this.#takeNode(node);
     for (const part of messages) {
-      const keys = (this.#calls.get(part.order) ?? this.#group(part.subagentId, part.order))?.keys ?? this.#main;
+      const group = this.#calls.get(part.order) ?? this.#group(part.subagentId, part.order);
+      const keys = group?.keys ?? this.#main;
       const blank = part.state !== "streaming" && !part.text && !part.textFrom && !part.attachments;
       if (part.state === "retracted" || (blank && (part.type === "text" || part.type === "reasoning"))) keys.delete(part.order);
       else keys.add(part.order);
+      if (group) this.#holders.set(part.order, group);
+      if (part.state === "failed") group?.failed.add(part.order);
     }
     for (const { order } of actions) this.#add(this.#main, order + nudge.decision, () => decisionView(this.#session, order));
     for (const entry of timeline) this.#takeEntry(entry);
@@ -83,7 +122,6 @@ export class Outline {
 
   /** @param {GraphNode} node */
   #takeNode(node) {
-    if (node.nodeType === "turn") this.#orders.set(`turn ${node.epoch}:${node.nodeId}`, node.order);
     if (node.nodeType !== "subagent") return;
     const known = /** @type {Group} */ (this.#group(node.nodeId, node.order));
     if (known.node === node.order) return;
@@ -97,10 +135,11 @@ export class Outline {
     if (owner && (owner.key >= group.key || owner.depth >= deepestSubagent)) return;
     group.depth = (owner?.depth ?? 0) + 1;
     const keys = owner?.keys ?? this.#main;
-    this.#place(group, keys, group.key);
+    this.#place(group, owner, group.key);
     if (parent.nodeType !== "tool" || this.#calls.has(parent.order)) return;
     this.#calls.set((group.call = parent.order), group);
     keys.delete(parent.order);
+    this.#holders.set(parent.order, group);
     if (this.#session.row("messages", parent.order)) group.keys.add(parent.order);
   }
 
@@ -108,7 +147,7 @@ export class Outline {
   #takeEntry(entry) {
     const { order, epoch = 0 } = entry;
     if (turnEnds.includes(entry.type) && !entry.subagentId) {
-      const turn = () => this.#session.row("graph", this.#orderOf(`turn ${entry.epoch}`, entry.turnId));
+      const turn = () => this.#session.row("graph", this.#context.index.orderOf(`turn ${entry.epoch}`, entry.turnId));
       this.#add(this.#main, order + nudge.turnEnd, () => turnEndView(entry, turn));
     }
     const divider = this.#epochs.get(epoch) ?? Infinity;
@@ -130,60 +169,29 @@ export class Outline {
     if (begun) return begun;
     const [first] = groups;
     if (!first || first.node !== undefined) return this.#newGroup(id, order);
-    this.#place(first, this.#main, order + nudge.subagent);
+    this.#place(first, undefined, order + nudge.subagent);
     return first;
   }
 
   /** @type {(id: string, order: number) => Group} */
   #newGroup(id, order) {
-    const group = { id, keys: new Keys(), key: order + nudge.subagent, depth: 0 };
+    const group = { id, keys: new Keys(), key: order + nudge.subagent, depth: 0, inner: new Set(), failed: new Set(), revealed: false };
     this.#groups.set(id, [...(this.#groups.get(id) ?? []), group].sort((a, b) => a.key - b.key));
-    this.#place(group, this.#main, group.key);
+    this.#place(group, undefined, group.key);
     return group;
   }
 
-  /** @type {(group: Group, owner: Keys, key: number) => void} */
+  /** @type {(group: Group, owner: Group | undefined, key: number) => void} */
   #place(group, owner, key) {
-    group.owner?.delete(group.key);
-    group.owner = owner;
+    const former = this.#holders.get(group.key);
+    (former?.keys ?? this.#main).delete(group.key);
+    former?.inner.delete(group);
+    this.#holders.delete(group.key);
     group.key = key;
-    this.#add(owner, key, () => this.#groupView(group));
-  }
-
-  /**
-   * @param {Group} group
-   * @returns {RowView}
-   */
-  #groupView(group) {
-    const node = () => this.#session.row("graph", group.node ?? 0);
-    let limit = subagentRows;
-    const summary = h("summary");
-    const task = h("p", "subagent-task");
-    const result = h("p", "subagent-result");
-    const rows = new Rows(h("div", "transcript"), (key) => this.create(key));
-    const earlier = button("Show earlier steps", () => {
-      limit += 5 * subagentRows;
-      update();
-    }, "link");
-    const body = h("div", "subagent-body", task, earlier, rows.el, result);
-    const card = h("details", { class: "card", open: node()?.status === "running", ontoggle: () => void update() }, summary, body);
-
-    const draw = onChange((/** @type {GraphNode | undefined} */ row, /** @type {number} */ steps) => {
-      fill(summary,
-        row && mark(row.status),
-        h("span", "tag", icon("team"), row?.role || "Subagent"),
-        h("span", "card-title", row?.title || group.id),
-        h("span", "card-meta", format.dotted(row?.background && "background", steps > 0 && format.count(steps, "step"), row && format.took(row))),
-        icon("chevron"));
-      fill(task, !group.call && row?.promptPreview);
-      fill(result, row?.summary);
-    });
-    function update() {
-      const { list } = group.keys;
-      draw(node(), list.length - (group.call ? 1 : 0));
-      earlier.hidden = list.length <= limit;
-      return rows.show(card.open ? list.slice(-limit) : []) || (card.open && !node());
-    }
-    return { el: h("div", "row subagent", card), update };
+    owner?.inner.add(group);
+    if (owner) this.#holders.set(key, owner);
+    this.#cards.set(key, group);
+    const outline = { create: (/** @type {number} */ inner) => this.create(inner), following: () => this.#feed.following };
+    this.#add(owner?.keys ?? this.#main, key, () => subagentView(this.#context, group, outline));
   }
 }

@@ -1,32 +1,40 @@
 // The rows of the transcript, but for tool calls and subagents.
-/** @import { Action, Artifact, Diagnostic, Entry, GraphNode, Part, Session } from "../../js/types/index.js" */
+/** @import { Action, Artifact, Diagnostic, Entry, GraphNode, Json, Part, Session } from "../../js/types/index.js" */
+/** @import { Child } from "./dom.js" */
 /** @import { RowView } from "./feed.js" */
-import { fill, h, onChange } from "./dom.js";
+/** @import { Context } from "./session.js" */
+import { withoutAnsi } from "./ansi.js";
+import { fill, h, onChange, patch } from "./dom.js";
 import * as format from "./format.js";
 import { icon } from "./icons.js";
-import { Markdown } from "./markdown.js";
+import { Markdown } from "./markdown/render.js";
 import { toolView } from "./tool.js";
-import { badge, button, code, facts, shownChars, tone } from "./widgets.js";
+import { badge, button, callout, code, facts, shownChars, tone } from "./widgets.js";
+
+/** A text of more characters is shown by its end alone, until the reader asks for all of it. */
+const longestText = 500_000;
 
 /**
- * @param {Session} session
+ * Each type of part has its case here.
+ * @param {Context} context
  * @param {number} order
- * @param {(list: string, id: string | undefined) => number} orderOf Finds the row that a part names by its id.
  * @returns {RowView}
  */
-export function partView(session, order, orderOf) {
+export function partView(context, order) {
+  const { session, index, state } = context;
   const part = /** @type {Part} */ (session.row("messages", order));
+  const keptArtifact = (/** @type {Artifact} */ row) => state.keepOpen(artifact(row), `artifact ${order}`, false);
   switch (part.type) {
     case "tool-preview":
-      return toolView(session, order);
+      return toolView(context, order);
     case "artifact-card":
-      return rowView("artifact", () => session.row("artifacts", orderOf("artifacts", part.artifactId)), artifact);
+      return rowView("artifact", () => session.row("artifacts", index.orderOf("artifacts", part.artifactId)), keptArtifact);
     case "evidence-citation":
-      return rowView("artifact", () => session.row("evidence", orderOf("evidence", part.evidenceId)), artifact);
+      return rowView("artifact", () => session.row("evidence", index.orderOf("evidence", part.evidenceId)), keptArtifact);
     case "diagnostic-ref":
-      return rowView("fault", () => session.row("diagnostics", orderOf("diagnostics", part.diagnosticId)), fault);
+      return rowView("fault", () => session.row("diagnostics", index.orderOf("diagnostics", part.diagnosticId)), fault);
     default:
-      return textView(session, part);
+      return textView(context, part);
   }
 
   /**
@@ -38,26 +46,26 @@ export function partView(session, order, orderOf) {
    * @returns {RowView}
    */
   function rowView(kind, read, render) {
-    const el = h("div", `row ${kind}`);
-    const draw = onChange((/** @type {R | undefined} */ row) => fill(el, row ? render(row) : h("p", "aside", part.text)));
-    return { el, update: () => draw(read()) };
+    const body = h("div");
+    const draw = onChange((/** @type {R | undefined} */ row) => fill(body, row ? render(row) : h("p", "aside", part.text)));
+    return { el: h("div", `row ${kind}`, body), update: () => draw(read()) };
   }
 }
 
 /**
- * @param {Session} session
+ * @param {Context} context
  * @param {Part} first
  * @returns {RowView}
  */
-function textView(session, { order, type, role, state, attachments, createdAt }) {
+function textView({ session, state }, { order, type, role, state: firstState, attachments, createdAt }) {
   const body = textBody(role === "user");
   const note = h("div", "part-note");
   const label = h("span", "thought-label");
   const gist = h("span", "thought-gist");
-  const el = h("div", { class: `row ${type === "reasoning" ? "thought" : role === "user" ? "prompt" : "reply"}`, "data-order": order });
+  const el = h("div", `row ${type === "reasoning" ? "thought" : role === "user" ? "prompt" : "reply"}`);
   if (type === "reasoning") {
     const summary = h("summary", "", icon("spark"), label, gist, icon("chevron"));
-    el.append(h("details", { open: state === "streaming" || role === "plan" }, summary, body.el), note);
+    el.append(state.keepOpen(h("details", "", summary, body.el), `thought ${order}`, firstState === "streaming" || role === "plan"), note);
   } else {
     const files = format.items(attachments).length;
     fill(el,
@@ -69,49 +77,45 @@ function textView(session, { order, type, role, state, attachments, createdAt })
   const draw = onChange((/** @type {Part} */ part) => {
     el.dataset.state = part.state;
     body.update(part.textFrom ? `…${part.text}` : part.text);
-    fill(label, role === "plan" ? "Plan" : part.state === "streaming" ? "Thinking" : "Reasoning");
-    fill(gist, part.text.slice(0, 200).replaceAll("**", ""));
-    fill(note, part.state === "interrupted" && badge("interrupted"));
+    patch(label, role === "plan" ? "Plan" : part.state === "streaming" ? "Thinking" : "Reasoning");
+    patch(gist, part.text.slice(0, 200).replaceAll("**", ""));
+    patch(note, part.state === "interrupted" && badge("interrupted"));
   });
   return {
     el,
     update() {
       const part = /** @type {Part} */ (session.row("messages", order));
       draw(part);
-      return Boolean(part.textFrom) && (part.text.length < shownChars || body.isWhole());
+      return Boolean(part.textFrom) && body.wantsMore();
     },
   };
 }
 
-/**
- * Of a very long text it shows the end, unformatted, since laying it all out would freeze the page.
- * @param {boolean} plain
- */
+/** @param {boolean} plain Whether the text is shown as it is, and not as Markdown. */
 function textBody(plain) {
   const markdown = new Markdown();
+  const content = plain ? h("div", "plain") : markdown.el;
+  const end = h("div", "plain");
   const el = h("div", "text");
   let whole = false;
   let latest = "";
   const all = button("Show the whole text", () => {
     whole = true;
-    fill(el, h("div", "plain", latest));
+    update(latest);
   }, "link");
-  return {
-    el,
-    isWhole: () => whole,
-    /** @param {string} text */
-    update(text) {
-      latest = text;
-      if (text.length > shownChars && !whole) {
-        fill(el, all, h("div", "plain", `…${text.slice(-shownChars)}`));
-      } else if (plain || whole) {
-        fill(el, h("div", "plain", text));
-      } else {
-        markdown.update(text);
-        if (markdown.el.parentNode !== el) fill(el, markdown.el);
-      }
-    },
-  };
+  const arrangeFor = onChange((/** @type {boolean} */ cut) => fill(el, cut ? [all, end] : content));
+
+  /** @param {string} text */
+  function update(text) {
+    latest = text;
+    const cut = text.length > longestText && !whole;
+    arrangeFor(cut);
+    // The start of what is shown moves in steps, so that a delta only appends to it.
+    if (cut) patch(end, `…${text.slice(text.length - shownChars - (text.length % shownChars))}`);
+    else if (plain) patch(content, text);
+    else markdown.update(text);
+  }
+  return { el, update, wantsMore: () => whole || latest.length <= longestText };
 }
 
 /** @param {Artifact} row */
@@ -126,13 +130,12 @@ function artifact({ id, title, path, version, status, mimeType, preview, content
   return h("details", "card", summary, h("div", "card-body", about, preview && code(preview)));
 }
 
-/** @param {Diagnostic} row */
-export function fault({ status, title, detail, code, count, position, createdAt }) {
+/** @type {(row: Diagnostic, link?: Child) => HTMLElement} */
+export function fault({ status, title, detail, code, count, position, createdAt }, link) {
   const place = position && `log message ${position.seq}, event ${position.index + 1}`;
-  return h("div", `callout ${tone(status)}`, icon("alert"), h("div", "",
-    h("strong", "", title),
-    detail && detail !== title && h("p", "", detail),
-    h("p", "aside", format.dotted(code, count > 1 && `${format.number(count)} times`, place, format.clock(createdAt)))));
+  return callout(tone(status), title,
+    detail && detail !== title && h("p", "", withoutAnsi(detail)),
+    h("p", "aside", format.dotted(code, count > 1 && `${format.number(count)} times`, place, format.clock(createdAt)), link && " · ", link));
 }
 
 /**
@@ -142,31 +145,38 @@ export function fault({ status, title, detail, code, count, position, createdAt 
  * @returns {RowView}
  */
 export function decisionView(session, order) {
-  const el = h("div", "row decision");
-  const draw = onChange((/** @type {Action} */ { status, title, answer, decision = answer?.decision }) => {
-    const outcome = decisions.get(decision) ?? (decision ? format.capital(decision) : undefined);
-    const unanswered = status === "pending" ? "Waiting for an answer" : format.capital(status);
+  const record = h("div", "decision");
+  const el = h("div", "row", record);
+  const draw = onChange((/** @type {Action} */ { status, title, actionId, answer, decision = answer?.decision }) => {
+    const outcome = decision || answer ? format.decision(decision) : undefined;
+    const values = answer?.value === undefined ? [] : answered(answer.value, "");
     el.hidden = status === "pending" && !answer;
-    fill(el,
+    patch(record,
       icon("shield"),
-      h("strong", outcome === "Denied" ? "bad" : outcome ? "good" : "", outcome ?? (answer ? "Answered" : unanswered)),
-      h("span", "decision-title", title),
+      h("strong", outcome === "Denied" ? "bad" : outcome && "good", outcome ?? format.capital(status)),
+      (title !== actionId || values.length === 0) && h("span", "decision-title", title),
       h("span", "aside", format.dotted(
-        answer?.value !== undefined && said(answer.value),
         answer?.text,
         answer?.by && `by ${answer.by}`,
         answer && status === "pending" && "sent to the runtime",
         answer && status !== "pending" && status !== "resolved" && status,
-      )));
+      )),
+      values.length > 0 && facts(values));
   });
   return { el, update: () => draw(/** @type {Action} */ (session.row("actions", order))) };
 }
 
-/** @type {Map<string | undefined, string>} */
-const decisions = new Map([["allow", "Allowed"], ["deny", "Denied"], ["answer", "Answered"]]);
-
-/** @type {(value: unknown) => string} */
-const said = (value) => (typeof value === "object" && value ? Object.values(value).map(said).join(", ") : String(value));
+/**
+ * Returns each value of an answer beside its name or question.
+ * @type {(value: Json, name: string) => [string, string][]}
+ */
+function answered(value, name) {
+  const named = Object.entries(format.members(value));
+  if (named.length > 0) return named.flatMap(([key, member]) => answered(member, name ? `${name} › ${key}` : key));
+  const words = (/** @type {Json} */ item) => (typeof item === "boolean" ? (item ? "Yes" : "No") : format.text(item) || JSON.stringify(item));
+  if (!name && value === format.members(value)) return [];
+  return [[name || "Answer", (value !== null && [value].flat().map(words).join(", ")) || "None"]];
+}
 
 /**
  * The line under a turn that has ended.
@@ -175,13 +185,13 @@ const said = (value) => (typeof value === "object" && value ? Object.values(valu
  * @returns {RowView}
  */
 export function turnEndView(entry, readTurn) {
-  const el = h("div", "row turn-end");
+  const line = h("div", "turn-end");
   const outcome = entry.type.slice("turn.".length);
   const draw = onChange((/** @type {GraphNode | undefined} */ turn) =>
-    fill(el,
+    patch(line,
       h("span", outcome === "failed" ? "bad" : "", `Turn ${outcome}`),
       h("span", "", format.dotted(turn && format.took(turn), format.tokens(turn?.usage), format.cost(turn?.costUsd)))));
-  return { el, update: () => draw(readTurn()) };
+  return { el: h("div", "row", line), update: () => draw(readTurn()) };
 }
 
 /**
@@ -189,5 +199,5 @@ export function turnEndView(entry, readTurn) {
  * @returns {RowView}
  */
 export function epochView(epoch) {
-  return { el: h("div", "row epoch", `Epoch ${epoch} · a new runtime took over`), update() {} };
+  return { el: h("div", "row", h("div", "epoch", `Epoch ${epoch} · a new runtime took over`)), update() {} };
 }

@@ -1,8 +1,10 @@
-/** @import { Client, SessionList, SessionPage, SessionQuery, Summary } from "../../js/types/index.js" */
-import { arrange, fill, h, onChange, throttled } from "./dom.js";
+/** @import { SessionList, SessionPage, SessionQuery, Summary } from "../../js/types/index.js" */
+/** @import { App } from "./main.js" */
+import { arrange, h, patch, throttled } from "./dom.js";
 import * as format from "./format.js";
 import { icon } from "./icons.js";
 import { sessionHref } from "./routes.js";
+import { ViewState } from "./view-state.js";
 import { badge, button, tone } from "./widgets.js";
 
 const pageSize = 50;
@@ -20,21 +22,25 @@ const filters = [
 export class Sidebar {
   search = h("input", {
     type: "search",
-    placeholder: "Find by id prefix",
-    "aria-label": "Find sessions by the start of their id",
+    placeholder: "Find by title or id",
+    "aria-label": "Find sessions by title or id",
     "aria-keyshortcuts": "/",
     autocapitalize: "off",
     spellcheck: "false",
+    maxlength: 256,
     oninput: throttled(150, () => this.#turnTo([])),
   });
 
-  #client;
-  #hooks;
-  #filter = filters[0];
+  #app;
+  #listed;
+  #state = new ViewState("list");
+  #filter = filters[this.#state.get("filter", 0)];
   /** @type {string[]} The `after` of each page up to the one shown. */
-  #trail = [];
+  #trail = this.#state.get("trail", []);
   /** @type {SessionPage | undefined} */
   #page;
+  /** Set while that page belongs to an earlier query. */
+  #outdated = false;
   /** @type {SessionList | undefined} */
   #stream;
   /** @type {string | undefined} */
@@ -53,18 +59,19 @@ export class Sidebar {
   #asked = 0;
 
   /**
-   * @param {Client} client
-   * @param {{listed: (page: SessionPage, whole: boolean) => void, refused: (error: unknown) => void}} hooks
+   * @param {App} app
+   * @param {(page: SessionPage, whole: boolean) => void} listed `whole` is set if nothing is filtered out.
    */
-  constructor(client, hooks) {
-    this.#client = client;
-    this.#hooks = hooks;
-    const choices = filters.map((filter, i) => {
+  constructor(app, listed) {
+    this.#app = app;
+    this.#listed = listed;
+    this.search.value = this.#state.get("search", "");
+    const choices = filters.map((filter) => {
       const onchange = () => {
         this.#filter = filter;
         this.#turnTo([]);
       };
-      return h("label", "", h("input", { type: "radio", name: "filter", class: "unseen", checked: i === 0, onchange }), filter[0]);
+      return h("label", "", h("input", { type: "radio", name: "filter", class: "unseen", checked: filter === this.#filter, onchange }), filter[0]);
     });
     this.el = h("div", { class: "sessions", onkeydown: (/** @type {KeyboardEvent} */ event) => this.#pressed(event) },
       h("label", "search", icon("search"), this.search, h("kbd", { "aria-hidden": "true" }, "/")),
@@ -79,7 +86,7 @@ export class Sidebar {
   start() {
     this.stop();
     this.#windows.postMessage(null);
-    const stream = (this.#stream = this.#client.watchSessions(this.#query()));
+    const stream = (this.#stream = this.#app.client.watchSessions(this.#query()));
     stream.subscribe(() => {
       const { status, error } = stream.connection;
       if (error) this.#fail(error);
@@ -100,13 +107,13 @@ export class Sidebar {
   }
 
   #query() {
-    return { filter: this.#filter[1], prefix: this.search.value, limit: pageSize, after: this.#trail.at(-1) };
+    return { filter: this.#filter[1], search: this.search.value.trim(), limit: pageSize, after: this.#trail.at(-1) };
   }
 
   async #poll() {
     const asked = ++this.#asked;
     try {
-      const page = await this.#client.sessions(this.#query());
+      const page = await this.#app.client.sessions(this.#query());
       if (asked === this.#asked) this.#take(page);
     } catch (error) {
       if (asked === this.#asked) this.#fail(error);
@@ -116,26 +123,47 @@ export class Sidebar {
   /** @param {string[]} trail */
   #turnTo(trail) {
     this.#trail = trail;
+    this.#state.set("trail", trail);
+    this.#state.set("filter", filters.indexOf(this.#filter));
+    this.#state.set("search", this.search.value);
+    this.#outdated = true;
+    this.#list.ariaBusy = "true";
     this.#list.parentElement?.scrollTo(0, 0);
     this.start();
   }
 
   /** @param {unknown} error */
   #fail(error) {
-    this.#say(format.reason(error));
-    this.#hooks.refused(error);
+    if (this.#outdated) this.#page = { sessions: [], total: 0 };
+    patch(this.#note, format.reason(error), Boolean(this.#page?.sessions.length) && " This list may be out of date.");
+    this.#draw();
+    this.#app.refused(error);
   }
 
   /** @param {SessionPage} page */
   #take(page) {
-    this.#page = page;
-    const prefix = this.search.value;
-    this.#say(page.sessions.length > 0 ? "" : prefix ? `No id here starts with "${prefix}".` : this.#filter[2]);
+    // The last page of a list that shrinks becomes empty.
+    if (page.sessions.length === 0 && this.#trail.length > 0) return this.#turnTo(this.#trail.slice(0, -1));
+    [this.#page, this.#outdated, this.#list.ariaBusy] = [page, false, null];
+    const { search, filter } = this.#query();
+    patch(this.#note, page.sessions.length === 0 && (search ? `Nothing here matches "${search}".` : this.#filter[2]));
     this.#draw();
-    this.#hooks.listed(page, !prefix && !this.#filter[1]);
+    this.#listed(page, !search && !filter);
   }
 
-  #say = onChange((/** @type {string} */ note) => fill(this.#note, note));
+  /** Opens the session whose id was typed, or else the first match. The list on the screen may be of an earlier query. */
+  async #openTyped() {
+    const query = { ...this.#query(), after: undefined };
+    try {
+      const [byId, found] = await Promise.all([{ prefix: query.search, limit: 1000 }, query].map((asked) => this.#app.client.sessions(asked)));
+      const best = byId.sessions.find(({ sessionId }) => sessionId === query.search)
+        ?? found.sessions.find(({ sessionId }) => sessionId.toLowerCase() === query.search.toLowerCase())
+        ?? found.sessions.at(0);
+      if (best && query.search === this.#query().search) location.hash = sessionHref(best.sessionId);
+    } catch (error) {
+      this.#fail(error);
+    }
+  }
 
   #draw() {
     if (!this.#page) return;
@@ -146,13 +174,20 @@ export class Sidebar {
       const places = new Map([...this.#rows.keys()].map((id, place) => [id, place]));
       sessions.sort((a, b) => (places.get(a.sessionId) ?? pageSize) - (places.get(b.sessionId) ?? pageSize));
     }
+    const focused = [...this.#rows.values()].findIndex((row) => row.link === document.activeElement);
     this.#rows = new Map(sessions.map((summary) => {
       const row = this.#rows.get(summary.sessionId) ?? sessionRow(summary.sessionId);
       row.update(summary, summary.sessionId === this.#current);
       return [summary.sessionId, row];
     }));
     arrange(this.#list, [...this.#rows.values()].map((row) => row.el));
-    fill(this.#total, format.count(total, "session"));
+    // The list is one stop for the Tab key. If the row with the focus has left it, the next one takes over.
+    const links = [...this.#rows.values()].map((row) => row.link);
+    const stop = links.find((link) => link === document.activeElement) ?? (focused >= 0 ? (links[focused] ?? links.at(-1)) : undefined);
+    const tabStop = stop ?? this.#rows.get(this.#current ?? "")?.link ?? links[0];
+    for (const link of links) link.tabIndex = link === tabStop ? 0 : -1;
+    if (focused >= 0 && stop !== document.activeElement) (stop ?? this.search).focus();
+    patch(this.#total, format.count(total, "session"));
     this.#newer.disabled = this.#trail.length === 0;
     this.#older.disabled = !next;
     this.#pager.hidden = this.#newer.disabled && this.#older.disabled;
@@ -163,33 +198,33 @@ export class Sidebar {
     /** @type {HTMLElement[]} */
     const stops = [this.search, ...this.#list.querySelectorAll("a")];
     const at = stops.indexOf(/** @type {HTMLElement} */ (event.target));
-    if (at === 0 && event.key === "Enter") stops[1]?.click();
+    if (at === 0 && event.key === "Enter" && !event.isComposing) this.#openTyped();
     if (at < 0 || (event.key !== "ArrowDown" && event.key !== "ArrowUp")) return;
     event.preventDefault();
     stops[at + (event.key === "ArrowDown" ? 1 : -1)]?.focus();
+    this.#draw();
   }
 }
 
 /** @param {string} id */
 function sessionRow(id) {
-  const [name, age, preview, state] = [h("span", "session-name"), h("time"), h("span", "session-preview"), h("span", "session-state")];
-  const link = h("a", { href: sessionHref(id), title: id }, h("span", "session-line", name, age), preview, state);
-  const drawState = onChange((/** @type {string} */ status, /** @type {number} */ pending, /** @type {string} */ rest, /** @type {boolean} */ unread) =>
-    fill(state,
-      pending > 0 ? badge("waiting", pending > 1 ? `Needs you · ${pending}` : "Needs you") : h("span", `dot ${tone(status)}`),
-      h("span", "session-rest", format.dotted(pending === 0 && format.capital(status), rest)),
-      unread && h("span", { class: "unread", role: "img", "aria-label": "unread" })));
+  const link = h("a", { href: sessionHref(id), title: id });
   return {
     el: h("li", "", link),
+    link,
     /** @type {(summary: Summary, current: boolean) => void} */
-    update({ title, preview: opening = "", status, pendingActions, backgroundWork, lastActivity, unread }, current) {
+    update(summary, current) {
+      const { title, preview, status, backgroundWork, lastActivity } = summary;
+      const [waiting, unread] = [format.unanswered(summary), summary.unread && !current];
       link.ariaCurrent = current ? "true" : null;
-      link.classList.toggle("is-unread", unread && !current);
-      name.textContent = title || id;
-      age.textContent = format.ago(lastActivity);
-      preview.textContent = title ? "" : opening;
-      const rest = format.dotted(backgroundWork > 0 && `${backgroundWork} in the background`, Boolean(title) && id);
-      drawState(status, pendingActions, rest, unread && !current);
+      link.classList.toggle("is-unread", unread);
+      patch(link,
+        h("span", "session-line", h("span", "session-name", title || id), h("time", "", format.ago(lastActivity))),
+        h("span", "session-preview", !title && preview),
+        h("span", "session-state",
+          waiting > 0 ? badge("waiting", waiting > 1 ? `Needs you · ${waiting}` : "Needs you") : h("span", `dot ${tone(status)}`),
+          h("span", "session-rest", format.dotted(waiting === 0 && format.capital(status), backgroundWork > 0 && `${backgroundWork} in the background`, Boolean(title) && id)),
+          unread && h("span", { class: "unread", role: "img", "aria-label": "unread" })));
     },
   };
 }

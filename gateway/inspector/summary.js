@@ -1,34 +1,43 @@
-/** @import { Session } from "../../js/types/index.js" */
+/** @import { Context } from "./session.js" */
 import { h, throttled } from "./dom.js";
 import { button, failureLine } from "./widgets.js";
 
-/** Sessions of up to this many events are loaded whole for the tabs that summarise them. */
+/** Sessions of up to this many events are loaded whole for the views that summarise them. */
 const loadedWhole = 20_000;
 
 /**
- * Keeps a summary of a session drawn. It returns a notice for while older rows are missing, and what ends it.
- * @param {Session} session
+ * Keeps a summary of a session drawn, from when its rows have loaded. It returns a notice for while rows are missing,
+ * and what ends it.
+ * @param {Context} context
+ * @param {HTMLElement} scroller Its position is restored when the summary is first complete.
  * @param {() => void} draw
  */
-export function summarise(session, draw) {
+export function summarise({ session, state }, scroller, draw) {
   const failure = failureLine();
-  const loadAll = () => failure.attempt(() => session.loadAll());
-  const notice = h("div", "notice", "This shows the newest part of the session.", button("Load all of it", loadAll, "link"), failure.el);
+  const loadAll = () => failure.attempt(() => session.loadAll()).then(later);
+  const partial = h("div", "notice", "This shows the newest part of the session.", button("Load all of it", loadAll, "link"), failure.el);
+  const loading = h("div", "notice", "Loading…");
+  const restoreScroll = state.keepScroll(scroller, scroller.ariaLabel ?? "");
+  const loadsWhole = () => session.hasOlder && session.hydration.eventCount <= loadedWhole;
   let open = true;
   const render = () => {
-    notice.hidden = !session.hasOlder;
-    if (open) draw();
+    // Drawing each page as it comes would move the rows under the pointer.
+    const waiting = !session.loaded || (loadsWhole() && !failure.el.textContent);
+    loading.hidden = !waiting;
+    partial.hidden = waiting || !session.hasOlder;
+    if (!open || waiting) return;
+    draw();
+    restoreScroll();
   };
   const later = throttled(200, render);
-  const complete = () => session.hasOlder && session.hydration.eventCount <= loadedWhole && loadAll();
   const unsubscribe = session.subscribe((change) => {
-    if (change.reset) complete();
+    if (change.reset && loadsWhole()) loadAll();
     later();
   });
-  complete();
+  if (loadsWhole()) loadAll();
   queueMicrotask(render);
   return {
-    notice,
+    notice: h("div", "", loading, partial),
     close() {
       open = false;
       unsubscribe();

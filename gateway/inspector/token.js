@@ -1,35 +1,52 @@
+// The access token. A change of token reloads every tab, which is the surest way to leave nothing of the last user.
 import { fill, h } from "./dom.js";
+import { homeHref } from "./routes.js";
+import { forgetViews } from "./view-state.js";
 import { button } from "./widgets.js";
 
-const key = "agentfold-token";
+const tokenKey = "agentfold-token";
+/** Counts the tokens that were given up on this device. A tab's own token is good only while the count is unchanged. */
+const signOutKey = "agentfold-sign-outs";
 
-/** Returns the token that was given in this tab, or remembered on this device. */
-export const storedToken = () => sessionStorage.getItem(key) ?? localStorage.getItem(key) ?? undefined;
+// A tab that was closed or asleep missed the event below.
+if (sessionStorage.getItem(signOutKey) !== localStorage.getItem(signOutKey)) sessionStorage.removeItem(tokenKey);
 
-/**
- * The dialog that asks for a token.
- * @param {() => void} changed
- */
-export function tokenDialog(changed) {
-  const input = h("input", { type: "password", class: "field", required: true, autocomplete: "off", pattern: "\\s*[\\w.\\-]+\\s*" });
+/** The token that was given in this tab, or remembered on this device. */
+export const token = sessionStorage.getItem(tokenKey) ?? localStorage.getItem(tokenKey) ?? undefined;
+
+addEventListener("storage", ({ key }) => (key === signOutKey || key === tokenKey || key === null) && location.reload());
+// The browser may keep a page whole for the Back button, and tell it of no change meanwhile.
+addEventListener("pageshow", ({ persisted }) => persisted && location.reload());
+
+/** @type {(next: string, remember?: boolean) => void} */
+function replaceToken(next, remember) {
+  sessionStorage.removeItem(tokenKey);
+  localStorage.removeItem(tokenKey);
+  const signOuts = String(Number(localStorage.getItem(signOutKey)) + (token ? 1 : 0));
+  if (token) localStorage.setItem(signOutKey, signOuts);
+  if (localStorage.getItem(signOutKey)) sessionStorage.setItem(signOutKey, signOuts);
+  if (next) {
+    (remember ? localStorage : sessionStorage).setItem(tokenKey, next);
+  } else {
+    forgetViews();
+    history.replaceState(null, "", homeHref);
+  }
+  location.reload();
+}
+
+/** The dialog that asks for a token. */
+export function tokenDialog() {
+  const input = h("input", { type: "password", class: "field", required: true, autocomplete: "off" });
   const remember = h("input", { type: "checkbox" });
   const problem = h("p", { class: "failure", role: "alert" });
-  const forget = button("Forget token", () => store(""));
-
-  /** @param {string} token */
-  function store(token) {
-    sessionStorage.removeItem(key);
-    localStorage.removeItem(key);
-    if (token) (remember.checked ? localStorage : sessionStorage).setItem(key, token);
-    input.value = "";
-    el.close();
-    changed();
-  }
 
   /** @param {SubmitEvent} event */
   const onsubmit = (event) => {
     event.preventDefault();
-    store(input.value.trim());
+    // People copy a token from a header or a command, with what stands around it.
+    const [, pasted] = /^["'\s]*(?:authorization:\s*)?(?:bearer\s+)?([\w.-]+)["'\s]*$/i.exec(input.value) ?? [];
+    if (pasted) replaceToken(pasted, remember.checked);
+    else fill(problem, "That is not a token. A token has only letters, digits, dots, hyphens and underscores.");
   };
   /** @type {HTMLDialogElement} */
   const el = h("dialog", { "aria-labelledby": "token-title" }, h("form", { onsubmit },
@@ -38,7 +55,7 @@ export function tokenDialog(changed) {
     h("label", "labelled", "Token", input),
     h("label", "check", remember, "Remember it on this device"),
     problem,
-    h("footer", "", forget, button("Close", () => el.close()), h("button", "button primary", "Use token"))));
+    h("footer", "", token && button("Forget token", () => replaceToken("")), button("Close", () => el.close()), h("button", "button primary", "Use token"))));
 
   return {
     el,
@@ -46,7 +63,6 @@ export function tokenDialog(changed) {
     open(why) {
       if (el.open) return;
       fill(problem, why);
-      forget.hidden = !storedToken();
       el.showModal();
     },
   };

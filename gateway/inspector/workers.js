@@ -1,46 +1,52 @@
-/** @import { Client, DeploymentStatus, StreamStatus, WorkerStatus } from "../../js/types/index.js" */
-/** @import { Panel } from "./dom.js" */
-import { fill, h } from "./dom.js";
+/** @import { DeploymentStatus, StreamStatus, WorkerStatus } from "../../js/types/index.js" */
+/** @import { Child, Panel } from "./dom.js" */
+/** @import { App } from "./main.js" */
+import { h, patch } from "./dom.js";
 import * as format from "./format.js";
-import { icon } from "./icons.js";
 import { sessionHref } from "./routes.js";
-import { backLink, badge, empty, section, stat, table } from "./widgets.js";
+import { backLink, badge, callout, empty, scrollingPage, section, stat, table } from "./widgets.js";
 
-const refreshMs = 3000;
+const refreshMs = 2000;
+/** When a reading takes this long, the one before it is no longer shown as the truth. */
+const overdueMs = 4000;
 /** Lag of this age is worth a colour. */
 const behindSeconds = 5;
+/** A stream refuses a message that does not fit, so it is full a little before its limit. */
+const [nearlyFull, full] = [0.85, 0.98];
 const shownSetAside = 20;
 
 /**
- * @param {Client} client
- * @param {(error: unknown) => void} refused
+ * @param {App} app
  * @returns {Panel}
  */
-export function workers(client, refused) {
+export function workers({ client, refused }) {
   const about = h("p", "session-facts");
   const body = h("div", "page-body");
   let open = true;
 
+  /** @param {string} why */
+  const drawUnknown = (why) => patch(body, h("div", { role: "alert" }, empty("alert", "The status cannot be read", h("p", "", why))));
+
   async function refresh() {
     if (!open) return;
+    const overdue = setTimeout(drawUnknown, overdueMs, "The gateway or NATS is not answering.");
     try {
       if (!document.hidden) draw(await client.status());
     } catch (error) {
-      fill(body, empty("alert", "The status cannot be read", h("p", "", format.reason(error))));
+      drawUnknown(format.reason(error));
       refused(error);
     }
+    clearTimeout(overdue);
     setTimeout(refresh, refreshMs);
   }
 
   /** @param {DeploymentStatus} status */
-  function draw({ namespace, partitions, workers, unowned, setAside, lag, streams, sessions, events, invalid, fenced, duplicates }) {
+  function draw(status) {
+    const { namespace, partitions, workers, lag, streams, sessions, events, invalid, fenced, duplicates } = status;
     const behind = lag.seconds >= behindSeconds && "warn";
-    fill(about, format.dotted(`Namespace ${namespace}`, format.count(partitions, "partition"), `as of ${format.clock(new Date().toISOString())}`));
-    fill(body,
-      unowned.length > 0 && h("div", "callout bad", icon("alert"), h("div", "",
-        h("strong", "", `${format.count(unowned.length, "partition")} without a worker`),
-        h("p", "", "Their events are kept, but their snapshots stand still. Start one with ", h("code", "", "agentfold worker"), "."))),
-      setAside.length > 0 && setAsideNotice(setAside),
+    patch(about, format.dotted(`Namespace ${namespace}`, format.count(partitions, "partition"), `as of ${format.clock(new Date().toISOString())}`));
+    patch(body,
+      h("div", "faults", problems(status)),
       h("dl", "stats",
         stat("Workers", format.number(workers.length), workers.length === 0 && "bad"),
         stat("Events behind", `${lag.estimated ? "≈" : ""}${format.number(lag.events)}`, behind),
@@ -59,18 +65,32 @@ export function workers(client, refused) {
   return {
     el: h("div", "session",
       h("header", "page-header", backLink(), h("div", "page-heading", h("h1", "", "Workers"), about)),
-      h("div", { class: "page", tabindex: 0, role: "region", "aria-label": "Workers and lag" }, body)),
+      scrollingPage("Workers and lag", body)),
     close: () => void (open = false),
   };
 }
 
-/** @param {readonly string[]} ids */
-function setAsideNotice(ids) {
-  const links = ids.slice(0, shownSetAside).flatMap((id, i) => [i > 0 && ", ", h("a", { href: sessionHref(id) }, id)]);
-  return h("div", "callout warn", icon("alert"), h("div", "",
-    h("strong", "", `${format.count(ids.length, "session")} set aside`),
-    h("p", "", "The workers have gone on without these, and their snapshots lag until they catch up from the log."),
-    h("p", "", ...links, ids.length > shownSetAside && ` and ${format.number(ids.length - shownSetAside)} more`)));
+/** @param {StreamStatus} stream */
+const fullness = ({ bytes, maxBytes }) => (maxBytes ? bytes / maxBytes : 0);
+
+/**
+ * What an operator must act on, the worst first.
+ * @type {(status: DeploymentStatus) => Child[]}
+ */
+function problems({ unowned, setAside, streams }) {
+  const links = setAside.slice(0, shownSetAside).flatMap((id, i) => [i > 0 && ", ", h("a", { href: sessionHref(id) }, id)]);
+  const degraded = streams.filter(({ missing, current, replicas }) => !missing && current < replicas);
+  return [
+    ...streams.filter((stream) => fullness(stream) >= full).map(({ name, maxBytes = 0 }) =>
+      callout("bad", `${name} is full`, h("p", "", `It has reached its limit of ${format.size(maxBytes)}, and refuses writes. Delete sessions, or raise the limit.`))),
+    unowned.length > 0 && callout("bad", `${format.count(unowned.length, "partition")} without a worker`,
+      h("p", "", "Their events are kept, but their snapshots stand still. Start one with ", h("code", "", "agentfold worker"), ".")),
+    degraded.length > 0 && callout("warn", `A replica of ${format.count(degraded.length, "stream")} is down or behind`,
+      h("p", "", "A stream stops taking writes when most of its replicas are gone. Check the NATS servers.")),
+    setAside.length > 0 && callout("warn", `${format.count(setAside.length, "session")} set aside`,
+      h("p", "", "The workers have gone on without these, and their snapshots lag until they catch up from the log."),
+      h("p", "", links, setAside.length > shownSetAside && ` and ${format.number(setAside.length - shownSetAside)} more`)),
+  ];
 }
 
 /** @param {WorkerStatus} worker */
@@ -87,7 +107,10 @@ function workerRow({ id, host, problem, leaving, partitions, sessions, lag, lagS
 }
 
 /** @param {StreamStatus} stream */
-function streamRow({ name, missing, messages, bytes, maxBytes, replicas, current }) {
-  const state = missing ? badge("failed", "Missing") : current < replicas ? badge("degraded") : badge("live", "Healthy");
+function streamRow(stream) {
+  const { name, missing, messages, bytes, maxBytes, replicas, current } = stream;
+  const fault = (missing && badge("failed", "Missing")) || (fullness(stream) >= full && badge("failed", "Full"));
+  const risk = (current < replicas && badge("degraded")) || (fullness(stream) >= nearlyFull && badge("degraded", "Nearly full"));
+  const state = fault || risk || badge("live", "Healthy");
   return [h("code", "", name), state, format.number(messages), format.size(bytes) + (maxBytes ? ` of ${format.size(maxBytes)}` : ""), `${current} of ${replicas}`];
 }

@@ -159,8 +159,6 @@ export interface SessionQuery {
   search?: string;
   label?: string;
   prefix?: string;
-  /** Words that must all occur, in any case, in the id, the title or the preview. */
-  search?: string;
   limit?: number;
   /** The `next` of the page before. */
   after?: string;

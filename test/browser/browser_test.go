@@ -1,11 +1,13 @@
-// Package browser_test runs the JavaScript client and the inspector in Chromium, against the agentfold program.
+// Package browser_test runs the JavaScript client and the inspector in browsers, against the agentfold program.
 package browser_test
 
 import (
+	"flag"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -13,24 +15,53 @@ import (
 	"github.com/agentfold/agentfold/internal/testkit/testbed"
 )
 
-func TestClient(t *testing.T)    { run(t, "client.test.js") }
-func TestKV(t *testing.T)        { run(t, "kv.test.js") }
-func TestPackage(t *testing.T)   { run(t, "package.test.js") }
-func TestDemo(t *testing.T)      { run(t, "demo.test.js") }
-func TestInspector(t *testing.T) { run(t, "inspector.test.js") }
-func TestLong(t *testing.T)      { run(t, "long.test.js") }
+func TestClient(t *testing.T)  { run(t, "client.test.js") }
+func TestKV(t *testing.T)      { run(t, "kv.test.js") }
+func TestPackage(t *testing.T) { run(t, "package.test.js") }
+func TestDemo(t *testing.T)    { run(t, "demo.test.js") }
+
+func TestInspector(t *testing.T) {
+	if testing.Short() {
+		t.Skip("this test takes about a minute")
+	}
+	run(t, "inspector.test.js")
+}
+
+func TestAccessibility(t *testing.T) {
+	slow(t)
+	run(t, "accessibility.test.js")
+}
+
+func TestFirefoxAndNginx(t *testing.T) {
+	slow(t)
+	run(t, "flows.test.js", "TEST_FIREFOX="+testbed.Need(t, "firefox-esr"), "TEST_NGINX="+testbed.Need(t, "nginx"))
+}
+
+func TestWorkersPageWithANodeDown(t *testing.T) {
+	slow(t)
+	cluster := testbed.Cluster(t, 3)
+	run(t, "cluster.test.js", "TEST_NATS_URL="+cluster.URL, "TEST_NATS_PID="+strconv.Itoa(cluster.Nodes[0].Cmd.Process.Pid))
+}
+
+var all = flag.Bool("all", false, "also run the browser tests that otherwise run only in CI")
+
+func slow(t *testing.T) {
+	if testing.Short() || !*all && os.Getenv("CI") == "" {
+		t.Skip("this test is slow; run it with -all")
+	}
+}
 
 // run runs the tests of one script. With "go test -v" it shows their names.
-func run(t *testing.T, script string) {
+func run(t *testing.T, script string, env ...string) {
 	node, chromium := testbed.Need(t, "node"), testbed.Need(t, "chromium")
 	testbed.NodeModules(t, "playwright-core")
 	noteInputs(t)
 
 	cmd := exec.CommandContext(t.Context(), node, "--test-reporter=tap", script)
 	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }
-	cmd.Env = testbed.Environ(t,
+	cmd.Env = testbed.Environ(t, append(env,
 		"TEST_AGENTFOLD="+testbed.Binary(t), "TEST_CHROMIUM="+chromium, "TEST_DIR="+t.TempDir(),
-		"TEST_ADDRS="+strings.Join([]string{testbed.FreeAddr(t), testbed.FreeAddr(t), testbed.FreeAddr(t)}, ","))
+		"TEST_ADDRS="+strings.Join([]string{testbed.FreeAddr(t), testbed.FreeAddr(t), testbed.FreeAddr(t), testbed.FreeAddr(t)}, ","))...)
 	output, err := cmd.CombinedOutput()
 	if err != nil || !regexp.MustCompile(`(?m)^# pass [1-9]`).Match(output) {
 		t.Fatalf("%s: %v\n%s", script, err, output)
@@ -42,7 +73,7 @@ func run(t *testing.T, script string) {
 
 // noteInputs touches what only node and the program read, so that "go test" does not reuse a result after it changes.
 func noteInputs(t *testing.T) {
-	for _, pattern := range []string{"test/browser/*.js", "js/*/*", "gateway/inspector/*"} {
+	for _, pattern := range []string{"test/browser/*.js", "test/browser/*/*.js", "js/*/*", "gateway/inspector/*", "gateway/inspector/*/*"} {
 		files, err := filepath.Glob(filepath.Join(testbed.Root(), pattern))
 		testbed.Check(t, err)
 		for _, file := range files {

@@ -47,3 +47,21 @@ export function turn(n, pick) {
 }
 
 export const turns = (from, to, pick) => Array.from({ length: to - from }, (_, i) => turn(from + i, pick)).flat();
+
+export const tool = (toolCallId, name, input, output, scope = {}) => [
+  { type: "tool.started", toolCallId, payload: { name, input }, ...scope },
+  { type: "tool.result", toolCallId, payload: { output }, ...scope },
+];
+
+export const subagent = (id, description) => [
+  { type: "tool.started", toolCallId: id, payload: { name: "Agent" } },
+  { type: "subagent.started", subagentId: id, toolCallId: id, payload: { description } },
+];
+
+export const form = (actionId, properties, required = []) =>
+  ({ type: "action.required", actionId, payload: { prompt: "Deploy?", responseSchema: { type: "object", properties, required } } });
+
+/** Gives an event the time of so many seconds into a day. */
+export const at = (seconds, event) => ({ ...event, timestamp: new Date(Date.UTC(2026, 0, 1) + seconds * 1000).toISOString() });
+
+export const times = (n, make) => Array.from({ length: n }, (_, i) => make(i)).flat();

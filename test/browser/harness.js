@@ -78,6 +78,14 @@ class Service {
     return kill(this.child);
   }
 
+  /** Suspends the process, as a hung machine would, until the test ends or the returned function is called. */
+  freeze(t) {
+    const thaw = () => this.child.kill("SIGCONT");
+    this.child.kill("SIGSTOP");
+    t.after(thaw);
+    return thaw;
+  }
+
   /** Starts another gateway on the same NATS server. */
   gateway() {
     return new Service(["gateway"], { NATS_URL: this.nats, HTTP_ADDR: freeAddress() }).start();
@@ -115,6 +123,13 @@ let published = 0;
 
 export function serve(settings = {}, ...args) {
   return new Service(["serve", ...args], { HTTP_ADDR: "127.0.0.1:0", DATA_DIR: tempDir(), ...settings }).start();
+}
+
+/** Starts a program that is killed when the tests end. */
+export function background(program, args) {
+  const child = spawn(program, args, { stdio: "ignore" });
+  children.add(child);
+  child.on("exit", () => children.delete(child));
 }
 
 /** Returns a fresh browser profile. The test fails if one of its pages throws or breaks the content security policy. */

@@ -1,9 +1,9 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
-import { delta, message } from "./events.js";
-import { eventually, inspectorUrl, open, profile, serve } from "./harness.js";
+import { delta, message } from "../events.js";
+import { eventually, inspectorUrl, open, profile } from "../harness.js";
+import { service } from "./page.js";
 
-const service = await serve();
 const total = 10_000;
 
 /** Returns the texts in the document, and the top of each that is on the screen. */
