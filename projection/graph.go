@@ -244,8 +244,8 @@ func (p *Projector) advanceNode(nodeType, id string, ph phase, team bool) *nodeR
 		}
 		p.setStatus(node, status, "")
 	}
-	if c.entry != nil && c.entry.Title == c.event.Type && node.Title != id { // so that the entry says what it is about
-		c.entry.Title = node.Title
+	if c.entry != nil {
+		c.entry.NodeOrder = node.Order
 	}
 	if status == Failed {
 		p.diagnoseEvent(c.event.Family()+"_failed", Failed, node.Title+" failed", false)

@@ -235,6 +235,7 @@ type Entry struct {
 	Epoch         int64          `json:"epoch,omitzero"`
 	TurnID        string         `json:"turnId,omitempty"`
 	SubagentID    string         `json:"subagentId,omitempty"`
+	NodeOrder     int64          `json:"nodeOrder,omitzero"` // the task, step, subagent or other node that the event is about
 	Refs          []envelope.Ref `json:"refs"`
 	CreatedAt     time.Time      `json:"createdAt,omitzero"`
 	Row

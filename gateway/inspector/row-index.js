@@ -50,6 +50,7 @@ export class RowIndex {
   /** @param {Entry | undefined} entry */
   #subjectOfEvent(entry) {
     if (!entry) return 0;
+    if (entry.nodeOrder && this.#session.row("graph", entry.nodeOrder)) return entry.nodeOrder;
     const [family] = entry.type.split(".");
     if (family === "subagent") return this.orderOf("subagent", entry.subagentId);
     if (family === "turn" && entry.type !== "turn.submitted") return this.orderOf(`turn ${entry.epoch}`, entry.turnId);
@@ -86,7 +87,6 @@ export class RowIndex {
     for (const node of rows.graph ?? []) {
       if (node.nodeType === "turn") this.#note(`turn ${node.epoch}`, node.nodeId, node.order);
       else if (node.nodeType === "subagent") this.#note("subagent", node.nodeId, node.order);
-      else if (node.nodeType !== "tool" && node.nodeType !== "action") this.#noteEvents("other", node);
     }
     for (const part of rows.messages ?? []) {
       this.#note("card", part.artifactId ?? part.evidenceId ?? part.diagnosticId, part.order);

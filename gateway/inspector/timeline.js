@@ -89,7 +89,7 @@ function line({ session, index }, order) {
   const subagent = entry.subagentId && (session.row("graph", index.orderOf("subagent", entry.subagentId))?.title ?? entry.subagentId);
   const who = personsTypes.includes(entry.type) && !subagent ? answer?.by || "User" : subagent || "Agent";
   const named = node?.nodeType === "turn" ? node.promptPreview : node?.nodeType === "subagent" ? "" : node?.title;
-  const what = (entry.title !== entry.type && entry.title !== who && entry.title) || named || "";
+  const what = (entry.title !== entry.type && entry.title) || named || "";
   const { from = "", to = "", verdict } = session.row("laneEvents", order) ?? {};
   const failure = tone(entry.status) === "bad" && (session.row("diagnostics", index.orderOf("fault", entry.sourceEventId))?.detail || (tool && outputText(tool)));
   const said = entry.detail || failure || "";

@@ -157,6 +157,8 @@ export interface Entry extends Row {
   detail?: string;
   /** Set if agentfold does not know the type, so the event changed nothing else. */
   unknown?: boolean;
+  /** The task, step, subagent or other node that the event is about. */
+  nodeOrder?: number;
   eventCount: number;
   sourceEventId: string;
   sequence?: number;

@@ -158,6 +158,8 @@ test("durations leave out the wait in a queue, and the waterfall has model calls
   await reads(page.locator(".span-meta"), ["1.2K tokens · $0.2510.0 s", "1.5 s", "2.2 s"]);
   assert.deepEqual(await page.locator(".span-bar").evaluateAll((bars) => bars.map(({ style }) => [style.left, style.width])),
     [["0%", "100%"], ["50%", "15%"], ["10%", "22%"]]);
+  await goTo(page, "Timeline");
+  await page.locator(".entry", { hasText: /task\.started.*Index/ }).waitFor();
 });
 test("the list filters, and opening a session reads it", async (t) => {
   await service.publish("inbox.quiet", message("m", "Done"));
