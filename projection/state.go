@@ -228,7 +228,6 @@ type Entry struct {
 	Status        Status         `json:"status"`
 	Title         string         `json:"title"`
 	Detail        string         `json:"detail,omitempty"`
-	Unknown       bool           `json:"unknown,omitzero"` // the type is not known, so the event changed nothing else
 	EventCount    int64          `json:"eventCount"`
 	SourceEventID string         `json:"sourceEventId"`
 	Sequence      int64          `json:"sequence,omitzero"`

@@ -73,7 +73,6 @@ func (p *Projector) newEntry(row Row, known bool) Entry {
 		Status: cmp.Or(Status(e.Status), statusOfType(e.Type)), Title: truncate(cmp.Or(e.Title, e.Type), titleBytes),
 		Detail: truncate(e.Detail, detailBytes), EventCount: 1, SourceEventID: c.id, Sequence: e.Sequence, Epoch: c.scope.Epoch,
 		TurnID: c.scope.TurnID, SubagentID: e.SubagentID, Refs: orEmpty(slices.Clone(e.Refs)), CreatedAt: c.at, Row: row,
-		Unknown: !known,
 	}
 	// The payload of an unknown type may hold anything, credentials too.
 	if known && !envelope.IsDelta(e.Type) {

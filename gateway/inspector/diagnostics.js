@@ -35,8 +35,7 @@ export function diagnostics(context) {
     const rows = session.state.diagnostics;
     const found = [
       ...interruptions(context),
-      ...unknownTypes(context),
-      ...rows.slice(-newest).reverse().map((row) => fault(row, h("a", { href: href("transcript", row.order) }, "Show"))),
+      ...rows.slice(-newest).reverse().map((row) => fault(row, h("a", { href: href(row.status === "degraded" ? "timeline" : "transcript", row.order) }, "Show"))),
     ];
     patch(faults, found,
       found.length === 0 && h("p", "blank", `No failures, interruptions, gaps or invalid events${session.hasOlder ? " in the part that is loaded" : ""}.`),
@@ -75,16 +74,6 @@ function interruptions({ session, href }) {
       h("ul", "", named),
       ended.length > namedRows && h("p", "aside", `And ${format.number(ended.length - namedRows)} more.`));
   });
-}
-
-/** @param {Context} context */
-function unknownTypes({ session, href }) {
-  const entries = session.state.timeline.filter((entry) => entry.unknown);
-  if (entries.length === 0) return [];
-  const latest = new Map(entries.map(({ type, order }) => [type, order]));
-  return [callout("quiet", `${format.count(entries.length, "event")} of an unknown type`,
-    h("p", "", "Such an event appears in the timeline and changes nothing else. Check the spelling of its type."),
-    h("ul", "", [...latest].slice(-namedRows).map(([type, order]) => h("li", "", h("a", { href: href("timeline", order) }, type)))))];
 }
 
 /**

@@ -99,8 +99,7 @@ function line({ session, index }, order) {
     verdict,
     answer && format.dotted(format.decision(answer.decision), answer.text),
     entry.type === "action.resolved" && action?.decision,
-    said !== part?.text && said.slice(0, gistChars),
-    entry.unknown && "unknown type");
+    said !== part?.text && said.slice(0, gistChars));
   const work = node ?? part;
   const ended = work && work.completedAt === entry.createdAt && work.rev >= entry.rev && !/(started|required|delta|args)$/.test(entry.type);
   const meta = entry.eventCount > 1 ? `×${format.number(entry.eventCount)}` : ended ? format.took(work) : "";

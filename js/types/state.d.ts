@@ -155,8 +155,6 @@ export interface Entry extends Row {
   status: Status;
   title: string;
   detail?: string;
-  /** Set if agentfold does not know the type, so the event changed nothing else. */
-  unknown?: boolean;
   /** The task, step, subagent or other node that the event is about. */
   nodeOrder?: number;
   eventCount: number;

@@ -111,7 +111,6 @@ test("Diagnostics tells of restarts, lost leases, unknown types and each distinc
   await (await held).continue();
   const callout = (hasText) => page.locator(".callout", { hasText });
   await callout("its lease ran out").getByRole("link", { name: "Tool: Migrate" }).waitFor();
-  await callout("unknown type").getByRole("link", { name: "tool.exploded" }).waitFor();
   assert.equal(await callout("exit code").count(), 3);
   await callout("A new runtime took over").getByRole("link", { name: "Tool: Deploy" }).click();
   await page.locator(".tool[aria-current]").getByText("interrupted").waitFor();
