@@ -41,7 +41,7 @@ func (r *workerRun) writeCheckpoints(ctx context.Context, clean bool) {
 	var g errgroup.Group
 	g.SetLimit(16)
 	for number, c := range checkpoints {
-		c.Log, c.Bucket, c.Summaries, c.Worker, c.Clean = r.st.LogID, r.st.Snapshots.ID, r.st.Sessions.ID, id, clean
+		c.Log, c.Bucket, c.Summaries, c.Worker, c.Clean = r.st.LogID, r.bucket.ID, r.st.Sessions.ID, id, clean
 		g.Go(func() error { return r.writeCheckpoint(ctx, number, owned[number], c) })
 	}
 	if err := g.Wait(); isStreamReset(err) {
@@ -68,17 +68,17 @@ func (r *workerRun) writeCheckpoint(ctx context.Context, number int, p *partitio
 		return err
 	}
 	key := subjects.CheckpointKey(number)
-	revision, err := r.st.Snapshots.Update(ctx, key, value, p.revision)
+	revision, err := r.bucket.Update(ctx, key, value, p.revision)
 	if errors.Is(err, store.ErrConflict) {
 		// Another owner wrote. Either checkpoint is safe, so the one that is further on stays.
 		var other fleet.Checkpoint
-		if other, revision, err = fleet.ReadCheckpoint(ctx, r.st, number); err != nil {
+		if other, revision, err = fleet.ReadCheckpoint(ctx, r.bucket, number); err != nil {
 			return err
 		}
 		if p.stored, p.revision = other, revision; other.Bucket == c.Bucket && other.Log == c.Log && other.Seq > c.Seq {
 			return nil
 		}
-		revision, err = r.st.Snapshots.Update(ctx, key, value, revision)
+		revision, err = r.bucket.Update(ctx, key, value, revision)
 	}
 	if err != nil {
 		return ignore(err, store.ErrConflict)

@@ -107,7 +107,7 @@ func TestIdlePartitionsKeepUpWithTheLog(t *testing.T) {
 	last := r.count("s", 1, 5)
 	for p := range r.st.Log.Partitions {
 		r.eventually(fmt.Sprint("the checkpoint of partition ", p), func() bool {
-			c, _, err := fleet.ReadCheckpoint(r.ctx, r.st, p)
+			c, _, err := fleet.ReadCheckpoint(r.ctx, r.st.Snapshots, p)
 			return err == nil && c.Seq == last
 		})
 	}

@@ -7,6 +7,7 @@ import (
 	"runtime"
 	"time"
 
+	"github.com/agentfold/agentfold/internal/state/projections"
 	"github.com/agentfold/agentfold/internal/storage/store"
 	"github.com/agentfold/agentfold/internal/worker/scheduler"
 	"github.com/agentfold/agentfold/snapshot"
@@ -14,7 +15,8 @@ import (
 
 // A projector is all that a run knows of the projection that it keeps.
 type projector interface {
-	// do does one job. Of its errors, errBehind, store.ErrConflict and snapshot.ErrNewer have a meaning to the scheduler.
+	// do does one job. Of its errors, errBehind, store.ErrConflict, snapshot.ErrNewer and projections.StoppedError
+	// have a meaning to the scheduler.
 	do(job *job) (scheduler.Result, error)
 	// runMaintenance does what no message asks for, until the run ends.
 	runMaintenance() error
@@ -71,8 +73,14 @@ func (r *workerRun) do(j *job) (result scheduler.Result) {
 		return result
 	}
 	result = scheduler.Result{Failure: scheduler.Failed}
-	switch {
+	switch stopped, _ := errors.AsType[*projections.StoppedError](err); {
 	case j.owned.Err() != nil:
+	case stopped != nil:
+		r.metrics.failures.Inc()
+		if r.metrics.mayLog() {
+			r.log.Error("a session has stopped, and will be tried again", "session", j.Session, "cause", err, "stack", string(stopped.Stack))
+		}
+		result.Failure = scheduler.Stopped
 	case isStreamReset(err):
 		r.end(err)
 	case j.Kind == scheduler.Purge:

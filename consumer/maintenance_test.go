@@ -17,7 +17,7 @@ func TestPurgesAndReportsDoNotWaitForScans(t *testing.T) {
 
 	idle, err := New(r.ctx, r.st.Conn, Config{})
 	r.check(err)
-	run := newRun(idle, r.st, true)
+	run := newRun(idle, r.st, r.st.Snapshots, true)
 	run.ctx, run.end = context.WithCancelCause(r.ctx)
 	defer run.wg.Wait()
 	defer run.end(nil)

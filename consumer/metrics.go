@@ -2,6 +2,7 @@ package consumer
 
 import (
 	"errors"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -37,7 +38,7 @@ type metrics struct {
 	commits, conflicts, failures, restores, evictions prometheus.Counter
 	rebalances, restarts, rewinds, trims, rebuilds    prometheus.Counter
 	unroutable, ticks, forwarded, erased, orphans     prometheus.Counter
-	replays                                           prometheus.Counter
+	replays, delivered                                prometheus.Counter
 	workers, quarantined, memory                      prometheus.Gauge
 	delay                                             prometheus.Histogram
 
@@ -46,8 +47,12 @@ type metrics struct {
 
 func newMetrics(w *Worker, registerer prometheus.Registerer) (*metrics, error) {
 	var all []prometheus.Collector
+	subsystem, labels := "worker", prometheus.Labels(nil)
+	if w.definition != nil {
+		subsystem, labels = "projection", prometheus.Labels{"projection": w.definition.id.String()}
+	}
 	options := func(name, help string) prometheus.Opts {
-		return prometheus.Opts{Namespace: "agentfold", Subsystem: "worker", Name: name, Help: help}
+		return prometheus.Opts{Namespace: "agentfold", Subsystem: subsystem, Name: name, Help: help, ConstLabels: labels}
 	}
 	counter := func(name, help string) prometheus.Counter {
 		c := prometheus.NewCounter(prometheus.CounterOpts(options(name, help)))
@@ -83,7 +88,7 @@ func newMetrics(w *Worker, registerer prometheus.Registerer) (*metrics, error) {
 		quarantined: gauge("sessions_set_aside", "Quarantined sessions: those that are being rebuilt, are catching up alone, or wait for a newer worker."),
 		memory:      gauge("memory_bytes", "Estimated size of the sessions and messages in memory."),
 		delay: prometheus.NewHistogram(prometheus.HistogramOpts{
-			Namespace: "agentfold", Subsystem: "worker", Name: "snapshot_delay_seconds",
+			Namespace: "agentfold", Subsystem: subsystem, Name: "snapshot_delay_seconds", ConstLabels: labels,
 			Help:    "Time from the storing of a commit's oldest message to the end of the commit.",
 			Buckets: []float64{.005, .01, .025, .05, .075, .1, .25, .5, 1, 2.5, 5, 10, 60},
 		}),
@@ -99,8 +104,15 @@ func newMetrics(w *Worker, registerer prometheus.Registerer) (*metrics, error) {
 	if registerer == nil {
 		return m, nil
 	}
+	if w.definition == nil {
+		all = append(all, events)
+	} else {
+		builtinOnly := []prometheus.Collector{m.rebuilds, m.ticks, m.forwarded, m.erased, m.orphans, m.replays}
+		m.delivered = counter("events_total", "Events given to the projection's function, with those that were given again.")
+		all = slices.DeleteFunc(all, func(c prometheus.Collector) bool { return slices.Contains(builtinOnly, c) })
+	}
 	var err error
-	for _, c := range append(all, m.delay, events) {
+	for _, c := range append(all, m.delay) {
 		err = errors.Join(err, registerer.Register(c))
 	}
 	return m, err

@@ -64,7 +64,7 @@ func (r *workerRun) inspectLog() error {
 	return nil
 }
 
-// bucketGuard lets any number of callers share one check of the bucket of snapshots.
+// bucketGuard lets any number of callers share one check of the run's bucket.
 type bucketGuard struct {
 	begun atomic.Uint64
 
@@ -76,7 +76,7 @@ type bucketGuard struct {
 // confirmBucket checks, with a request that begins after the call, that the bucket is still the one of this run. A head from
 // another bucket may be far behind this worker's reader, and going on from it would skip what lies between.
 func (r *workerRun) confirmBucket() error {
-	g := &r.bucket
+	g := &r.guard
 	before := g.begun.Load()
 	g.Lock()
 	defer g.Unlock()
@@ -84,12 +84,12 @@ func (r *workerRun) confirmBucket() error {
 		return nil
 	}
 	check := g.begun.Add(1)
-	info, err := r.st.Info(r.ctx, r.st.Snapshots.Stream)
+	info, err := r.st.Info(r.ctx, r.bucket.Stream)
 	if err != nil {
 		return err
 	}
-	if store.ID(info) != r.st.Snapshots.ID || info.State.LastSeq < g.lastSeq {
-		return fmt.Errorf("the bucket of snapshots: %w", store.ErrRewound)
+	if store.ID(info) != r.bucket.ID || info.State.LastSeq < g.lastSeq {
+		return fmt.Errorf("the bucket %s: %w", r.bucket.Name, store.ErrRewound)
 	}
 	g.done, g.lastSeq = check, info.State.LastSeq
 	return nil

@@ -78,7 +78,7 @@ func (r *workerRun) readCheckpoints(ctx context.Context, share []int) (map[int]*
 		p := &partition{}
 		gained[number] = p
 		g.Go(func() (err error) {
-			if p.stored, p.revision, err = fleet.ReadCheckpoint(ctx, r.st, number); err != nil {
+			if p.stored, p.revision, err = fleet.ReadCheckpoint(ctx, r.bucket, number); err != nil {
 				return err
 			}
 			loss, err := r.findStart(ctx, number, p)
@@ -97,7 +97,7 @@ func (r *workerRun) readCheckpoints(ctx context.Context, share []int) (map[int]*
 // findStart checks a partition's checkpoint against the streams, and says what the log has lost, if anything.
 func (r *workerRun) findStart(ctx context.Context, number int, p *partition) (loss string, err error) {
 	c := p.stored
-	if c.Bucket != r.st.Snapshots.ID { // there is none, or a worker of the previous bucket wrote it late
+	if c.Bucket != r.bucket.ID { // there is none, or a worker of the previous bucket wrote it late
 		return "", nil
 	}
 	p.survey = c.Survey || c.Summaries != r.st.Sessions.ID

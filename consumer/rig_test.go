@@ -51,13 +51,18 @@ type running struct {
 // start runs a worker, whose connection goes through a proxy of its own.
 func (r *rig) start(change ...func(*Config)) *running {
 	r.Helper()
+	return r.startWith(New, change...)
+}
+
+func (r *rig) startWith(create func(context.Context, *nats.Conn, Config) (*Worker, error), change ...func(*Config)) *running {
+	r.Helper()
 	w := &running{rig: r, registry: prometheus.NewRegistry(), link: testbed.NewProxy(r, r.server.URL)}
 	config := Config{Metrics: w.registry, Logger: slog.New(slog.NewTextHandler(&w.logs, nil))}
 	for _, change := range change {
 		change(&config)
 	}
 	var err error
-	w.Worker, err = New(r.ctx, testbed.Connect(r, w.link.URL, nats.PingInterval(nats.DefaultPingInterval)), config)
+	w.Worker, err = create(r.ctx, testbed.Connect(r, w.link.URL, nats.PingInterval(nats.DefaultPingInterval)), config)
 	r.check(err)
 	ctx, cancel := context.WithCancel(context.Background())
 	done := make(chan error)
@@ -92,7 +97,7 @@ func (w *running) metric(name string, label ...string) float64 {
 	w.rig.check(err)
 	for _, family := range families {
 		for _, m := range family.Metric {
-			if family.GetName() == "agentfold_worker_"+name && (len(label) == 0 || m.Label[0].GetValue() == label[0]) {
+			if (family.GetName() == "agentfold_worker_"+name || family.GetName() == "agentfold_projection_"+name) && (len(label) == 0 || m.Label[0].GetValue() == label[0]) {
 				return m.GetCounter().GetValue() + m.GetGauge().GetValue() + float64(m.GetHistogram().GetSampleCount())
 			}
 		}
@@ -213,7 +218,7 @@ func codesOf(head *snapshot.Head) string {
 
 func (r *rig) checkpoint(session string) fleet.Checkpoint {
 	r.Helper()
-	c, _, err := fleet.ReadCheckpoint(r.ctx, r.st, r.st.Log.Partition(session))
+	c, _, err := fleet.ReadCheckpoint(r.ctx, r.st.Snapshots, r.st.Log.Partition(session))
 	r.check(err)
 	return c
 }

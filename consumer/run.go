@@ -24,6 +24,7 @@ var errReconnected = errors.New("the connection was cut, and the server may have
 type workerRun struct {
 	*Worker
 	st         *store.Store
+	bucket     *store.Bucket // holds the sessions' states and the checkpoints
 	projector  projector
 	ctx        context.Context // outlasts Run's, so that the last commits can finish
 	end        context.CancelCauseFunc
@@ -32,7 +33,7 @@ type workerRun struct {
 
 	skew      atomic.Int64  // the log's clock minus this machine's
 	logEnd    atomic.Uint64 // as the monitor last saw it
-	bucket    bucketGuard
+	guard     bucketGuard
 	health    health
 	wakeTimer chan struct{}
 
@@ -48,18 +49,22 @@ type workerRun struct {
 	waking      bool // a runner is about to look for a job
 }
 
-func newRun(w *Worker, st *store.Store, first bool) *workerRun {
+func newRun(w *Worker, st *store.Store, bucket *store.Bucket, first bool) *workerRun {
 	now := time.Now()
 	ticksFrom := now
 	if !first { // the runtimes were cut off too; let them renew their leases before a tick declares them lost
 		ticksFrom = now.Add(2 * time.Second)
 	}
 	r := &workerRun{
-		Worker: w, st: st, reconnects: w.conn.Stats().Reconnects, wakeTimer: make(chan struct{}, 1),
+		Worker: w, st: st, bucket: bucket, reconnects: w.conn.Stats().Reconnects, wakeTimer: make(chan struct{}, 1),
 		scheduler: scheduler.New(st.Log, w.config.MemoryBytes, ticksFrom), partitions: map[int]*partition{},
 	}
 	r.scheduler.Advance(now, 0)
-	r.work.L, r.projector = &r.mu, newBuiltin(r)
+	if r.work.L = &r.mu; w.definition == nil {
+		r.projector = newBuiltin(r)
+	} else {
+		r.projector = newCustom(r)
+	}
 	return r
 }
 

@@ -1,10 +1,12 @@
 // Package consumer is the worker: it reads its share of the log, folds each session and commits the snapshots.
+// NewProjection and NewHandler put a function of your own on the same machinery.
 //
 // Workers keep nothing on disk and find each other by themselves. Nothing depends on their agreeing who owns a partition:
 // every head is written by compare-and-set, so two owners only waste work.
 //
 // Package internal/worker/scheduler decides what to do when. This package does the I/O: run.go ties the parts together,
-// jobs.go runs the scheduler's jobs, and builtin.go and maintenance.go hold what is particular to snapshots.
+// jobs.go runs the scheduler's jobs, and builtin.go and maintenance.go hold what is particular to snapshots, and
+// custom.go what is particular to users' projections.
 package consumer
 
 import (
@@ -24,6 +26,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/agentfold/agentfold/internal/base/retry"
+	"github.com/agentfold/agentfold/internal/state/projections"
 	"github.com/agentfold/agentfold/internal/storage/store"
 	"github.com/agentfold/agentfold/internal/worker/fleet"
 	"github.com/agentfold/agentfold/subjects"
@@ -38,7 +41,7 @@ type Config struct {
 	// Partitions and Replicas apply to streams that do not exist yet, and must match those that do. Zero takes what is
 	// there, or else 32 partitions and, on a cluster, 3 replicas.
 	Partitions, Replicas int
-	// Retention deletes the sessions that have been idle for this long. Zero keeps them all.
+	// Retention deletes the sessions that have been idle for this long. Zero keeps them all. It is for New alone.
 	Retention time.Duration
 	// MemoryBytes bounds the sessions kept in memory; messages on their way to a snapshot take what they leave, and a
 	// quarter as much again. With less, more sessions have to be restored when their next event comes.
@@ -51,11 +54,12 @@ type Config struct {
 
 // Worker folds its share of one namespace's sessions.
 type Worker struct {
-	config  Config
-	conn    *nats.Conn
-	log     *slog.Logger
-	metrics *metrics
-	opened  *store.Store // as New found it; each run checks that it still stands
+	config     Config
+	conn       *nats.Conn
+	log        *slog.Logger
+	metrics    *metrics
+	definition *definition  // nil for a built-in worker
+	opened     *store.Store // as New found it; each run checks that it still stands
 
 	// reassigned tells the run that share has changed.
 	reassigned chan struct{}
@@ -69,6 +73,19 @@ type Worker struct {
 // New creates the streams and buckets that are missing, and refuses those that do not fit. The connection should
 // reconnect without limit (nats.MaxReconnects(-1)), and must stay open until Run returns.
 func New(ctx context.Context, nc *nats.Conn, config Config) (*Worker, error) {
+	return newWorker(ctx, nc, config, nil)
+}
+
+func newWorker(ctx context.Context, nc *nats.Conn, config Config, d *definition) (*Worker, error) {
+	if d != nil {
+		if err := d.id.Check(); err != nil {
+			return nil, err
+		}
+		if config.Retention != 0 {
+			return nil, errors.New("a projection deletes no sessions; set the retention on the built-in workers")
+		}
+		config.Logger = cmp.Or(config.Logger, slog.Default()).With("projection", d.id.String())
+	}
 	if config.Retention < 0 || config.MemoryBytes < 0 {
 		return nil, errors.New("a worker's retention and memory cannot be negative; use 0 for the default")
 	}
@@ -80,12 +97,23 @@ func New(ctx context.Context, nc *nats.Conn, config Config) (*Worker, error) {
 	host, _ := os.Hostname() // it only helps an operator to find the process
 	id := strings.TrimPrefix(host+"-"+strings.ToLower(rand.Text()[:6]), "-")
 	w := &Worker{
-		config: config, conn: nc, opened: st, reassigned: make(chan struct{}, 1),
+		config: config, definition: d, conn: nc, opened: st, reassigned: make(chan struct{}, 1),
 		log:  cmp.Or(config.Logger, slog.Default()).With("worker", id),
 		self: fleet.Heartbeat{ID: id, Host: host, Started: time.Now().UTC()},
 	}
+	if _, err := w.ensureBucket(ctx, st); err != nil {
+		return nil, err
+	}
 	w.metrics, err = newMetrics(w, config.Metrics)
 	return w, err
+}
+
+// ensureBucket returns the bucket that the worker writes to.
+func (w *Worker) ensureBucket(ctx context.Context, st *store.Store) (*store.Bucket, error) {
+	if w.definition == nil {
+		return st.Snapshots, nil
+	}
+	return projections.Ensure(ctx, st, w.definition.id)
 }
 
 // ID is the name under which the worker appears to the others.
@@ -97,10 +125,13 @@ func (w *Worker) Run(ctx context.Context) error {
 	// The goodbye comes last: the others start from the checkpoints the moment that they hear it.
 	present, leave := context.WithCancel(context.WithoutCancel(ctx))
 	g, ctx := errgroup.WithContext(ctx)
-	g.Go(func() error {
-		return fleet.Member{Conn: w.conn, Namespace: w.opened.NS, Self: w.heartbeat, Changed: w.reassign}.Run(present)
-	})
-	g.Go(func() error { return w.answerReplays(ctx) })
+	member := fleet.Member{Conn: w.conn, Namespace: w.opened.NS, Self: w.heartbeat, Changed: w.reassign}
+	if w.definition == nil {
+		g.Go(func() error { return w.answerReplays(ctx) })
+	} else {
+		member.Projection = w.definition.id
+	}
+	g.Go(func() error { return member.Run(present) })
 	g.Go(func() error {
 		defer leave()
 		return w.runUntilStopped(ctx)
@@ -123,8 +154,12 @@ func (w *Worker) runUntilStopped(ctx context.Context) error {
 			st = cmp.Or(fresh, st)
 		}
 		started := time.Now()
+		var bucket *store.Bucket
 		if err == nil {
-			err = newRun(w, st, first).run(ctx)
+			bucket, err = w.ensureBucket(ctx, st)
+		}
+		if err == nil {
+			err = newRun(w, st, bucket, first).run(ctx)
 		}
 		w.update(func(self *fleet.Heartbeat) { w.checked, self.Sessions = time.Time{}, 0 })
 		switch {

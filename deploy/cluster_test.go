@@ -24,7 +24,7 @@ type deployment struct {
 }
 
 var inboxPrefixes = map[string]string{
-	"worker": "_INBOX_worker", "gateway": "_INBOX_gateway", "operator": "_INBOX",
+	"worker": "_INBOX_worker", "projection": "_INBOX_projection", "gateway": "_INBOX_gateway", "operator": "_INBOX",
 	"acme-runtime": "_INBOX_acme.runtime", "acme-ui": "_INBOX_acme.ui",
 }
 

@@ -22,6 +22,7 @@ func TestDeployment(t *testing.T) {
 	d := deploy(t)
 	token := strings.TrimSpace(d.operate(t, "token", "--all", "--rights", "read,publish,answer"))
 	t.Run("every role does its work", func(t *testing.T) { testRoles(t, d, token) })
+	t.Run("a projection does its work", func(t *testing.T) { testProjection(t, d, token) })
 	t.Run("a browser reads the bucket", func(t *testing.T) { testBrowser(t, d) })
 	t.Run("a tenant is held to its sessions", func(t *testing.T) { testTenant(t, d) })
 	t.Run("what permissions cannot prevent", func(t *testing.T) { testKnownLimits(t, d) })

@@ -1,2 +1,3 @@
-// Package examples holds two small runtimes, in go and in node, and the tests that run them.
+// Package examples holds two small runtimes, in go and in node, a projection (usage), a handler (webhook), and the tests
+// that run them.
 package examples

@@ -71,6 +71,9 @@ type Outcome struct {
 	ArgumentsOf int64
 	Arguments   []byte
 	Ended       int64 // the Order of the tool that the event ended
+	// Usage and CostUSD are what the event added to the session's totals.
+	Usage   Usage
+	CostUSD float64
 }
 
 // Projector folds one session. One goroutine owns it.
@@ -152,6 +155,7 @@ func (p *Projector) observe(a *sequencer.Arrival, verdict sequencer.Verdict, rea
 	o.Event, o.EventID, o.Position, o.LoggedAt, o.Verdict, o.Reason = a.Event, a.ID, a.Position, a.LoggedAt, Verdict(verdict), reason
 	o.Number, o.Epoch = p.seq.Count, p.seq.Epoch
 	p.options.Observe(o)
+	o.Usage, o.CostUSD = Usage{}, 0
 	o.TurnID, o.Action, o.Inbox, o.ArgumentsOf, o.Arguments, o.Ended = "", nil, nil, 0, nil, 0
 }
 

@@ -225,6 +225,7 @@ func (p *Projector) addUsage(node *nodeRow) {
 		}
 		*c.totalCost = total
 	}
+	p.outcome.Usage, p.outcome.CostUSD = usage, cost
 	if usage != (Usage{}) {
 		p.setFact(factUsage, jsonx.Must(readUsage(p.fact(factUsage)).plus(usage)))
 	}

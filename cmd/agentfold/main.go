@@ -72,6 +72,7 @@ Settings come from AGENTFOLD_ variables; a flag wins over its variable. docs/set
 		newAnswerCommand(), newDeleteCommand(), newGatewayCommand(), newGetCommand(), newInboxCommand(), newProjectCommand(),
 		newPublishCommand(), newRebuildCommand(), newReplayCommand(), newServeCommand(), newSessionsCommand(), newSetCommand(), newStatusCommand(),
 		newTokenCommand(), newVerifyCommand(), newWatchCommand(), newWorkerCommand(),
+		newProjectionsCommand(),
 	)
 	return root
 }

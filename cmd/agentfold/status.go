@@ -69,6 +69,10 @@ func printStatus(w io.Writer, s *ops.Status) {
 			fmt.Fprintf(w, "No worker has the partitions %s.\n", numberRanges(s.Unowned))
 		}
 	}
+	if len(s.Projections) > 0 {
+		fmt.Fprintln(w)
+		printProjections(w, s.Projections)
+	}
 	fmt.Fprintln(w, "\nSTREAM\tMESSAGES\tSIZE\tREPLICAS\tLEADER")
 	for _, stream := range s.Streams {
 		if stream.Missing {

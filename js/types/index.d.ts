@@ -243,12 +243,25 @@ export interface DeploymentStatus {
   setAside: readonly string[];
   /** What is in the log and in no snapshot yet. `seconds` is the age of the oldest of it. */
   lag: { messages: number; events: number; seconds: number; estimated?: boolean };
+  projections: readonly ProjectionStatus[];
   streams: readonly StreamStatus[];
   sessions: number;
   events: number;
   invalid: number;
   fenced: number;
   duplicates: number;
+}
+
+/** One version of a projection or handler of your own. */
+export interface ProjectionStatus extends Pick<DeploymentStatus, "workers" | "unowned" | "setAside" | "lag"> {
+  name: string;
+  version: number;
+  bucket: string;
+  bytes: number;
+  /** It holds all but the last few seconds of the log, in every session. */
+  caughtUp: boolean;
+  /** Why sessions have stopped, by their ids. It has at most 20. */
+  errors: Readonly<Record<string, string>>;
 }
 
 export interface WorkerStatus {

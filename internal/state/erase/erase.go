@@ -8,14 +8,15 @@ import (
 
 	"github.com/agentfold/agentfold/envelope"
 	"github.com/agentfold/agentfold/internal/state/inbox"
+	"github.com/agentfold/agentfold/internal/state/projections"
 	"github.com/agentfold/agentfold/internal/state/sessions"
 	"github.com/agentfold/agentfold/internal/storage/eventlog"
 	"github.com/agentfold/agentfold/internal/storage/store"
 	"github.com/agentfold/agentfold/subjects"
 )
 
-// Session removes the events, pages, objects, inbox items and read marks that a session had before the deletion at a log
-// sequence. Call it only once that deletion is in the stored head. It leaves the deletion itself, which tells a rebuild
+// Session removes the events, pages, objects, inbox items, read marks and projections' states that a session had before the
+// deletion at a log sequence. Call it only once that deletion is in the stored head. It leaves the deletion itself, which tells a rebuild
 // that nothing is missing, and all that came after it. Any number of callers may run it, at once or again.
 func Session(ctx context.Context, st *store.Store, session string, seq uint64) error {
 	deletion, err := eventlog.At(ctx, st, seq)
@@ -41,6 +42,9 @@ func Session(ctx context.Context, st *store.Store, session string, seq uint64) e
 	}
 	if err := readMarks(ctx, st, deletion); err != nil {
 		return fmt.Errorf("removing the read marks: %w", err)
+	}
+	if err := projections.Erase(ctx, st, deletion); err != nil {
+		return fmt.Errorf("removing the projections' states: %w", err)
 	}
 	return nil
 }

@@ -52,7 +52,12 @@ func (f *Fold) search(ctx context.Context, observe Observer, earlyEnough func(*F
 	if err != nil || stored.Cursor().History == f.Cursor().History && earlyEnough(stored) {
 		return stored, err
 	}
-	found := Blank(f.st, f.id, observe)
+	return f.searchCopies(ctx, observe, earlyEnough)
+}
+
+// searchCopies returns the latest copy of an earlier head that earlyEnough accepts, or else a blank fold.
+func (f *Fold) searchCopies(ctx context.Context, observe Observer, earlyEnough func(*Fold) bool) (found *Fold, err error) {
+	found = Blank(f.st, f.id, observe)
 	found.ctx = ctx
 	tooLate := func(i int) bool {
 		var earlier *Fold

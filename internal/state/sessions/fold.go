@@ -1,12 +1,13 @@
 // Package sessions is the one way to open a stored session and fold its log. The worker, the gateway, the client and the
 // commands all use it.
 //
-// A Fold starts from the stored head (Load), from an earlier one (Fold.Earlier) or from nothing (Blank). It goes forward
+// A Fold starts from the stored head (Load), from an earlier one (Fold.Earlier, At) or from nothing (Blank). It goes forward
 // by messages that the caller has (Apply), by reading the log (Advance), or by following it (Follow). A Writer is a Fold
 // that can also be committed.
 package sessions
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -33,6 +34,13 @@ type Fold struct {
 	deletedAt uint64           // the sequence of the last deletion
 	listed    snapshot.Summary // the stored summary, if it has been read
 	recent    *recentPages
+
+	fetchSlots   chan struct{} // if set, in place of the process's
+	payloadBytes *int          // if set, what Bytes counts in place of unsavedBytes
+
+	// afterLoss, if set, is called before the first message that follows a loss in the log.
+	afterLoss func(context.Context) error
+	lost      bool // the log has lost messages since the last save
 
 	fixedGeneration bool // a deletion or a loss does not raise the generation, which counts them already
 	holdsFetchSlot  bool
@@ -97,7 +105,7 @@ func (f *Fold) options(observe Observer) projection.Options {
 	return projection.Options{SessionID: f.id, Observe: observe, Payload: func(ref string) ([]byte, error) {
 		if !f.holdsFetchSlot {
 			select {
-			case fetchSlots <- struct{}{}:
+			case cmp.Or(f.fetchSlots, fetchSlots) <- struct{}{}:
 				f.holdsFetchSlot = true
 			case <-f.ctx.Done():
 				return nil, context.Cause(f.ctx)
@@ -114,7 +122,7 @@ func (f *Fold) options(observe Observer) projection.Options {
 func (f *Fold) releaseFetchSlot() {
 	if f.holdsFetchSlot {
 		f.holdsFetchSlot = false
-		<-fetchSlots
+		<-cmp.Or(f.fetchSlots, fetchSlots)
 	}
 }
 
@@ -128,6 +136,11 @@ func (f *Fold) Apply(ctx context.Context, m envelope.Message) error {
 	}
 	if m.Seq <= at.Seq || at.ID != f.logID {
 		if err := f.locate(ctx); err != nil || m.Seq <= at.Seq {
+			return err
+		}
+	}
+	if f.lost && f.afterLoss != nil {
+		if err := f.afterLoss(ctx); err != nil {
 			return err
 		}
 	}
@@ -188,7 +201,7 @@ func (f *Fold) Exists() bool { return f.head.Log.Messages > 0 && !f.deleted() }
 func (f *Fold) Projector() *projection.Projector { return f.projector }
 
 // Bytes estimates the memory that the fold holds.
-func (f *Fold) Bytes() int { return f.projector.Bytes() + f.unsavedBytes }
+func (f *Fold) Bytes() int { return f.projector.Bytes() + *cmp.Or(f.payloadBytes, &f.unsavedBytes) }
 
 // Outgrown reports whether a reader's fold, which only ever adds to its memory, should give way to a new one from a head.
 // By then it has folded enough to pay for reading the index again.
@@ -271,7 +284,7 @@ const (
 
 // reportLoss adds a diagnostic about a loss in the log. No other fold of the log has it, so it begins a new generation.
 func (f *Fold) reportLoss(code, title, detail string) error {
-	f.head.Log.Partial, f.head.Earlier, f.dirty = true, nil, true
+	f.head.Log.Partial, f.head.Earlier, f.dirty, f.lost = true, nil, true, true
 	f.nextGeneration()
 	return damaged(f.projector.Report(code, title, detail))
 }

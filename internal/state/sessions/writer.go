@@ -80,6 +80,7 @@ func resume(ctx context.Context, st *store.Store, id string, hooks Hooks) (w *Wr
 	if w.Fold, w.revision, err = load(ctx, st, id, w.observe); err != nil {
 		return nil, err
 	}
+	w.afterLoss = w.Spill // which keeps a copy of the head: the log no longer leads to it
 	if w.head.Log.Messages > 0 {
 		w.committed = w.urgentState()
 	}
@@ -258,7 +259,8 @@ func (w *Writer) save(ctx context.Context, dst []byte) ([]byte, error) {
 	}
 	h.Head = w.Head()
 	h.Complete, h.UpdatedAt = saved.Complete, time.Now().UTC()
-	if count := w.Cursor().Count; count >= lastRef(h.Earlier).Rev+earlierHeadEvents {
+	if count := w.Cursor().Count; count >= lastRef(h.Earlier).Rev+earlierHeadEvents || w.lost {
+		w.lost = false
 		earlier := *h
 		earlier.Earlier = nil
 		h.Earlier = w.push(h.Earlier, earlier.append(nil, &saved), count)

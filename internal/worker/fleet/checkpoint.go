@@ -45,8 +45,8 @@ type Trimmed struct {
 
 // ReadCheckpoint returns a partition's checkpoint and its revision. One that is missing or unreadable is the zero
 // Checkpoint, which starts at the log's beginning.
-func ReadCheckpoint(ctx context.Context, st *store.Store, partition int) (Checkpoint, uint64, error) {
-	value, revision, err := st.Snapshots.Get(ctx, subjects.CheckpointKey(partition))
+func ReadCheckpoint(ctx context.Context, bucket *store.Bucket, partition int) (Checkpoint, uint64, error) {
+	value, revision, err := bucket.Get(ctx, subjects.CheckpointKey(partition))
 	if err != nil && !errors.Is(err, store.ErrNotFound) {
 		return Checkpoint{}, 0, err
 	}

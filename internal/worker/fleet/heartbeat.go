@@ -16,11 +16,18 @@ import (
 	"github.com/agentfold/agentfold/subjects"
 )
 
-// The kinds of subjects.Namespace.Workers.
 const (
 	kindHeartbeat = "heartbeat"
 	kindRollCall  = "rollcall"
 )
+
+// subject returns the subject of one kind of message among a projection's workers. Each projection is a fleet of its own.
+func subject(ns subjects.Namespace, p subjects.Projection, kind string) string {
+	if p != (subjects.Projection{}) {
+		kind = "projection." + p.String() + "." + kind
+	}
+	return ns.Workers(kind)
+}
 
 // Heartbeat is what a worker says about itself.
 type Heartbeat struct {
@@ -40,14 +47,19 @@ func parseHeartbeat(data []byte) (beat Heartbeat, ok bool) {
 	return beat, err == nil && beat.ID != ""
 }
 
-// Ask returns the workers that answer within wait, by id. If none listens it returns at once.
+// Ask returns the built-in workers that answer within wait, by id. If none listens it returns at once.
 func Ask(ctx context.Context, nc *nats.Conn, ns subjects.Namespace, wait time.Duration) ([]Heartbeat, error) {
+	return AskProjection(ctx, nc, ns, subjects.Projection{}, wait)
+}
+
+// AskProjection is Ask for the workers of one projection.
+func AskProjection(ctx context.Context, nc *nats.Conn, ns subjects.Namespace, p subjects.Projection, wait time.Duration) ([]Heartbeat, error) {
 	answers, err := nc.SubscribeSync(nc.NewInbox())
 	if err != nil {
 		return nil, err
 	}
 	defer answers.Unsubscribe() //nolint:errcheck // it fails only on a closed connection
-	if err := nc.PublishRequest(ns.Workers(kindRollCall), answers.Subject, nil); err != nil {
+	if err := nc.PublishRequest(subject(ns, p, kindRollCall), answers.Subject, nil); err != nil {
 		return nil, err
 	}
 	waiting, cancel := context.WithTimeout(ctx, wait)

@@ -21,8 +21,9 @@ const (
 
 // Member is one worker's presence in the fleet.
 type Member struct {
-	Conn      *nats.Conn
-	Namespace subjects.Namespace
+	Conn       *nats.Conn
+	Namespace  subjects.Namespace
+	Projection subjects.Projection // zero for a built-in worker
 	// Self describes the worker as it is now. It must not block.
 	Self func() Heartbeat
 	// Changed receives the sorted ids of all workers, this one included, at the start and after every change. It must
@@ -32,13 +33,13 @@ type Member struct {
 
 // Run takes part until ctx ends, and then says goodbye, so that the others need not wait for missed heartbeats.
 func (m Member) Run(ctx context.Context) error {
-	present, err := Ask(ctx, m.Conn, m.Namespace, rollCall)
+	present, err := AskProjection(ctx, m.Conn, m.Namespace, m.Projection, rollCall)
 	if err != nil {
 		return err
 	}
 	incoming := make(chan *nats.Msg, 1024)
-	heartbeats := m.Namespace.Workers(kindHeartbeat)
-	for _, subject := range []string{heartbeats, m.Namespace.Workers(kindRollCall)} {
+	heartbeats := subject(m.Namespace, m.Projection, kindHeartbeat)
+	for _, subject := range []string{heartbeats, subject(m.Namespace, m.Projection, kindRollCall)} {
 		sub, err := m.Conn.ChanSubscribe(subject, incoming)
 		if err != nil {
 			return err

@@ -42,10 +42,18 @@ func (l Lag) like(messages uint64) Lag {
 	return Lag{Messages: messages, Events: max(messages, messages*l.Events/max(l.Messages, 1)), Estimated: messages > 0}
 }
 
+// coverageOf returns how much of the log a session's stored state holds.
+type coverageOf func(ctx context.Context, session string) (snapshot.Coverage, error)
+
 // measureLag takes the workers' word for their partitions, and reads the log past the checkpoints of the others. Neither
 // counts the sessions that are quarantined.
-func (s *Status) measureLag(ctx context.Context, st *store.Store) error {
-	log, snapshots := s.Streams[0], s.Streams[1]
+func (s *Fleet) measureLag(ctx context.Context, st *store.Store, log Stream, all checkpoints, covered coverageOf) error {
+	s.Unowned, s.SetAside = []int{}, []string{}
+	for p := range st.Log.Partitions {
+		if owner(s.Workers, p) == "" {
+			s.Unowned = append(s.Unowned, p)
+		}
+	}
 	if log.Missing {
 		return nil
 	}
@@ -68,19 +76,15 @@ func (s *Status) measureLag(ctx context.Context, st *store.Store) error {
 		s.Lag.add(sample.like(reported))
 	}
 
-	all, err := readCheckpoints(ctx, st, log.id, snapshots.id)
-	if err != nil {
-		return err
-	}
 	var mu sync.Mutex
 	g, ctx := errgroup.WithContext(ctx)
 	g.SetLimit(8)
 	for partition, checkpoint := range all {
 		g.Go(func() error {
-			lag, err := lagBehind(ctx, st, checkpoint)
+			lag, err := lagBehind(ctx, st, checkpoint, covered)
 			if err == nil && slices.Contains(s.Unowned, partition) {
 				var unread Lag
-				unread, err = lagAfter(ctx, st, st.Log.Filter(partition), checkpoint.Seq, foldedByHead(ctx, st))
+				unread, err = lagAfter(ctx, st, st.Log.Filter(partition), checkpoint.Seq, foldedByHead(ctx, st, covered))
 				lag.add(unread)
 			}
 			mu.Lock()
@@ -90,19 +94,19 @@ func (s *Status) measureLag(ctx context.Context, st *store.Store) error {
 			return err
 		})
 	}
-	err = g.Wait()
+	err := g.Wait()
 	slices.Sort(s.SetAside)
 	return err
 }
 
 // lagBehind measures what a checkpoint has passed of the sessions that it lists as quarantined.
-func lagBehind(ctx context.Context, st *store.Store, checkpoint fleet.Checkpoint) (sum Lag, err error) {
+func lagBehind(ctx context.Context, st *store.Store, checkpoint fleet.Checkpoint, covered coverageOf) (sum Lag, err error) {
 	for _, id := range checkpoint.Behind {
-		head, err := readHead(ctx, st, id)
+		at, err := covered(ctx, id)
 		if err != nil {
 			return sum, err
 		}
-		lag, err := lagAfter(ctx, st, st.Log.Stored(id), head.Log.Seq, func(r store.Record) (bool, error) { return r.Seq > checkpoint.Seq, nil })
+		lag, err := lagAfter(ctx, st, st.Log.Stored(id), at.Seq, func(r store.Record) (bool, error) { return r.Seq > checkpoint.Seq, nil })
 		if err != nil {
 			return sum, err
 		}
@@ -113,17 +117,17 @@ func lagBehind(ctx context.Context, st *store.Store, checkpoint fleet.Checkpoint
 
 // foldedByHead tells which messages past a checkpoint a worker had committed before it died. Those come early, so it stops
 // asking after a long run of others.
-func foldedByHead(ctx context.Context, st *store.Store) func(store.Record) (bool, error) {
+func foldedByHead(ctx context.Context, st *store.Store, covered coverageOf) func(store.Record) (bool, error) {
 	const longRun = 64
 	positions, run := map[string]snapshot.Coverage{}, 0
 	return func(r store.Record) (bool, error) {
 		position, known := positions[r.Subject]
 		if _, session, _, invalid := st.Log.ParseStored(r.Subject); !known && invalid == nil && run < longRun {
-			head, err := readHead(ctx, st, session)
+			at, err := covered(ctx, session)
 			if err != nil {
 				return false, err
 			}
-			position, positions[r.Subject] = head.Log, head.Log
+			position, positions[r.Subject] = at, at
 			run++
 		}
 		folded := position.Covers(envelope.Message{Seq: r.Seq, Time: r.Time})
@@ -168,10 +172,10 @@ func lagAfter(ctx context.Context, st *store.Store, subject string, after uint64
 // checkpoints are those of every partition. One that was written for another log or bucket is empty.
 type checkpoints []fleet.Checkpoint
 
-func readCheckpoints(ctx context.Context, st *store.Store, logID, bucketID string) (checkpoints, error) {
+func readCheckpoints(ctx context.Context, st *store.Store, bucket *store.Bucket, logID, bucketID string) (checkpoints, error) {
 	all := make(checkpoints, st.Log.Partitions)
 	for p := range all {
-		c, _, err := fleet.ReadCheckpoint(ctx, st, p)
+		c, _, err := fleet.ReadCheckpoint(ctx, bucket, p)
 		if err != nil && !errors.Is(err, store.ErrNotSetUp) {
 			return nil, err
 		}

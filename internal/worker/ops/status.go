@@ -26,12 +26,18 @@ const rollCall = 500 * time.Millisecond
 type Status struct {
 	Namespace  subjects.Namespace `json:"namespace"`
 	Partitions int                `json:"partitions"`
-	Workers    []fleet.Heartbeat  `json:"workers"`
-	Unowned    []int              `json:"unowned"`  // the partitions that no worker has
-	SetAside   []string           `json:"setAside"` // the sessions that their partitions have gone on without
-	Lag        Lag                `json:"lag"`
-	Streams    []Stream           `json:"streams"` // the log first
+	Fleet
+	Projections []Projection `json:"projections"`
+	Streams     []Stream     `json:"streams"` // the log first
 	Totals
+}
+
+// Fleet describes the workers of the snapshots, or of one projection.
+type Fleet struct {
+	Workers  []fleet.Heartbeat `json:"workers"`
+	Unowned  []int             `json:"unowned"`  // the partitions that no worker has
+	SetAside []string          `json:"setAside"` // the sessions that their partitions have gone on without
+	Lag      Lag               `json:"lag"`
 }
 
 // Totals are sums over the sessions that are not deleted, as of their snapshots.
@@ -54,13 +60,14 @@ type Stream struct {
 	Current  int    `json:"current"` // the replicas that are up to date, the leader included
 	Leader   string `json:"leader,omitempty"`
 
-	id   string
-	last uint64
+	id      string
+	last    uint64
+	created time.Time
 }
 
 // ReadStatus asks the workers and the server. It takes half a second if there are workers, and reads every summary.
 func ReadStatus(ctx context.Context, st *store.Store) (*Status, error) {
-	s := &Status{Namespace: st.NS, Partitions: st.Log.Partitions, SetAside: []string{}, Streams: make([]Stream, len(st.Streams()))}
+	s := &Status{Namespace: st.NS, Partitions: st.Log.Partitions, Streams: make([]Stream, len(st.Streams()))}
 	g, gctx := errgroup.WithContext(ctx)
 	g.Go(func() error {
 		workers, err := fleet.Ask(gctx, st.Conn, st.NS, rollCall)
@@ -74,16 +81,22 @@ func ReadStatus(ctx context.Context, st *store.Store) (*Status, error) {
 		})
 	}
 	g.Go(func() error { return s.add(gctx, st) })
+	g.Go(func() (err error) {
+		s.Projections, err = ReadProjections(gctx, st)
+		return err
+	})
 	if err := g.Wait(); err != nil {
 		return nil, err
 	}
-	s.Unowned = []int{}
-	for p := range s.Partitions {
-		if owner(s.Workers, p) == "" {
-			s.Unowned = append(s.Unowned, p)
-		}
+	log, snapshots := s.Streams[0], s.Streams[1]
+	all, err := readCheckpoints(ctx, st, st.Snapshots, log.id, snapshots.id)
+	if err != nil {
+		return nil, err
 	}
-	return s, s.measureLag(ctx, st)
+	return s, s.measureLag(ctx, st, log, all, func(ctx context.Context, session string) (snapshot.Coverage, error) {
+		head, err := readHead(ctx, st, session)
+		return cmp.Or(head, &snapshot.Head{}).Log, err
+	})
 }
 
 func owner(workers []fleet.Heartbeat, partition int) string {
@@ -105,7 +118,7 @@ func describe(ctx context.Context, st *store.Store, name string) (Stream, error)
 	}
 	s := Stream{
 		Name: name, Messages: info.State.Msgs, Bytes: info.State.Bytes, MaxBytes: max(info.Config.MaxBytes, 0),
-		Replicas: info.Config.Replicas, Current: 1, id: store.ID(info), last: info.State.LastSeq,
+		Replicas: info.Config.Replicas, Current: 1, id: store.ID(info), last: info.State.LastSeq, created: info.Created,
 	}
 	cluster := cmp.Or(info.Cluster, &jetstream.ClusterInfo{})
 	if cluster.Name != "" { // a single server names itself, by a random id unless it was given a name

@@ -16,7 +16,7 @@ import (
 // Verify folds sessions again, as far as their snapshots go, and reports those that come out otherwise. It writes nothing.
 // A snapshot that only lags is no problem, unless the workers have passed the events that it lacks.
 func Verify(ctx context.Context, st *store.Store, o Options) (*Report, error) {
-	checkpoints, err := readCheckpoints(ctx, st, st.LogID, st.Snapshots.ID)
+	checkpoints, err := readCheckpoints(ctx, st, st.Snapshots, st.LogID, st.Snapshots.ID)
 	if err != nil {
 		return nil, err
 	}

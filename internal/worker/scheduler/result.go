@@ -17,6 +17,8 @@ const (
 	Behind
 	// Newer means that only a newer worker can read the stored state.
 	Newer
+	// Stopped means that the session's own events or state are at fault, so that an early retry would not help.
+	Stopped
 	// Failed is any other failure.
 	Failed
 )
@@ -126,6 +128,9 @@ func (s *Scheduler) fail(e *session, result *Result) {
 		isolate = true
 	case result.Failure == Newer:
 		isolate, pause = true, repairBackoff.Max
+	case result.Failure == Stopped:
+		e.failures++
+		isolate, pause = true, repairBackoff.Delay(e.failures)
 	default:
 		e.failures++
 		pause = commitBackoff.Delay(e.failures)
