@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 
 	"github.com/agentfold/agentfold/envelope"
@@ -76,16 +77,17 @@ type fields = map[string]any
 
 // Tool is one call of a tool.
 type Tool struct {
-	ID string
+	ID   string
+	Name string
+	// Input is what StartTool was given. In the call that ResumedTool returns, it is a json.RawMessage.
+	Input any
 
 	agent *Agent
-	name  string
-	input any
 }
 
 // StartTool reports a call. Its input is any value that encodes as JSON.
 func (a *Agent) StartTool(ctx context.Context, name string, input any) (*Tool, error) {
-	t := &Tool{ID: a.session.name(), agent: a, name: name, input: input}
+	t := &Tool{ID: a.session.name(), agent: a, Name: name, Input: input}
 	return t, t.emit(ctx, a.endMessage, envelope.ToolStarted, fields{"name": name, "input": input})
 }
 
@@ -124,17 +126,24 @@ type SubagentOptions struct {
 // Subagent is an agent that works for another.
 type Subagent struct {
 	Agent
-	ID string
+	ID  string
+	end context.CancelCauseFunc
 }
+
+// errSubagentEnded is the cause of a subagent's context once the runtime has ended it.
+var errSubagentEnded = errors.New("the subagent has ended")
 
 // StartSubagent reports a subagent of this agent.
 func (a *Agent) StartSubagent(ctx context.Context, options SubagentOptions) (*Subagent, error) {
-	sub := &Subagent{Agent: Agent{session: a.session, life: a.life}, ID: a.session.name()}
-	if options.Background {
-		sub.life = a.session.life
-	}
+	s := a.session
+	sub := &Subagent{Agent: Agent{session: s}, ID: s.name()}
 	sub.delta.SubagentID, sub.delta.TurnID = sub.ID, options.TurnID
 	a.scope(&sub.delta)
+	if options.Background || a.life == s.life {
+		sub.life, sub.end = s.listener.watch(s.life, &cancelable{turnID: sub.delta.TurnID, background: true, after: s.enteredAt()})
+	} else {
+		sub.life, sub.end = a.life, func(error) {}
+	}
 	payload := struct {
 		SubagentOptions
 		Parent string `json:"parentSubagentId,omitempty"`
@@ -147,13 +156,25 @@ func (s *Session) StartSubagent(ctx context.Context, options SubagentOptions) (*
 	return (&Agent{session: s, life: s.life}).StartSubagent(ctx, options)
 }
 
+// Context returns a context that ends with parent, with the subagent's turn unless it is in the background, or when a
+// person cancels that turn or the session's background work. Its cause is then ErrCanceled; stop, and call Cancel.
+func (s *Subagent) Context(parent context.Context) context.Context { return s.context(parent) }
+
+// Cancel ends the subagent as cancelled.
+func (s *Subagent) Cancel(ctx context.Context) error {
+	defer s.end(errSubagentEnded)
+	return s.emit(ctx, s.flushTail, envelope.Event{Type: envelope.SubagentCancelled}, nil)
+}
+
 // Complete ends the subagent.
 func (s *Subagent) Complete(ctx context.Context, summary string) error {
+	defer s.end(errSubagentEnded)
 	return s.emit(ctx, s.endMessage, envelope.Event{Type: envelope.SubagentCompleted}, fields{"summary": summary})
 }
 
 // Fail ends the subagent with an error.
 func (s *Subagent) Fail(ctx context.Context, cause error) error {
+	defer s.end(errSubagentEnded)
 	message := fmt.Sprint(cause)
 	return s.emit(ctx, s.flushTail, envelope.Event{Type: envelope.SubagentFailed}, fields{"summary": message, "message": message})
 }
@@ -179,7 +200,11 @@ func (a *Agent) Ask(ctx context.Context, question string, choices ...string) (An
 
 // Approve asks a person to allow or deny the call, and waits for the answer. The call is left for the runtime to end.
 func (t *Tool) Approve(ctx context.Context, prompt string) (Answer, error) {
-	return t.agent.request(ctx, t.ID, fields{"actionType": "tool_confirmation", "name": t.name, "input": t.input, "prompt": prompt})
+	return t.agent.request(ctx, t.ID, t.approval(prompt))
+}
+
+func (t *Tool) approval(prompt string) fields {
+	return fields{"actionType": "tool_confirmation", "name": t.Name, "input": t.Input, "prompt": prompt}
 }
 
 // Request publishes an action with any payload, waits for the first answer, and resolves the action. If ctx ends first,

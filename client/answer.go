@@ -6,23 +6,29 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
+
+	"github.com/nats-io/nats.go"
 
 	"github.com/agentfold/agentfold/envelope"
 	"github.com/agentfold/agentfold/internal/base/jsonx"
+	"github.com/agentfold/agentfold/internal/write/pool"
 	"github.com/agentfold/agentfold/projection"
 	"github.com/agentfold/agentfold/subjects"
 )
 
-// Why a session refuses an answer or a cancel. Each comes inside a RefusedError.
+// Why a session refuses an answer, a cancel, a retry or a prompt. Each comes inside a RefusedError.
 var (
 	ErrNoAction        = errors.New("no such action")
 	ErrAlreadyAnswered = errors.New("already answered")
 	ErrActionEnded     = errors.New("the action has ended")
 	ErrNoTurn          = errors.New("no such turn")
+	ErrBusy            = pool.ErrBusy // for a prompt with IfBusy set to Reject
+	ErrDeleted         = errors.New("the prompt was deleted with its session")
 )
 
-// RefusedError says why an answer or a cancel did not apply.
+// RefusedError says why an answer, a cancel, a retry or a prompt did not apply.
 type RefusedError struct {
 	Reason string
 	// Action is the action that the answer was for, if there is one. Its Answer is the one that won.
@@ -106,10 +112,28 @@ type Cancel struct {
 	By     string `json:"by,omitempty"`
 }
 
-// Cancel sends a cancel to the inbox, or returns a RefusedError if no such turn is open. The runtime ends the turn.
+// Cancel ends a turn that is queued or suspended, or asks the runtime to end one that is running. With no open turn, it
+// asks the runtime to stop its background work. It returns a RefusedError if there is nothing to cancel.
 func (c *Client) Cancel(ctx context.Context, session string, cancel Cancel) error {
-	e := envelope.Event{Type: envelope.CancelRequested, EventID: nonce(), TurnID: cancel.TurnID}
-	outcome, err := c.submit(ctx, session, &e, cancel, func(trial *projection.Outcome) { e.TurnID = trial.TurnID })
+	return c.submitForTurn(ctx, session, envelope.CancelRequested, cancel.TurnID, cancel)
+}
+
+// Retry asks for a turn to be run again.
+type Retry struct {
+	// TurnID defaults to the last turn that a runtime claimed, and no earlier one can be retried.
+	TurnID string `json:"-"`
+	By     string `json:"by,omitempty"`
+}
+
+// Retry queues a turn again that failed, was cancelled or was interrupted, or returns a RefusedError. The reply so far is
+// retracted when a runtime claims the turn.
+func (c *Client) Retry(ctx context.Context, session string, retry Retry) error {
+	return c.submitForTurn(ctx, session, envelope.RetryRequested, retry.TurnID, retry)
+}
+
+func (c *Client) submitForTurn(ctx context.Context, session, eventType, turnID string, payload any) error {
+	e := envelope.Event{Type: eventType, EventID: nonce(), TurnID: turnID}
+	outcome, err := c.submit(ctx, session, &e, payload, func(trial *projection.Outcome) { e.TurnID = trial.TurnID })
 	if err == nil && outcome.Verdict != projection.Applied {
 		return &RefusedError{Reason: outcome.Reason, kind: ErrNoTurn}
 	}
@@ -123,7 +147,16 @@ type Prompt struct {
 	MessageID string `json:"messageId,omitempty"`
 	ThreadID  string `json:"-"`
 	By        string `json:"by,omitempty"`
+	// IfBusy says what to do if a turn is running, waiting or queued: Queue, which is the default, Interrupt or Reject.
+	IfBusy string `json:"ifBusy,omitempty"`
 }
+
+// The values of Prompt.IfBusy.
+const (
+	Queue     = envelope.IfBusyQueue
+	Interrupt = envelope.IfBusyInterrupt // cancel those turns
+	Reject    = envelope.IfBusyReject    // refuse this prompt with ErrBusy
+)
 
 // Prompt queues a turn in a session, which need not exist, and sends the prompt to its inbox. The id that it returns
 // is the prompt's and that turn's.
@@ -139,11 +172,47 @@ func (c *Client) sendPrompt(ctx context.Context, session, id string, prompt Prom
 		return invalid(errors.New("the prompt is empty"))
 	}
 	e := envelope.Event{Type: envelope.PromptSent, EventID: id, TurnID: id, ThreadID: prompt.ThreadID}
+	if !slices.Contains([]string{"", Queue, Interrupt, Reject}, prompt.IfBusy) {
+		return invalid(fmt.Errorf("ifBusy is %.32q; it must be %q, %q or %q", prompt.IfBusy, Queue, Interrupt, Reject))
+	}
+	if prompt.IfBusy == Reject {
+		outcome, err := c.submit(ctx, session, &e, prompt, func(*projection.Outcome) {})
+		switch {
+		case err != nil || outcome.Verdict == projection.Applied:
+			return err
+		case outcome.Verdict == projection.Duplicate:
+			return c.checkRepeat(ctx, session, id)
+		}
+		return &RefusedError{Reason: outcome.Reason, kind: ErrBusy}
+	}
 	if err := fillControl(&e, prompt); err != nil {
 		return err
 	}
+	// The fold drops a repeat in any case. This tells the sender, if its NATS user may read the log.
+	if prompt.MessageID != "" && !c.scoped.Load() {
+		if err := c.checkRepeat(ctx, session, id); errors.Is(err, nats.ErrPermissionViolation) {
+			c.scoped.Store(true)
+		} else if _, refused := errors.AsType[*RefusedError](err); refused {
+			return err
+		}
+	}
 	_, err := c.appendControl(ctx, session, &e)
 	return err
+}
+
+// checkRepeat returns a RefusedError if a session knows a prompt's id but has no turn for it, and so never will.
+func (c *Client) checkRepeat(ctx context.Context, session, id string) error {
+	now, err := c.fold(ctx, session, nil)
+	if err != nil {
+		return err
+	}
+	switch dropped, err := now.Projector().Dropped(id); {
+	case !dropped:
+		return err
+	case now.Projector().Overview().DeletedAt != 0:
+		return &RefusedError{Reason: ErrDeleted.Error() + "; send a new one", kind: ErrDeleted}
+	}
+	return &RefusedError{Reason: "this prompt was rejected because the session was busy; send it with a new id", kind: ErrBusy}
 }
 
 func fillControl(e *envelope.Event, payload any) (err error) {

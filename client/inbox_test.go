@@ -155,6 +155,7 @@ func serveTwice(d *deployment, c *client.Client, session string) {
 	d.until(session, func(s projection.State) bool { return len(said(s)) == 2 })
 
 	second := must(c.Open(d.ctx, session))(d)
+	d.ok(second.Emit(d.ctx, "runtime.notice", nil)) // Open alone would wait for the turn or its lease to end
 	if err := <-ended; !errors.Is(err, client.ErrFenced) {
 		d.Errorf("the first runtime ended with %v", err)
 	}

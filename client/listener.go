@@ -3,47 +3,76 @@ package client
 import (
 	"context"
 	"iter"
+	"slices"
 	"sync"
+	"time"
 
 	"github.com/agentfold/agentfold/envelope"
+	"github.com/agentfold/agentfold/internal/base/retry"
 	"github.com/agentfold/agentfold/internal/base/syncx"
 	"github.com/agentfold/agentfold/internal/state/inbox"
 )
 
 // listener reads a session's inbox for the answers and cancels that concern its runtime. It starts when first needed,
-// and reads from the beginning: ids that no other runtime makes tell what is meant for this one.
+// and reads from before the runtime's start: ids that no other runtime makes tell what is meant for this one.
 type listener struct {
-	start    sync.Once
-	caughtUp chan struct{} // closed once it has read what was there at its start, or has failed
-	life     context.Context
+	start sync.Once
+	life  context.Context
+	// A pool's runtime has one turn. It skips the items before since, and lets a turn that is over within delay cost the
+	// server no consumer.
+	since time.Time
+	delay time.Duration
 
-	mu       sync.Mutex
-	asks     map[string]chan<- envelope.InboxItem // by the id of the request's event
-	turns    map[string]*Turn                     // those that are open
-	canceled map[string]bool                      // queued turns that were cancelled before any runtime took them
+	mu   sync.Mutex
+	asks map[string]chan<- envelope.InboxItem // by the id of the request's event
+	work map[*cancelable]struct{}
+	// cancels are the latest that came, since one can overtake the verdict on the claim for its turn.
+	cancels []envelope.InboxItem
 }
 
-// listen starts the listener, and returns its caughtUp.
-func (s *Session) listen() <-chan struct{} {
+const cancelsToKeep = 64
+
+// cancelable is an open turn, or background work.
+type cancelable struct {
+	turnID     string
+	background bool
+	after      uint64 // cancels up to this place in the log were meant for something earlier
+	end        context.CancelCauseFunc
+}
+
+func (w *cancelable) reachedBy(cancel envelope.InboxItem) bool {
+	return cancel.Seq > w.after && (cancel.TurnID == w.turnID && (w.background || !cancel.Background) || w.background && cancel.TurnID == "")
+}
+
+// listen starts the listener.
+func (s *Session) listen() {
 	l := &s.listener
 	l.start.Do(func() {
 		var fail context.CancelCauseFunc
 		l.life, fail = context.WithCancelCause(s.life)
-		l.caughtUp = make(chan struct{})
-		caughtUp := sync.OnceFunc(func() { close(l.caughtUp) })
 		go func() {
-			defer caughtUp()
-			for item, err := range (inbox.Reader{Store: s.client.names, CaughtUp: caughtUp}).Items(l.life, s.ID(), InboxOptions{All: true}) {
+			if retry.Sleep(l.life, l.delay) != nil {
+				return
+			}
+			for item, err := range (inbox.Reader{Store: s.client.names, Since: l.since}).Items(l.life, s.ID(), InboxOptions{All: true}) {
 				if err != nil {
 					fail(err)
 					return
 				}
-				s.noteEpoch(item.Epoch, item.Seq)
+				s.noteItem(item)
 				l.deliver(item)
 			}
 		}()
 	})
-	return l.caughtUp
+}
+
+// noteItem finds out from an item that this runtime is fenced, in case it has missed the notice.
+func (s *Session) noteItem(item InboxItem) {
+	s.updateTenure(func(t *tenure) {
+		if item.Epoch != s.epoch && t.confirmed {
+			t.otherEpochAt = max(t.otherEpochAt, item.Seq)
+		}
+	})
 }
 
 func (l *listener) deliver(item envelope.InboxItem) {
@@ -56,28 +85,30 @@ func (l *listener) deliver(item envelope.InboxItem) {
 			waiting <- item
 		}
 	case envelope.InboxCancel:
-		if turn := l.turns[item.TurnID]; turn != nil {
-			turn.end(ErrCanceled)
-		} else {
-			l.canceled[item.TurnID] = true
+		for w := range l.work {
+			if w.reachedBy(item) {
+				w.end(ErrCanceled)
+			}
 		}
+		l.cancels = append(l.cancels[max(len(l.cancels)-cancelsToKeep+1, 0):], item)
 	}
 }
 
-func (l *listener) addTurn(t *Turn) {
+// watch returns a context that ends with parent, when a person cancels the work, or when end is called.
+func (l *listener) watch(parent context.Context, w *cancelable) (ctx context.Context, end context.CancelCauseFunc) {
+	ctx, w.end = context.WithCancelCause(parent)
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.turns[t.ID] = t
-	if l.canceled[t.ID] {
-		delete(l.canceled, t.ID)
-		t.end(ErrCanceled)
+	l.work[w] = struct{}{}
+	if !w.background && slices.ContainsFunc(l.cancels, w.reachedBy) {
+		w.end(ErrCanceled)
 	}
-}
-
-func (l *listener) removeTurn(t *Turn) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	delete(l.turns, t.ID)
+	return ctx, func(cause error) {
+		w.end(cause)
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		delete(l.work, w)
+	}
 }
 
 // expect returns the channel on which the answer to a request will come, and a function that stops expecting it.
@@ -106,7 +137,7 @@ func (s *Session) Prompts(ctx context.Context) iter.Seq2[InboxItem, error] {
 		}
 		reader := s.client.inboxReader(since)
 		reader.Filter = func(item InboxItem) (bool, error) {
-			s.noteEpoch(item.Epoch, item.Seq) // a runtime that missed the notice of its fencing must not take its successor's prompts
+			s.noteItem(item)
 			return item.Kind == envelope.InboxPrompt, s.Err()
 		}
 		reader.Items(ctx, s.ID(), InboxOptions{})(yield)

@@ -10,10 +10,10 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/nats-io/nats.go"
-
 	"github.com/agentfold/agentfold/envelope"
+	"github.com/agentfold/agentfold/internal/base/jsonx"
 	"github.com/agentfold/agentfold/internal/write/lease"
+	"github.com/agentfold/agentfold/internal/write/pool"
 	"github.com/agentfold/agentfold/internal/write/publisher"
 	"github.com/agentfold/agentfold/projection"
 	"github.com/agentfold/agentfold/subjects"
@@ -39,6 +39,7 @@ type Session struct {
 	pub       *publisher.Publisher
 	runtimeID string
 	epoch     envelope.Epoch
+	ttl       time.Duration
 	nonce     string
 	names     atomic.Int64 // of turns, calls, actions and subagents
 
@@ -50,21 +51,27 @@ type Session struct {
 	counts    struct{ sequence, id int64 }
 	keeper    *lease.Keeper
 	streaming *Agent // whose delta was the last event
-	// A notice of a newer epoch is told from a late notice of an older one by their sequence numbers in the log.
-	enteredAt    uint64 // of this runtime's first event; 0 until that is acknowledged
-	otherEpochAt uint64 // the last at which the session is known to have had another epoch
+	tenure    tenure
 
 	listener listener
 }
 
 // Open starts a new epoch of a session, which need not exist. That fences the runtimes that held it before, and settles
-// what they left open. It returns once the log has the new epoch. ctx bounds only the call.
+// what they left open. It returns once the log has its request. ctx bounds only the call.
+//
+// Open does not cut off a turn that another runtime has claimed and still has the lease for. This runtime then stands by,
+// and its epoch starts when it wins a prompt or publishes anything.
 func (c *Client) Open(ctx context.Context, session string, options ...SessionOptions) (*Session, error) {
 	o := lastOf(options)
 	if !o.Epoch.IsZero() {
 		return nil, errors.New("a session that is opened gets a new epoch; use Join to name one")
 	}
-	return c.start(ctx, session, o, envelope.EpochLabel(nonce()))
+	o.Epoch = envelope.EpochLabel(nonce())
+	return c.start(ctx, session, o, func(s *Session) error {
+		claim := lease.Renewal(s.ttl)
+		claim.Type, claim.EventID, claim.Epoch = envelope.SessionClaimed, s.openingID(), s.epoch
+		return s.enqueueUnsequenced(claim)
+	})
 }
 
 // Join adds a runtime, such as a subagent on another machine, to a session's current epoch. It is fenced with that
@@ -76,7 +83,10 @@ func (c *Client) Join(ctx context.Context, session string, options ...SessionOpt
 			return nil, err
 		}
 	}
-	return c.start(ctx, session, o, o.Epoch)
+	return c.start(ctx, session, o, func(s *Session) error {
+		s.updateTenure(func(t *tenure) { t.confirmed = true })
+		return s.Publish(ctx, lease.Renewal(s.ttl))
+	})
 }
 
 // lastOf reads an optional argument.
@@ -86,44 +96,59 @@ func lastOf[T any](options []T) (o T) {
 	return o
 }
 
-func (c *Client) start(ctx context.Context, session string, o SessionOptions, epoch envelope.Epoch) (*Session, error) {
-	if o.Lease != 0 && o.Lease < minLease {
-		return nil, fmt.Errorf("the lease is %v; it must be at least %v", o.Lease, minLease)
-	}
-	err := subjects.CheckSession(session)
-	if err != nil {
+// start makes a runtime, and waits until the log has the first event, which enter publishes.
+func (c *Client) start(ctx context.Context, session string, o SessionOptions, enter func(*Session) error) (*Session, error) {
+	if err := cmp.Or(checkLease(o.Lease), subjects.CheckSession(session)); err != nil {
 		return nil, err
 	}
-	pub, ttl := c.publishers.New(session, c.transport(session)), cmp.Or(o.Lease, projection.DefaultLease)
-	s := &Session{client: c, id: session, pub: pub, epoch: epoch, nonce: nonce()}
-	s.listener.asks, s.listener.turns, s.listener.canceled = map[string]chan<- InboxItem{}, map[string]*Turn{}, map[string]bool{}
-	s.keeper = lease.NewKeeper(ttl, &s.mu, s.renew)
-	if s.runtimeID = s.nonce; o.Name != "" {
-		s.runtimeID = o.Name + "-" + s.nonce
+	runtime := pool.Runtime{ID: nonce(), Epoch: o.Epoch, Lease: cmp.Or(o.Lease, projection.DefaultLease)}
+	if o.Name != "" {
+		runtime.ID = o.Name + "-" + runtime.ID
 	}
-	s.life, s.end = context.WithCancelCause(c.life)
-	pub.OnFailure, pub.MaxLinger = s.end, ttl/3 // deltas renew the lease, so they must not wait until it has run out
-
-	// The subscription comes first, so that no notice can fall between the two.
-	var notices *nats.Subscription
-	if notices, err = c.conn.Subscribe(c.ns.Epoch(session), s.hearEpoch); err == nil {
-		context.AfterFunc(s.life, func() {
-			pub.Refuse(s.Err())
-			_ = notices.Unsubscribe()
-		})
-		err = s.Publish(ctx, lease.Renewal(ttl))
+	s, err := c.newSession(session, runtime) // it subscribes first, so that no notice can fall between the two
+	if err == nil {
+		err = enter(s)
 	}
 	var seq uint64
 	if err == nil {
-		seq, err = pub.Flush(ctx)
+		seq, err = s.pub.Flush(ctx)
 	}
 	if err != nil {
 		s.end(err)
-		_ = pub.Close(ctx)
+		_ = s.pub.Close(ctx)
 		return nil, err
 	}
-	s.judgeFence(seq, 0)
+	s.updateTenure(func(t *tenure) {
+		if !t.standby {
+			t.enteredAt = max(t.enteredAt, seq)
+		}
+	})
 	return s, nil
+}
+
+func checkLease(ttl time.Duration) error {
+	if ttl != 0 && ttl < minLease {
+		return fmt.Errorf("the lease is %v; it must be at least %v", ttl, minLease)
+	}
+	return nil
+}
+
+// newSession returns a runtime that has published nothing, even with an error.
+func (c *Client) newSession(session string, runtime pool.Runtime) (*Session, error) {
+	pub := c.publishers.New(session, c.transport(session))
+	s := &Session{client: c, id: session, pub: pub, runtimeID: runtime.ID, epoch: runtime.Epoch, ttl: runtime.Lease, nonce: nonce()}
+	s.listener.asks, s.listener.work = map[string]chan<- InboxItem{}, map[*cancelable]struct{}{}
+	s.keeper = lease.NewKeeper(s.ttl, &s.mu, s.renew)
+	s.life, s.end = context.WithCancelCause(c.life)
+	pub.OnFailure, pub.MaxLinger = s.end, s.ttl/3 // deltas renew the lease, so they must not wait until it has run out
+	stop, err := pool.Notices(c.names, session, s.hearNotice)
+	if err == nil {
+		context.AfterFunc(s.life, func() {
+			pub.Refuse(s.Err())
+			stop()
+		})
+	}
+	return s, err
 }
 
 // ID returns the session's id.
@@ -172,9 +197,15 @@ func (s *Session) enqueue(e *envelope.Event) error {
 	return s.stampAndQueue(false, []*envelope.Event{e}, []*envelope.Event{e})
 }
 
-// renew adds nothing during an outage: the events that are waiting renew the lease when they arrive.
+// enqueueUnsequenced queues an event that must open no epoch by force, and so cannot be stamped like the rest.
+func (s *Session) enqueueUnsequenced(e *envelope.Event) error {
+	e.RuntimeID = s.runtimeID
+	return s.pub.Enqueue(1, true, func(int) *envelope.Event { return e })
+}
+
+// renew adds no plain renewal during an outage: the events that are waiting renew the lease when they arrive.
 func (s *Session) renew(renewal *envelope.Event) error {
-	if s.pub.Busy() {
+	if s.pub.Busy() && !jsonx.Value(renewal.Payload).Object().Get("idle").True() {
 		return nil
 	}
 	return s.enqueue(renewal)
@@ -230,12 +261,17 @@ func (s *Session) Flush(ctx context.Context) error {
 // ctx ends first, the error says how many events were given up.
 func (s *Session) Close(ctx context.Context) error {
 	closed := fmt.Errorf("session %q is %w", s.ID(), ErrClosed)
-	farewell := &envelope.Event{Type: envelope.LeaseReleased}
 	s.mu.Lock()
-	if s.keeper.Stop() {
-		farewell = lease.Renewal(0)
+	// The farewell fails only if the session has ended already, and then the lease runs out.
+	switch farewell := (&envelope.Event{Type: envelope.LeaseReleased}); {
+	case s.keeper.Stop():
+		_ = s.enqueue(lease.Renewal(0))
+	case s.counts.sequence > 0:
+		_ = s.enqueue(farewell)
+	default: // it may be standing by
+		farewell.EventID = "close-" + s.nonce
+		_ = s.enqueueUnsequenced(farewell)
 	}
-	_ = s.enqueue(farewell) // it fails only if the session has ended already, and then the lease runs out
 	s.pub.Refuse(closed)
 	s.mu.Unlock()
 	err := s.orFenced(s.pub.Close(ctx))

@@ -185,7 +185,8 @@ func TestTheLeaseIsRenewedOnlyWhileWorkIsOpen(t *testing.T) {
 		d.until(session, func(s projection.State) bool { return s.Hydration.Status == projection.Live })
 	}
 	d.untilStatus("turn", projection.Running)
-	if n, state := d.renewals("idle"), d.state("idle"); n != before || state.Hydration.Status != projection.Live {
+	// Its one further renewal says that it is idle.
+	if n, state := d.renewals("idle"), d.state("idle"); n != before+1 || state.Hydration.Status != projection.Live {
 		t.Errorf("the idle session went from %d renewals to %d, and is %s", before, n, state.Hydration.Status)
 	}
 }

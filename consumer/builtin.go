@@ -36,17 +36,25 @@ type sessionState struct {
 	verdicts verdicts
 	events   int // since the last job
 
-	epoch    int64 // as last announced
-	announce bool  // a runtime may have to learn that it is fenced
-	suspect  bool  // its pages should be audited after the next commit
+	epoch    int64              // as last announced
+	announce bool               // a runtime may have to learn that it is fenced, or that the session is free
+	claims   []*envelope.Notice // the verdicts that are still to be announced
+	suspect  bool               // its pages should be audited after the next commit
 }
 
 // stateBytes is what a sessionState costs beyond its fold's own estimate.
 const stateBytes = 2 << 10
 
+// maxNotices bounds the verdicts that one commit announces.
+const maxNotices = 64
+
 func (s *sessionState) observe(o *projection.Outcome) {
 	s.events++
 	s.verdicts.count(o.Verdict)
+	if o.Notice != nil && o.Event.LoggedAt.IsZero() {
+		// Only the latest are kept while a long log is folded. A runtime that still waits for an older one asks again.
+		s.claims = append(s.claims[max(len(s.claims)-maxNotices+1, 0):], o.Notice)
+	}
 	if o.Verdict == projection.Fenced || o.Verdict == projection.Silent && o.Event.Type == envelope.SessionDeleted {
 		s.announce = true
 	}
@@ -55,6 +63,7 @@ func (s *sessionState) observe(o *projection.Outcome) {
 func (b *builtin) hooks(s *sessionState) sessions.Hooks {
 	return sessions.Hooks{
 		Observe: s.observe, BeforeCommit: b.checkConnection, Forwarded: func(items int) { b.metrics.forwarded.Add(float64(items)) },
+		Offered: func() { s.announce = true },
 	}
 }
 
@@ -164,11 +173,7 @@ func (b *builtin) commit(s *sessionState, j *job, result *scheduler.Result) erro
 		b.metrics.committed(&s.verdicts, j.Messages, b.logTime())
 	}
 	p := s.Projector()
-	if runtime := p.Runtime(); s.announce || runtime.Epoch != s.epoch {
-		notice := epochNotice{Epoch: runtime.Epoch, EpochLabel: runtime.EpochLabel, Seq: s.Coverage().Seq}
-		_ = b.conn.Publish(b.st.NS.Epoch(j.Session), jsonx.Must(notice)) // if it is lost, the next fenced event brings another
-		s.epoch, s.announce = runtime.Epoch, false
-	}
+	b.announce(s, j.Session)
 	if s.suspect || j.Retry {
 		offer(b.suspects, j.Session)
 		s.suspect = false
@@ -187,11 +192,18 @@ func (b *builtin) commit(s *sessionState, j *job, result *scheduler.Result) erro
 	return nil
 }
 
-// epochNotice tells a session's runtimes which epoch was current at a place in the log.
-type epochNotice struct {
-	Epoch      int64          `json:"epoch"`
-	EpochLabel envelope.Epoch `json:"epochLabel"`
-	Seq        uint64         `json:"seq"`
+// announce tells a session's runtimes what a commit has stored. If a notice is lost, the next fenced event or repeated
+// claim brings another.
+func (b *builtin) announce(s *sessionState, session string) {
+	notices := s.claims
+	if runtime := s.Projector().Runtime(); s.announce || runtime.Epoch != s.epoch {
+		notices = append(notices, &envelope.Notice{Epoch: runtime.Epoch, EpochLabel: runtime.EpochLabel, Seq: s.Coverage().Seq})
+		s.epoch = runtime.Epoch
+	}
+	for _, notice := range notices {
+		_ = b.conn.Publish(b.st.NS.Epoch(session), jsonx.Must(notice))
+	}
+	s.claims, s.announce = nil, false
 }
 
 // move takes messages that were published under another spelling of their session's id, and so may be in another

@@ -42,6 +42,7 @@ func (r *workerRun) writeCheckpoints(ctx context.Context, clean bool) {
 	g.SetLimit(16)
 	for number, c := range checkpoints {
 		c.Log, c.Bucket, c.Summaries, c.Worker, c.Clean = r.st.LogID, r.bucket.ID, r.st.Sessions.ID, id, clean
+		c.Offers = r.st.Offers.ID
 		g.Go(func() error { return r.writeCheckpoint(ctx, number, owned[number], c) })
 	}
 	if err := g.Wait(); isStreamReset(err) {

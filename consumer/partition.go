@@ -100,7 +100,7 @@ func (r *workerRun) findStart(ctx context.Context, number int, p *partition) (lo
 	if c.Bucket != r.bucket.ID { // there is none, or a worker of the previous bucket wrote it late
 		return "", nil
 	}
-	p.survey = c.Survey || c.Summaries != r.st.Sessions.ID
+	p.survey = c.Survey || c.Summaries != r.st.Sessions.ID || c.Offers != r.st.Offers.ID
 	if c.Log != r.st.LogID {
 		p.start = fleet.Checkpoint{Due: c.Due, Behind: c.Behind}
 		return "the log was recreated", nil

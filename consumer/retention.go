@@ -6,6 +6,7 @@ import (
 
 	"github.com/agentfold/agentfold/envelope"
 	"github.com/agentfold/agentfold/internal/base/jsonx"
+	"github.com/agentfold/agentfold/internal/state/erase"
 	"github.com/agentfold/agentfold/internal/storage/eventlog"
 	"github.com/agentfold/agentfold/internal/storage/store"
 	"github.com/agentfold/agentfold/snapshot"
@@ -48,9 +49,13 @@ func (b *builtin) expire(s idleSession, cutoff time.Time) error {
 	if err = ignore(err, store.ErrNotFound); err != nil || last.Time.After(cutoff) {
 		return err
 	}
+	prompts, err := erase.Prompts(b.ctx, b.st, s.id)
+	if err != nil {
+		return err
+	}
 	deletion := envelope.Event{
 		Type: envelope.SessionDeleted, EventID: "retention:" + strconv.FormatUint(s.seq, 10) + ":" + strconv.FormatInt(last.Time.Unix(), 36),
-		Payload: jsonx.Must(map[string]int64{"ifEventCount": s.events}),
+		Payload: jsonx.Must(erase.Deletion{IfEventCount: &s.events, Prompts: prompts}),
 	}
 	if _, err := b.st.Append(b.ctx, s.id, deletion.EventID, deletion.AppendJSON(nil)); err != nil {
 		return err

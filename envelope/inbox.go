@@ -46,6 +46,13 @@ type InboxItem struct {
 	// Text is a prompt's text, or the reason given with a cancel or an answer.
 	Text string `json:"text,omitempty"`
 
+	// A prompt. Payload is the whole payload of its event. Attempt is 1 unless its turn is being tried again.
+	Payload json.RawMessage `json:"payload,omitzero"`
+	Attempt int             `json:"attempt,omitzero"`
+
+	// Background marks a cancel for the work that has outlived its turn: that of TurnID, or all if that is empty.
+	Background bool `json:"background,omitzero"`
+
 	// Position is set on an item that was read from an inbox. InboxOptions.After takes it.
 	Position string `json:"position,omitempty"`
 }

@@ -8,9 +8,12 @@ import "slices"
 const (
 	SessionCreated = "session.created"
 	SessionUpdated = "session.updated"
+	SessionClaimed = "session.claimed"
 
 	TurnSubmitted = "turn.submitted"
+	TurnClaimed   = "turn.claimed"
 	TurnStarted   = "turn.started"
+	TurnSuspended = "turn.suspended"
 	TurnCompleted = "turn.completed"
 	TurnFailed    = "turn.failed"
 	TurnCanceled  = "turn.canceled"
@@ -140,17 +143,18 @@ const (
 	ActionAnswered  = "action.answered"
 	CancelRequested = "cancel.requested"
 	PromptSent      = "prompt.sent"
+	RetryRequested  = "retry.requested"
 	SessionEdited   = "session.edited"
 	SessionDeleted  = "session.deleted"
 	ClockTick       = "clock.tick"
 )
 
-var controlTypes = []string{ActionAnswered, CancelRequested, PromptSent, SessionEdited, SessionDeleted, ClockTick}
+var controlTypes = []string{ActionAnswered, CancelRequested, PromptSent, RetryRequested, SessionEdited, SessionDeleted, ClockTick}
 
 // types is the one table of known types.
 var types = slices.Concat(controlTypes, []string{
-	SessionCreated, SessionUpdated,
-	TurnSubmitted, TurnStarted, TurnCompleted, TurnFailed, TurnCanceled,
+	SessionCreated, SessionUpdated, SessionClaimed,
+	TurnSubmitted, TurnClaimed, TurnStarted, TurnSuspended, TurnCompleted, TurnFailed, TurnCanceled,
 	RunStarted, RunStatus, RunCompleted, RunFailed, StepStarted, StepCompleted, StepFailed,
 	ModelRequested, ModelDelta, ModelCompleted, ModelFailed, MessageRetracted, MessagesSnapshot,
 	ReasoningDelta, ReasoningSummary, ReasoningCompleted, PlanDelta, PlanFinal,

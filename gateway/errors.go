@@ -68,6 +68,8 @@ var knownErrors = []struct {
 	{client.ErrAlreadyAnswered, http.StatusConflict, "already_answered"},
 	{client.ErrActionEnded, http.StatusGone, "action_ended"},
 	{client.ErrNoTurn, http.StatusConflict, "no_turn"},
+	{client.ErrBusy, http.StatusConflict, "busy"},
+	{client.ErrDeleted, http.StatusGone, "deleted"},
 	{snapshot.ErrBadCursor, http.StatusBadRequest, "bad_cursor"},
 	{snapshot.ErrNoPage, http.StatusNotFound, "no_page"},
 	{snapshot.ErrDamaged, http.StatusInternalServerError, "damaged"},

@@ -59,6 +59,9 @@ func (r *actionRow) enter(p *Projector, status Status) {
 		change++
 	}
 	r.Status, r.nodeRev = status, r.Rev
+	if r.Durable && r.Answer != nil && status != Pending {
+		p.dropInput(p.findInput(r.Order))
+	}
 	if p.core.Answers++; r.Answer != nil {
 		p.core.Answered = max(p.core.Answered+change, 0) // a head of projector 1 did not count its answers
 	}

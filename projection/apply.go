@@ -18,6 +18,7 @@ type current struct {
 	id        string
 	position  envelope.Position
 	at        time.Time
+	loggedAt  time.Time
 	payload   jsonx.Object
 	scope     Scope
 	totalCost *float64 // the last running total that its runtime reported; nil for a control event
@@ -55,6 +56,7 @@ func (p *Projector) setCurrent(a *sequencer.Arrival) *current {
 	*c = current{}
 	p.largeInput = p.largeInput || a.Event.PayloadRef != ""
 	c.event, c.id, c.position, c.at, c.payload, c.totalCost = a.Event, a.ID, a.Position, a.At, a.Payload, a.Total
+	c.loggedAt = a.LoggedAt
 	return c
 }
 

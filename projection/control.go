@@ -2,13 +2,16 @@ package projection
 
 import (
 	"cmp"
+	"slices"
+	"strconv"
 
 	"github.com/agentfold/agentfold/envelope"
 	"github.com/agentfold/agentfold/internal/base/jsonx"
+	"github.com/agentfold/agentfold/internal/fold/rowstore"
 	"github.com/agentfold/agentfold/internal/fold/sequencer"
 )
 
-// refuse says why an answer, a cancel or a prompt does not apply, or returns "".
+// refuse says why a control event does not apply, or returns "".
 func (p *Projector) refuse(a *sequencer.Arrival) string {
 	switch c := p.setCurrent(a); c.event.Type {
 	case envelope.ActionAnswered:
@@ -16,12 +19,25 @@ func (p *Projector) refuse(a *sequencer.Arrival) string {
 	case envelope.SessionEdited:
 		return p.editRefusal()
 	case envelope.CancelRequested:
-		if p.turnToCancel() == nil {
+		if p.turnToCancel() == nil && !p.hasBackgroundWork() {
 			return "there is no such turn to cancel: none is running or queued"
 		}
 	case envelope.PromptSent:
 		if c.fullText() == "" && c.payload.Get("attachments") == nil {
 			return "the prompt is empty"
+		}
+		switch c.payload.Text("ifBusy") {
+		case "", envelope.IfBusyQueue, envelope.IfBusyInterrupt:
+		case envelope.IfBusyReject:
+			if status := p.core.Machine.status(); len(p.unfinishedTurns()) > 0 || status == Running && !p.core.Machine.Started {
+				return "the session is busy"
+			}
+		default:
+			return `"ifBusy" must be "queue", "interrupt" or "reject"`
+		}
+	case envelope.RetryRequested:
+		if p.turnToRetry() == nil {
+			return "there is no such turn to retry: it must be the last that a runtime claimed, and have ended without completing"
 		}
 	}
 	return ""
@@ -47,15 +63,19 @@ func (p *Projector) answerRefusal() string {
 	return ""
 }
 
+// inboxItem makes the current event's inbox item, and the scope's turn the event's.
 func (p *Projector) inboxItem(kind string, scope *Scope) *envelope.InboxItem {
+	p.cur.scope.TurnID, p.outcome.Inbox = scope.TurnID, p.newInboxItem(kind, scope)
+	return p.outcome.Inbox
+}
+
+func (p *Projector) newInboxItem(kind string, scope *Scope) *envelope.InboxItem {
 	c := &p.cur
-	c.scope.TurnID = scope.TurnID
-	p.outcome.Inbox = &envelope.InboxItem{
+	return &envelope.InboxItem{
 		ID: c.id, Seq: c.position.Seq, Kind: kind, SessionID: p.core.SessionID, Epoch: p.seq.EpochLabel,
 		RuntimeID: scope.RuntimeID, ThreadID: scope.ThreadID, TurnID: scope.TurnID,
 		By: truncate(c.payload.Text("by"), titleBytes), At: c.at, Text: c.fullText(),
 	}
-	return p.outcome.Inbox
 }
 
 func (p *Projector) answer() {
@@ -70,6 +90,9 @@ func (p *Projector) answer() {
 	p.edit(r, func() { r.Answer = &Answer{item.Decision, item.Value, item.Text, item.By, c.at, c.id} })
 	p.core.Answers++
 	p.core.Answered++
+	if r.Durable && p.findNode(NodeTurn, r.TurnID) != nil {
+		p.keepInput(r.Order, *item)
+	}
 }
 
 // turnToCancel returns the turn that the current event names, or else the open one, or else a queued one.
@@ -83,17 +106,109 @@ func (p *Projector) turnToCancel() *nodeRow {
 			return new(nodeRow) // the runtime publishes no turns
 		}
 	}
-	if turn == nil || !turn.Status.Open() {
+	if turn == nil {
+		return nil
+	}
+	if input := p.findInput(turn.Order); !turn.Status.Open() && (input == nil || !input.Waiting) {
 		return nil
 	}
 	return turn
 }
 
-func (p *Projector) cancel() { p.inboxItem(envelope.InboxCancel, &p.turnToCancel().Scope) }
+// hasBackgroundWork reports whether a runtime has work open that a cancel with no open turn can reach: that of the turn
+// that the current event names, or any.
+func (p *Projector) hasBackgroundWork() bool {
+	if p.core.Background == 0 {
+		return false
+	}
+	turnID := p.turnAlias(p.cur.event.TurnID)
+	for _, g := range p.rows.PrimaryGroups() {
+		if g.Kind == byRuntime && slices.ContainsFunc(p.jobs(g), func(j job) bool {
+			node, ok := j.(*nodeRow)
+			return ok && node.background() > 0 && (turnID == "" || node.TurnID == turnID)
+		}) {
+			return true
+		}
+	}
+	return false
+}
+
+func (p *Projector) cancel() {
+	if turn := p.turnToCancel(); turn != nil {
+		p.inboxItem(envelope.InboxCancel, &turn.Scope)
+		p.cancelTurn(turn)
+		return
+	}
+	p.inboxItem(envelope.InboxCancel, &Scope{TurnID: p.turnAlias(p.cur.event.TurnID)}).Background = true
+}
+
+// cancelTurn ends a turn that no runtime has, and reports whether a runtime has to end it instead.
+func (p *Projector) cancelTurn(turn *nodeRow) (running bool) {
+	if turn.PromptID != "" && (turn.Status == Queued || turn.Status == Interrupted) || turn.isSuspended() {
+		p.endUnattended(turn, Canceled)
+		return false
+	}
+	if turn.ClaimID != "" {
+		p.edit(turn, func() { turn.CancelRequested = true })
+	}
+	return true
+}
+
+// unfinishedTurns returns the turns that have started and not ended, and then those of the prompts that wait.
+func (p *Projector) unfinishedTurns() (turns []*nodeRow) {
+	for _, id := range p.core.Machine.Open {
+		if turn := p.findNode(NodeTurn, id); turn != nil {
+			turns = append(turns, turn)
+		}
+	}
+	for _, input := range rowstore.Members[*inputRow](p.rows, group{Kind: waitingInput}) {
+		if turn := p.turnOf(input); turn != nil && input.Item.Kind == envelope.InboxPrompt && !input.Imported {
+			turns = append(turns, turn)
+		}
+	}
+	return turns
+}
+
+// interrupt cancels every unfinished turn for the sake of the current prompt.
+func (p *Projector) interrupt() {
+	c := &p.cur
+	for i, turn := range p.unfinishedTurns() {
+		if p.cancelTurn(turn) {
+			item := p.newInboxItem(envelope.InboxCancel, &turn.Scope)
+			item.ID, item.Text = c.id+"/cancel/"+strconv.Itoa(i), "a newer prompt interrupted it"
+			p.outcome.Interrupts = append(p.outcome.Interrupts, *item)
+		}
+	}
+}
+
+// turnToRetry returns the turn that the current event names, or else the last that was claimed, if it can run again.
+func (p *Projector) turnToRetry() *nodeRow {
+	for _, input := range slices.Backward(rowstore.Members[*inputRow](p.rows, group{Kind: claimedInput})) {
+		id := p.cur.event.TurnID
+		if turn := p.turnOf(input); turn != nil && !turn.Status.Open() && (id == "" || id == turn.NodeID) {
+			return turn
+		}
+	}
+	return nil
+}
+
+// retry queues a turn again. Its earlier reply stays until a runtime claims it.
+func (p *Projector) retry() {
+	c, turn := &p.cur, p.turnToRetry()
+	input := p.findInput(turn.Order)
+	input.Since, input.Imported = c.loggedAt.UTC(), !c.event.LoggedAt.IsZero()
+	input.Item.Seq, input.Item.Epoch = c.position.Seq, p.seq.EpochLabel
+	turn.Durable, turn.Attempt = true, input.Item.Attempt+1
+	p.setStatus(turn, Queued, "")
+	c.scope.TurnID, c.scope.ThreadID, p.outcome.Inbox = turn.NodeID, turn.ThreadID, input.item()
+}
 
 func (p *Projector) prompt() {
 	c := &p.cur
 	c.scope.SubagentID = ""
+	if c.payload.Text("ifBusy") == envelope.IfBusyInterrupt {
+		p.interrupt()
+	}
 	if p.namedTurn() != nil { // it must not take the place of a turn that is going on
 		event := *c.event
 		event.TurnID = ""
@@ -104,5 +219,7 @@ func (p *Projector) prompt() {
 	// It waits for a runtime, which may well be a new one in a new epoch.
 	turn.PromptID, turn.Prompt, turn.Durable = c.id, truncate(item.Text, titleBytes), true
 	p.setStatus(turn, Queued, "")
+	item.Payload, item.Attempt = jsonx.Compact(c.event.Payload), 1
+	p.keepInput(turn.Order, *item)
 	p.addPrompt(item.Text)
 }

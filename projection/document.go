@@ -18,6 +18,7 @@ type document struct {
 type foldRecords struct {
 	sequencer.Records
 	Aliases   []aliasRow       `json:"aliases,omitempty"`
+	Inputs    []inputRow       `json:"inputs,omitempty"`
 	Sources   []sourceRow      `json:"sources,omitempty"`
 	Machines  []threadMachine  `json:"machines,omitempty"`
 	Facts     map[string]int64 `json:"facts,omitempty"`     // the Rev of each fact of the session
@@ -82,6 +83,7 @@ func (d *document) records() (records []rowstore.Record) {
 	records = wrap(records, rows.LaneEvents, func(l LaneEvent) record { return &laneRow{LaneEvent: l} })
 	records = d.Fold.AppendTo(records)
 	records = wrap(records, d.Fold.Aliases, func(a aliasRow) record { return &a })
+	records = wrap(records, d.Fold.Inputs, func(r inputRow) record { return &r })
 	records = wrap(records, d.Fold.Sources, func(s sourceRow) record { return &s })
 	for _, name := range slices.Sorted(maps.Keys(rows.Session)) {
 		records = append(records, &factRow{name: name, value: rows.Session[name], at: d.Fold.Facts[name]})
@@ -196,6 +198,9 @@ const (
 	pendingActions                  // all pending actions
 	queuedTurns                     // by thread
 	liveTasks                       // by runtime
+	inputOf                         // the input of one turn or action
+	waitingInput                    // the prompts and answers that wait for a claim
+	claimedInput                    // the prompts that could be tried again
 )
 
 type group = rowstore.Group

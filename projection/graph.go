@@ -61,9 +61,14 @@ func (r *nodeRow) enter(p *Projector, status Status) {
 	if r.Status == Queued && status == Running && r.StartedAt.IsZero() {
 		r.StartedAt = p.cur.at
 	}
+	neverRan := r.Status == Queued && r.Cause == CauseUnattended
 	r.Status = status
 	p.core.Background += r.background()
+	if r.PromptID != "" {
+		p.followTurn(r)
+	}
 	switch {
+	case neverRan:
 	case r.NodeType == NodeTurn && !r.Implied && status != Queued:
 		p.updateStatus(r.ThreadID, func(m *statusMachine) { m.setOpen(r.NodeID, status.Open()) })
 	case r.NodeType == NodeTask && r.Team:

@@ -25,6 +25,8 @@ func init() { // not an initializer, because handlers reach apply, which reads t
 		envelope.StreamRepaired:      (*Projector).repaired,
 
 		envelope.TurnSubmitted: (*Projector).submitTurn,
+		envelope.TurnClaimed:   (*Projector).claimTurn,
+		envelope.TurnSuspended: (*Projector).suspendTurn,
 		envelope.TurnStarted:   (*Projector).startTurn,
 		envelope.TurnCompleted: endTurn(Completed),
 		envelope.TurnFailed:    endTurn(Failed),
@@ -55,6 +57,7 @@ func init() { // not an initializer, because handlers reach apply, which reads t
 		envelope.ActionAnswered:  (*Projector).answer,
 		envelope.CancelRequested: (*Projector).cancel,
 		envelope.PromptSent:      (*Projector).prompt,
+		envelope.RetryRequested:  (*Projector).retry,
 
 		envelope.RunStarted:     runEvent(start),
 		envelope.RunStatus:      runEvent(progress),
@@ -139,6 +142,7 @@ func init() { // not an initializer, because handlers reach apply, which reads t
 		envelope.RuntimeNotice:       nil,
 
 		// The sequencer handles these, and they never reach the views.
+		envelope.SessionClaimed: nil,
 		envelope.LeaseRenewed:   nil,
 		envelope.LeaseReleased:  nil,
 		envelope.ClockTick:      nil,

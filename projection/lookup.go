@@ -3,6 +3,7 @@ package projection
 import (
 	"time"
 
+	"github.com/agentfold/agentfold/envelope"
 	"github.com/agentfold/agentfold/internal/fold/rowstore"
 )
 
@@ -38,6 +39,16 @@ func (p *Projector) Sequenced() (runtimeID string) { return p.seq.LastSequenced 
 // Through returns the sequence up to which a runtime's events of the current epoch have been dealt with.
 func (p *Projector) Through(runtimeID string) (int64, error) {
 	return p.seq.Through(runtimeID), p.Err()
+}
+
+// Replaced reports whether the events of an epoch are fenced.
+func (p *Projector) Replaced(epoch envelope.Epoch) (bool, error) {
+	return p.seq.Replaced(epoch), p.Err()
+}
+
+// Dropped reports whether a prompt with an id, which is also its turn's, was refused or deleted with the session.
+func (p *Projector) Dropped(promptID string) (bool, error) {
+	return p.seq.Seen(promptID) && p.findNode(NodeTurn, promptID) == nil, p.Err()
 }
 
 // Lease describes a runtime that holds a lease and has work open, or that is lost.

@@ -48,7 +48,7 @@ const (
 	Fenced    = Verdict(sequencer.Fenced)    // its epoch has been replaced
 	Invalid   = Verdict(sequencer.Invalid)
 	Late      = Verdict(sequencer.Late)    // a delta that came after its hole was given up
-	Refused   = Verdict(sequencer.Refused) // an answer, cancel, prompt or deletion that does not apply
+	Refused   = Verdict(sequencer.Refused) // a control event or a claim that does not apply
 	Silent    = Verdict(sequencer.Silent)  // a tick, a lease event or a deletion: it took effect, but is no activity
 )
 
@@ -60,6 +60,8 @@ type Outcome struct {
 	LoggedAt time.Time
 	Verdict  Verdict
 	Reason   string // why it was not applied
+	// Notice is set for a claim, whatever became of it.
+	Notice *envelope.Notice
 
 	// The rest is set for an applied event; Action also for a refused answer.
 	Number int64 // Hydration.EventCount with this event
@@ -67,6 +69,8 @@ type Outcome struct {
 	TurnID string
 	Action *Action
 	Inbox  *envelope.InboxItem // what the runtime must be told
+	// Interrupts are the cancels that a prompt brought about. The runtime must be told them before the prompt.
+	Interrupts []envelope.InboxItem
 	// ArgumentsOf is the Order of the tool whose arguments the event continued, with the text Arguments.
 	ArgumentsOf int64
 	Arguments   []byte
@@ -117,6 +121,10 @@ type core struct {
 	Answers    int64         `json:"answers,omitzero"`  // Overview.ActionChanges
 	Answered   int           `json:"answered,omitzero"` // Runtime.AnsweredActions
 	Aliased    bool          `json:"aliased,omitzero"`  // a turn has an alias
+
+	Waiting    int    `json:"waitingInput,omitzero"` // inputs that wait for a claim
+	ClaimEpoch int64  `json:"claimEpoch,omitzero"`   // one more than the last epoch in which a turn was claimed
+	Unstarted  string `json:"unstarted,omitempty"`   // the turn that was claimed last, until its runtime starts it
 }
 
 // Project returns the state of a whole list of events. Its end gives up any hole.
@@ -139,7 +147,7 @@ func NewArchived(archive Archive, o Options) *Projector {
 func newProjector(state sequencer.State, paging rowstore.Paging, archive Archive, o Options) *Projector {
 	p := &Projector{options: o, core: core{SessionID: o.SessionID}, rows: rowstore.New(paging, archive, decodePage)}
 	reducer := sequencer.Reducer{
-		Apply: p.apply, Refuse: p.refuse, Payload: o.Payload, Fault: p.logFault, Deleted: p.resetViews,
+		Apply: p.apply, Refuse: p.refuse, Claims: claims{p}, Payload: o.Payload, Fault: p.logFault, Deleted: p.resetViews,
 		EpochEnded: p.settleEpoch, HasOpenWork: p.HasOpenWork, RuntimeLost: p.suspendRuntime, RuntimeReturned: p.resumeRuntime,
 	}
 	if o.Observe != nil {
@@ -154,8 +162,12 @@ func (p *Projector) observe(a *sequencer.Arrival, verdict sequencer.Verdict, rea
 	o := &p.outcome
 	o.Event, o.EventID, o.Position, o.LoggedAt, o.Verdict, o.Reason = a.Event, a.ID, a.Position, a.LoggedAt, Verdict(verdict), reason
 	o.Number, o.Epoch = p.seq.Count, p.seq.Epoch
+	if a.Claim != "" {
+		o.Notice = &envelope.Notice{Epoch: o.Epoch, EpochLabel: p.seq.EpochLabel, Seq: a.Position.Seq, Claim: a.ID, Verdict: a.Claim}
+	}
 	p.options.Observe(o)
 	o.Usage, o.CostUSD = Usage{}, 0
+	o.Notice, o.Interrupts = nil, nil
 	o.TurnID, o.Action, o.Inbox, o.ArgumentsOf, o.Arguments, o.Ended = "", nil, nil, 0, nil, 0
 }
 

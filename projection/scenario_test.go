@@ -71,7 +71,12 @@ func scenarioScripts(t testing.TB) (logs [][]byte) {
 func play(t *testing.T, script string) {
 	var inbox []string
 	direct := projection.New(projection.Options{Observe: func(o *projection.Outcome) {
-		if item := o.Inbox; item != nil {
+		for _, item := range o.Interrupts {
+			inbox = append(inbox, words("inbox", item.Kind, item.TurnID))
+		}
+		if o.Notice != nil {
+			inbox = append(inbox, words("claim", o.Event.RuntimeID, o.Notice.Verdict))
+		} else if item := o.Inbox; item != nil {
 			inbox = append(inbox, words("inbox", item.Kind, item.ActionID, item.Decision, item.Text))
 		} else if o.Verdict == projection.Refused {
 			inbox = append(inbox, words("refused", o.Reason))
@@ -98,10 +103,24 @@ func play(t *testing.T, script string) {
 			restarted = stored.restart(t, restarted)
 		}
 		state := direct.State()
-		expect(t, lines(blocks[i+1]), append(describe(state), inbox...))
+		expect(t, lines(blocks[i+1]), slices.Concat(describe(state), inbox, describeOffer(t, direct)))
+		expect(t, append(describeOffer(t, direct), "no offer"), describeOffer(t, restarted))
 		sameState(t, "with restarts", stored.state(t, restarted), state)
 		checkInvariants(t, state)
 	}
+}
+
+func describeOffer(t *testing.T, p *projection.Projector) []string {
+	offer, err := p.Offer()
+	switch item := offer.Item; {
+	case err != nil:
+		t.Fatal(err)
+	case item != nil:
+		return []string{words("offer", offer.Waiting, item.Kind, item.TurnID, item.Text, labelled("attempt=", item.Attempt), labelled("held=", offer.Held))}
+	case offer.Waiting > 0:
+		return []string{words("offer", offer.Waiting)}
+	}
+	return nil
 }
 
 func lines(block string) []string {

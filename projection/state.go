@@ -166,6 +166,8 @@ const (
 	CauseSubagent  = "subagent"  // its subagent ended
 	CauseRetracted = "retracted" // its attempt was withdrawn
 	CauseUnlisted  = "unlisted"  // the task left its runtime's list
+	// CauseUnattended is for a turn that was ended while no runtime had it: it was queued, suspended or interrupted.
+	CauseUnattended = "unattended"
 )
 
 // Work is what the rows that start and end have in common.
@@ -272,10 +274,15 @@ type Node struct {
 	Prompt     string `json:"promptPreview,omitempty"`
 	Summary    string `json:"summary,omitempty"`
 	// PromptID is the id of the prompt.sent event that asked for a turn.
-	PromptID   string  `json:"promptId,omitempty"`
-	StopReason string  `json:"stopReason,omitempty"`
-	Usage      Usage   `json:"usage,omitzero"`
-	CostUSD    float64 `json:"costUsd,omitzero"`
+	PromptID string `json:"promptId,omitempty"`
+	// ClaimID is the id of the last claim that won the turn. Attempt is set from the turn's second attempt on.
+	ClaimID string `json:"claimId,omitempty"`
+	Attempt int    `json:"attempt,omitzero"`
+	// CancelRequested says that a person has asked to cancel a claimed turn.
+	CancelRequested bool    `json:"cancelRequested,omitzero"`
+	StopReason      string  `json:"stopReason,omitempty"`
+	Usage           Usage   `json:"usage,omitzero"`
+	CostUSD         float64 `json:"costUsd,omitzero"`
 	// StartedAt is when the node left the queue. It is zero for one that was never queued, which started at CreatedAt.
 	StartedAt time.Time `json:"startedAt,omitzero"`
 	Work

@@ -59,9 +59,9 @@ func (m *statusMachine) match(c *current) Status {
 		return Completed
 	case e.Status == "completed" && !m.Started:
 		return Completed
-	case e.Type == envelope.ModelDelta, e.Type == envelope.TurnStarted, e.Status == "running":
+	case e.Type == envelope.ModelDelta, e.Type == envelope.TurnStarted, e.Type == envelope.TurnClaimed, e.Status == "running":
 		return Running
-	case (e.Type == envelope.TurnSubmitted || e.Type == envelope.PromptSent) && len(m.Open) == 0:
+	case (e.Type == envelope.TurnSubmitted || e.Type == envelope.PromptSent || e.Type == envelope.RetryRequested) && len(m.Open) == 0:
 		return Queued
 	}
 	return ""

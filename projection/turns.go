@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"strconv"
 
+	"github.com/agentfold/agentfold/envelope"
 	"github.com/agentfold/agentfold/internal/base/jsonx"
 	"github.com/agentfold/agentfold/internal/fold/rowstore"
 )
@@ -48,20 +49,21 @@ func (p *Projector) turnAlias(id string) string {
 // namedTurn returns the turn that the current event names, unless that has ended.
 func (p *Projector) namedTurn() *nodeRow {
 	if c := &p.cur; c.event.TurnID != "" {
-		if turn := p.findNode(NodeTurn, c.scope.TurnID); turn != nil && (turn.Status.Open() || turn.Implied) {
+		if turn := p.findNode(NodeTurn, c.scope.TurnID); turn != nil && (turn.Status.Open() || turn.Implied || turn.Cause == CauseUnattended && !envelope.IsControl(c.event.Type)) {
 			return turn
 		}
 	}
 	return nil
 }
 
-// queuedTurn returns the oldest queued turn of the current thread that fits, and makes it the current event's.
+// queuedTurn returns the turn that the runtime has claimed and not started, or else the oldest queued turn of the current
+// thread that fits, and makes it the current event's. A runtime that claims its prompts gets none without a claim.
 func (p *Projector) queuedTurn(fits func(*nodeRow) bool) *nodeRow {
 	c := &p.cur
-	var oldest *nodeRow
-	if queue := p.rows.Peek(group{Kind: queuedTurns, Name: c.scope.ThreadID}); len(queue) <= promptsToMatch {
+	oldest, claims := p.unstartedTurn(), p.core.ClaimEpoch == p.seq.Epoch+1
+	if queue := p.rows.Peek(group{Kind: queuedTurns, Name: c.scope.ThreadID}); oldest == nil && len(queue) <= promptsToMatch {
 		for _, r := range queue {
-			if turn := r.(*nodeRow); fits(turn) && (oldest == nil || turn.Order < oldest.Order) {
+			if turn := r.(*nodeRow); fits(turn) && (!claims || turn.PromptID == "") && (oldest == nil || turn.Order < oldest.Order) {
 				oldest = turn
 			}
 		}
@@ -110,7 +112,7 @@ func (p *Projector) submitTurn() {
 		turn = p.newTurn()
 		p.setStatus(turn, Queued, "")
 	}
-	if echo := turn.PromptID != "" && turn.Prompt == preview; !echo {
+	if echo := turn.PromptID != "" && (turn.Prompt == preview || turn.NodeID == p.core.Unstarted); !echo {
 		p.addPrompt(text)
 	}
 	if turn.Prompt == "" {
@@ -144,6 +146,12 @@ func (p *Projector) runTurn(turn *nodeRow) {
 	c := &p.cur
 	turn.Epoch, turn.RuntimeID, turn.Durable, turn.Implied = c.scope.Epoch, c.scope.RuntimeID, false, false
 	p.setStatus(turn, Running, "")
+	if c.event.Type != envelope.TurnClaimed && turn.NodeID == p.core.Unstarted {
+		p.core.Unstarted = ""
+	}
+	if turn.PromptID != "" {
+		p.forgetEndedTurns()
+	}
 	p.seq.Degraded = false
 	p.seq.ForgetLosses()
 }
@@ -162,6 +170,9 @@ func (p *Projector) endingTurn() *nodeRow {
 	}
 	if turn := p.findNode(NodeTurn, c.scope.TurnID); turn != nil && (mayEnd(turn) || turn.Epoch == c.scope.Epoch || c.event.TurnID == "") {
 		return turn
+	}
+	if p.unstartedTurn() != nil {
+		return p.queuedTurn(nil)
 	}
 	turn := p.newTurn()
 	p.setStatus(turn, Running, "")

@@ -37,11 +37,20 @@ func (ns Namespace) Inbox(session string) string { return ns.subject("inbox", se
 // Sync is the subject of a session's replay requests.
 func (ns Namespace) Sync(session string) string { return ns.subject("sync", session) }
 
-// Epoch is the subject on which workers announce a session's current epoch, so that a replaced runtime learns of it.
+// Epoch is the subject on which workers announce a session's current epoch and the verdicts on its claims.
 func (ns Namespace) Epoch(session string) string { return ns.subject("epoch", session) }
 
 // Workers is the subject of one kind of message among workers and their operators, such as "heartbeat".
 func (ns Namespace) Workers(kind string) string { return string(ns) + ".workers." + kind }
+
+// Offer is the stored subject of the work in a session that waits for a runtime. Only workers write it.
+func (ns Namespace) Offer(session string) string { return ns.OfferPrefix() + inSubject(session) }
+
+// OfferPrefix is what every Offer subject starts with.
+func (ns Namespace) OfferPrefix() string { return ns.Workers("offers.") }
+
+// OffersStream is the stream that stores the offers.
+func (ns Namespace) OffersStream() string { return string(ns) + "_offers" }
 
 func (ns Namespace) subject(kind, session string) string {
 	return string(ns) + "." + kind + "." + inSubject(session)

@@ -184,6 +184,10 @@ export interface GraphNode extends Work {
   promptId?: string;
   /** When it left the queue, if it had to wait in one. */
   startedAt?: string;
+  claimId?: string;
+  /** Set from a turn's second attempt on. */
+  attempt?: number;
+  cancelRequested?: boolean;
   stopReason?: string;
   usage?: Usage;
   costUsd?: number;

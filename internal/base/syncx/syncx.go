@@ -4,6 +4,7 @@ package syncx
 import (
 	"context"
 	"sync"
+	"time"
 )
 
 // Signal is a condition variable whose wait ends with a context. Its owner's mutex guards it.
@@ -41,6 +42,16 @@ func Either(ctx, other context.Context) (_ context.Context, release func()) {
 	}
 	stop := context.AfterFunc(other, func() { cancel(context.Cause(other)) })
 	return ctx, func() {
+		stop()
+		cancel(nil)
+	}
+}
+
+// Linger returns a context that ends a while after ctx does, with the same cause.
+func Linger(ctx context.Context, while time.Duration) (_ context.Context, release func()) {
+	later, cancel := context.WithCancelCause(context.WithoutCancel(ctx))
+	stop := context.AfterFunc(ctx, func() { time.AfterFunc(while, func() { cancel(context.Cause(ctx)) }) })
+	return later, func() {
 		stop()
 		cancel(nil)
 	}

@@ -16,7 +16,7 @@ func (s *Sequencer) admit(e *envelope.Event, position envelope.Position, loggedA
 		loggedAt = e.LoggedAt
 	}
 	a := &s.arrival
-	a.Event, a.ID, a.Position, a.LoggedAt = e, e.EventID, position, loggedAt
+	a.Event, a.ID, a.Position, a.LoggedAt, a.Claim = e, e.EventID, position, loggedAt, ""
 	s.start()
 	epoch := e.Epoch
 	if epoch.IsZero() {
@@ -28,6 +28,9 @@ func (s *Sequencer) admit(e *envelope.Event, position envelope.Position, loggedA
 		return
 	case e.Type != envelope.ModelDelta && envelope.IsControl(e.Type):
 		s.admitControl(a, epoch)
+		return
+	case envelope.IsClaim(e.Type):
+		s.admitClaim(a, epoch)
 		return
 	}
 	if a.ID == "" {
@@ -128,6 +131,9 @@ func (s *Sequencer) delete(a *Arrival) {
 	if fence := a.Payload.Text("fence"); fence != "" {
 		s.rows.See(seenEpoch, fence)
 	}
+	for _, id := range a.Payload.Get("prompts").Items() { // so that a client's retry cannot bring one back
+		s.rows.See(seenEvent, id.Text())
+	}
 	if s.reducer.Deleted != nil {
 		s.reducer.Deleted()
 	}
@@ -155,6 +161,14 @@ func epochName(epoch envelope.Epoch) string {
 		return epoch.String()
 	}
 	return "'" + epoch.String()
+}
+
+// Seen reports whether a control event with an id has come.
+func (s *Sequencer) Seen(id string) bool { return s.rows.Seen(seenEvent, id) }
+
+// Replaced reports whether the events of an epoch are fenced.
+func (s *Sequencer) Replaced(epoch envelope.Epoch) bool {
+	return !epoch.IsZero() && epoch != s.EpochLabel && s.replaced(epoch)
 }
 
 // replaced reports whether an epoch that is not the current one lies in the past.

@@ -66,7 +66,10 @@ func (s *Sequencer) tick(now time.Time) {
 }
 
 func (s *Sequencer) applyLease(st *stream, a *Arrival) {
+	st.Idle = a.Payload.Get("idle").True() && !s.runsClaimedTurn(st)
 	switch ttl, given := a.Payload.Get("ttlMs").Float(); {
+	case a.Event.Type == envelope.LeaseReleased && s.runsClaimedTurn(st): // nothing else would ever end that turn
+		s.expire(st, a.At)
 	case a.Event.Type == envelope.LeaseReleased:
 		st.LeaseMs = 0
 	case !given:
@@ -81,7 +84,7 @@ func (s *Sequencer) applyLease(st *stream, a *Arrival) {
 
 // updateWorking decides after an event whether the lease can run out. A runtime with nothing open need not renew.
 func (s *Sequencer) updateWorking(st *stream) {
-	working := st.LeaseMs > 0 && s.reducer.HasOpenWork != nil && s.reducer.HasOpenWork(st.RuntimeID)
+	working := st.LeaseMs > 0 && !st.Idle && s.reducer.HasOpenWork != nil && s.reducer.HasOpenWork(st.RuntimeID)
 	if working != st.Working {
 		st.Working = working
 		s.rows.Put(st)

@@ -36,6 +36,7 @@ type stream struct {
 	Working  bool      `json:"working,omitzero"` // it holds a lease, and had work open after its last event
 	Expired  bool      `json:"settled,omitzero"` // its lease ran out, and it has published nothing since
 	Lost     bool      `json:"lost,omitzero"`    // it is included in State.Lost
+	Idle     bool      `json:"idle,omitzero"`    // its last word was that it has nothing open, and will not renew
 	Total    float64   `json:"costUsd,omitzero"`
 	Rev      int64     `json:"rev"`
 }

@@ -37,6 +37,7 @@ type Arrival struct {
 	ID       string // the event's own, or one made of its epoch, runtime and sequence
 	Position envelope.Position
 	LoggedAt time.Time
+	Claim    string // the verdict on a claim, for Reducer.Observe
 
 	// The rest is set for Reducer.Refuse and Reducer.Apply.
 	At      time.Time    // the event's timestamp, or else LoggedAt
@@ -60,6 +61,7 @@ type Reducer struct {
 	// Refuse says why a control event does not apply to the reducer's state, or returns "". What it refuses is not
 	// counted, so reducers agree on State.Count, and on a deletion with "ifEventCount", only if they refuse alike.
 	Refuse func(*Arrival) (reason string)
+	Claims Claims
 	// Observe is told the verdict on each event, when that is decided.
 	Observe func(a *Arrival, verdict Verdict, reason string)
 	// Payload fetches the payload of an event that has a PayloadRef.
@@ -182,6 +184,7 @@ func (s *Sequencer) deliver(st *stream, a *Arrival) {
 			s.Runtimes++
 		}
 	}
+	st.Idle = false
 	if s.accept(a); !st.Working || e.Type != envelope.ModelDelta { // a delta rarely ends work, and a needless deadline is harmless
 		s.updateWorking(st)
 	}

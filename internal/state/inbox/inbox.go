@@ -18,15 +18,29 @@ import (
 // sourceHeader holds the place in the log of the event that brought an item.
 const sourceHeader = "Agentfold-Accepted"
 
-func formatSource(p envelope.Position) string {
-	return fmt.Sprintf("%d %d %d", p.Seq, p.Time.UnixNano(), p.Index)
+// source is the place of an item's event, and how many more items that event brought after it.
+type source struct {
+	envelope.Position
+	more int
 }
 
-func sourceOf(r store.Record) (p envelope.Position, ok bool) {
+func (s source) after(other source) bool {
+	return s.After(other.Position) || !other.After(s.Position) && s.more < other.more
+}
+
+func (s source) String() string {
+	text := fmt.Sprintf("%d %d %d", s.Seq, s.Time.UnixNano(), s.Index)
+	if s.more > 0 {
+		text += fmt.Sprint(" ", s.more)
+	}
+	return text
+}
+
+func sourceOf(r store.Record) (s source, ok bool) {
 	var nanos int64
-	_, err := fmt.Sscan(r.Header.Get(sourceHeader), &p.Seq, &nanos, &p.Index)
-	p.Time = time.Unix(0, nanos)
-	return p, err == nil
+	fields, _ := fmt.Sscan(r.Header.Get(sourceHeader), &s.Seq, &nanos, &s.Index, &s.more)
+	s.Time = time.Unix(0, nanos)
+	return s, fields >= 3
 }
 
 // Forwarder collects what one session's fold accepts. Whoever moves a head must Flush before writing it, since nobody
@@ -39,16 +53,19 @@ type Forwarder struct {
 }
 
 type item struct {
-	source envelope.Position
+	source source
 	data   []byte
 }
 
 // Observe takes an outcome of the fold. An event that was exported from another log is history, and goes to no runtime.
 func (f *Forwarder) Observe(o *projection.Outcome) {
 	if o.Inbox != nil && o.Event.LoggedAt.IsZero() {
-		if source := (envelope.Position{Seq: o.Position.Seq, Time: o.LoggedAt}); source.After(f.Forwarded) {
-			source.Index = o.Position.Index
-			f.items = append(f.items, item{source, jsonx.Must(o.Inbox)})
+		if at := (envelope.Position{Seq: o.Position.Seq, Time: o.LoggedAt}); at.After(f.Forwarded) {
+			at.Index = o.Position.Index
+			for i := range o.Interrupts {
+				f.items = append(f.items, item{source{at, len(o.Interrupts) - i}, jsonx.Must(&o.Interrupts[i])})
+			}
+			f.items = append(f.items, item{source{Position: at}, jsonx.Must(o.Inbox)})
 		}
 	}
 	if o.Verdict == projection.Silent && o.Event.Type == envelope.SessionDeleted {
@@ -70,9 +87,9 @@ func (f *Forwarder) Flush(ctx context.Context, st *store.Store, session string) 
 	}
 	last, _ := sourceOf(r)
 	for ; len(f.items) > 0; f.items = f.items[1:] {
-		if next := f.items[0]; next.source.After(last) {
+		if next := f.items[0]; next.source.after(last) {
 			// The message id stops a second owner that read the same last item.
-			source := formatSource(next.source)
+			source := next.source.String()
 			if _, err := st.Deliver(ctx, session, source, next.data, nats.Header{sourceHeader: {source}}); err != nil {
 				return forwarded, fmt.Errorf("writing to the inbox: %w", err)
 			}

@@ -28,6 +28,8 @@ type Reader struct {
 	Filter func(envelope.InboxItem) (bool, error)
 	// CaughtUp, if set, is called when the items that were there at the start have been read.
 	CaughtUp func()
+	// Since, if set, leaves out the items of one session that were stored before it.
+	Since time.Time
 }
 
 // Items yields a session's inbox in order, or every session's if session is "", and then what comes, through any outage.
@@ -85,7 +87,7 @@ func (r Reader) read(ctx context.Context, session, after string, handle func(env
 		return err
 	}
 	ns := r.Store.NS
-	reader := store.Reader{Stream: ns.InboxStream(), Heartbeat: time.Second, CaughtUp: caughtUp}
+	reader := store.Reader{Stream: ns.InboxStream(), Heartbeat: time.Second, CaughtUp: caughtUp, Since: r.Since}
 	if session != "" {
 		if err := subjects.CheckSession(session); err != nil {
 			return err
@@ -158,6 +160,9 @@ func (b *backlog) waits(ctx context.Context, item envelope.InboxItem, storedAt t
 		return a != nil && a.Answer != nil && a.Answer.EventID == item.ID && (a.Status == projection.Pending || a.Was != ""), err
 	}
 	runtime := p.Runtime()
+	if item.Background {
+		return item.Epoch == runtime.EpochLabel && runtime.BackgroundWork > 0, nil
+	}
 	if item.TurnID == "" { // a cancel for a runtime that publishes no turns
 		return item.Epoch == runtime.EpochLabel && (runtime.Status == projection.Running || runtime.Status == projection.Waiting), nil
 	}
@@ -166,7 +171,9 @@ func (b *backlog) waits(ctx context.Context, item envelope.InboxItem, storedAt t
 	case turn == nil:
 		return false, err
 	case item.Kind == envelope.InboxPrompt:
-		return turn.PromptID == item.ID && turn.Status == projection.Queued, nil
+		return turn.PromptID == item.ID && turn.Status == projection.Queued && max(turn.Attempt, 1) == max(item.Attempt, 1), nil
+	case turn.Attempt > 1 && (!turn.CancelRequested || turn.Status == projection.Queued):
+		return false, nil // it was meant for an earlier attempt
 	}
 	return (turn.Status.Open() || turn.Was != "") && (turn.PromptID != "" || item.Epoch == runtime.EpochLabel), nil
 }

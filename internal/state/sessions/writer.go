@@ -32,6 +32,8 @@ type Hooks struct {
 	BeforeCommit func() error
 	// Forwarded is told how many items a commit has put into the inbox.
 	Forwarded func(items int)
+	// Offered is called when a commit has offered work that a runtime can claim now.
+	Offered func()
 }
 
 // Writer is a Fold that can be committed. Any number may exist for one session: the first to commit wins, and the others
@@ -47,6 +49,7 @@ type Writer struct {
 	revision  uint64 // of the stored head
 	committed urgentState
 	inbox     inbox.Forwarder
+	offer     offerState
 	pages     pendingPages
 	summary   summaryState
 	rebuild   *rebuildState // set until a rebuild has replaced the stored head
@@ -85,10 +88,13 @@ func resume(ctx context.Context, st *store.Store, id string, hooks Hooks) (w *Wr
 		w.committed = w.urgentState()
 	}
 	w.inbox.Forwarded = summaryPosition(w.listed)
-	return w, nil
+	return w, w.assumeOffer()
 }
 
 func (w *Writer) observe(o *projection.Outcome) {
+	if o.Notice != nil {
+		w.offer.claimed = true
+	}
 	if w.inbox.Observe(o); w.hooks.Observe != nil {
 		w.hooks.Observe(o)
 	}
@@ -148,11 +154,14 @@ func (w *Writer) Commit(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
+	} else if err := w.writeOffer(ctx); err != nil {
+		return err
 	}
 	return w.writeSummaryIfDue(ctx)
 }
 
-// writeHead fills the inbox first: once the stored head has passed an answer or a prompt, nobody folds that again.
+// writeHead fills the inbox and writes the offer first: once the stored head has passed an answer or a prompt, nobody
+// folds that again.
 func (w *Writer) writeHead(ctx context.Context, head []byte) error {
 	if w.hooks.BeforeCommit != nil {
 		if err := w.hooks.BeforeCommit(); err != nil {
@@ -163,10 +172,17 @@ func (w *Writer) writeHead(ctx context.Context, head []byte) error {
 	if forwarded > 0 && w.hooks.Forwarded != nil {
 		w.hooks.Forwarded(forwarded)
 	}
+	offered := w.offer.revision
+	if err == nil {
+		err = w.writeOffer(ctx)
+	}
 	if err != nil {
 		return err
 	}
 	revision, err := w.st.Snapshots.Update(ctx, subjects.SessionKey(w.id), head, w.revision)
+	if errors.Is(err, store.ErrConflict) && w.offer.revision != offered {
+		w.restoreOffer(ctx)
+	}
 	if err != nil {
 		return err
 	}
@@ -181,7 +197,9 @@ func (w *Writer) Dirty() bool { return w.dirty }
 
 // Urgent reports whether someone waits for the next commit: the status, an action or the epoch has changed, or the
 // runtime has to be told something.
-func (w *Writer) Urgent() bool { return w.inbox.Pending() || w.dirty && w.urgentState() != w.committed }
+func (w *Writer) Urgent() bool {
+	return w.inbox.Pending() || w.offer.claimed || w.dirty && (w.urgentState() != w.committed || w.offerChanged())
+}
 
 // earlierHeadEvents is how often a copy of the head is kept, from which a replay can start to fold.
 const earlierHeadEvents = 4096

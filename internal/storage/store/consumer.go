@@ -67,6 +67,9 @@ func (c *consumer) create(ctx context.Context, r *Reader, from uint64, timeout t
 		AckPolicy: jetstream.AckNonePolicy, FlowControl: true, IdleHeartbeat: r.Heartbeat, HeadersOnly: r.HeadersOnly,
 		MemoryStorage: true, Replicas: 1, InactiveThreshold: abandonedAfter,
 	}
+	if r.Scoped && !r.Since.IsZero() {
+		config.DeliverPolicy, config.OptStartSeq, config.OptStartTime = jetstream.DeliverByStartTimePolicy, 0, &r.Since
+	}
 	endpoint := "CONSUMER.CREATE." + c.stream + "." + c.name
 	if len(r.Filters) == 1 {
 		// In this form a permission can hold a user to its own sessions.

@@ -20,6 +20,8 @@ type Reader struct {
 	// Scoped makes only the calls that a permission can hold to the one filter. The reader then cannot check its
 	// position, so it ignores After and starts from the beginning after every interruption: Handle must skip repeats.
 	Scoped bool
+	// Since, for a Scoped reader, leaves out what was stored before it.
+	Since time.Time
 	// Heartbeat is how often an idle server says that it is there; after three silent periods the reader starts a new
 	// consumer. The default is half a second.
 	Heartbeat time.Duration

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"encoding/json"
@@ -136,11 +137,15 @@ func (s *Store) request(ctx context.Context, msg *nats.Msg, timeout time.Duratio
 	case attempt.Err() == nil:
 		return nil, err
 	}
-	// The server reports a missing permission on the connection, not to the request.
-	if last := s.Conn.LastError(); errors.Is(last, nats.ErrPermissionViolation) && strings.Contains(last.Error(), strconv.Quote(msg.Subject)) {
-		return nil, fmt.Errorf("this NATS user may not publish to %s; grant it that: %w", msg.Subject, nats.ErrPermissionViolation)
+	return nil, cmp.Or(s.denied(msg.Subject), nats.ErrTimeout)
+}
+
+// denied explains a request that got no reply, if it can: the server reports a missing permission on the connection.
+func (s *Store) denied(subject string) error {
+	if last := s.Conn.LastError(); errors.Is(last, nats.ErrPermissionViolation) && strings.Contains(last.Error(), strconv.Quote(subject)) {
+		return fmt.Errorf("this NATS user may not publish to %s; grant it that: %w", subject, nats.ErrPermissionViolation)
 	}
-	return nil, nats.ErrTimeout
+	return nil
 }
 
 // isConnectionLoss reports whether the connection broke under a request. One that fills the client's buffer is written at once, and

@@ -152,12 +152,15 @@ func (s *Store) layout(partitions int) []jetstream.StreamConfig {
 	inbox := stream(s.NS.InboxStream(), "accepted answers, cancels and prompts", ns+".inbox.>")
 	inbox.Duplicates = 24 * time.Hour
 
+	offers := stream(s.Offers.Stream, "the work that waits for a runtime", s.Offers.prefix+">")
+	offers.MaxMsgsPerSubject = 1
+
 	objects := stream(objectsStream(s.NS), "payloads too large for a message", s.objectSubject("C", ">"), s.objectSubject("M", ">"))
 	objects.AllowRollup = true
 
 	return []jetstream.StreamConfig{
 		log, bucket(s.Snapshots, "heads, pages and checkpoints"), bucket(s.Sessions, "a summary per session"),
-		bucket(s.Marks, "read marks"), inbox, objects,
+		bucket(s.Marks, "read marks"), inbox, offers, objects,
 	}
 }
 
@@ -221,6 +224,8 @@ func (s *Store) adopt(info *jetstream.StreamInfo) error {
 		s.Snapshots.ID = ID(info)
 	case s.Sessions.Stream:
 		s.Sessions.ID = ID(info)
+	case s.Offers.Stream:
+		s.Offers.ID = ID(info)
 	}
 	for _, want := range s.layout(s.Log.Partitions) {
 		if want.Name != have.Name {

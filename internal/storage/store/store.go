@@ -45,9 +45,12 @@ type Store struct {
 
 	// The buckets hold heads, pages and checkpoints; one summary for each session; and read marks.
 	Snapshots, Sessions, Marks *Bucket
+	// Offers is a plain stream that is used like a bucket. Its keys are the ends of the Offer subjects.
+	Offers *Bucket
 
 	ids    map[string]string // by stream, for those that were looked at on opening
 	scoped bool
+	queues sync.Map // the keys are the Queues that are known to exist
 
 	recent struct {
 		sync.Mutex
@@ -71,6 +74,7 @@ func Bind(nc *nats.Conn, ns subjects.Namespace) (*Store, error) {
 	}
 	s := &Store{Conn: nc, JS: js, NS: ns, ids: map[string]string{}}
 	s.Snapshots, s.Sessions, s.Marks = s.bucket(string(ns)+"_snapshots"), s.bucket(string(ns)+"_sessions"), s.bucket(string(ns)+"_marks")
+	s.Offers = &Bucket{Stream: ns.OffersStream(), store: s, prefix: ns.OfferPrefix()}
 	return s, nil
 }
 
@@ -102,7 +106,7 @@ func Open(ctx context.Context, nc *nats.Conn, ns subjects.Namespace) (*Store, er
 
 // Streams returns the names of all the namespace's streams, the log first.
 func (s *Store) Streams() []string {
-	return []string{s.NS.LogStream(), s.Snapshots.Stream, s.Sessions.Stream, s.Marks.Stream, s.NS.InboxStream(), objectsStream(s.NS)}
+	return []string{s.NS.LogStream(), s.Snapshots.Stream, s.Sessions.Stream, s.Marks.Stream, s.NS.InboxStream(), s.Offers.Stream, objectsStream(s.NS)}
 }
 
 // Check returns ErrNotSetUp if a stream was deleted since the Store was opened, and ErrRewound if one was recreated.

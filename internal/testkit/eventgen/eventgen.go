@@ -35,7 +35,7 @@ type generator struct {
 func Session(seed uint64, n int, o Options) []envelope.Event {
 	g := &generator{Rand: rand.New(rand.NewPCG(seed, 0)), epoch: 1, sequences: map[string]int64{}}
 	for _, t := range envelope.Types() {
-		if !envelope.IsControl(t) && !strings.HasPrefix(t, "lease.") && t != envelope.Invalid {
+		if !envelope.IsControl(t) && !envelope.IsClaim(t) && !strings.HasPrefix(t, "lease.") && t != envelope.Invalid {
 			g.types = append(g.types, t)
 		}
 	}

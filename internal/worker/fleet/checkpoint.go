@@ -17,10 +17,11 @@ type Checkpoint struct {
 	// Time is no earlier than the log time of any message through Seq. A later one there shows that the log lost its
 	// tail and used the sequence numbers again.
 	Time time.Time `json:"time,omitzero"`
-	// The creations of the log, the bucket of snapshots and the bucket of summaries, as store.ID names them.
+	// The creations of the log, the buckets of snapshots and of summaries, and the stream of offers, as store.ID names them.
 	Log       string `json:"log"`
 	Bucket    string `json:"bucket"`
 	Summaries string `json:"summaries"`
+	Offers    string `json:"offers"`
 
 	Worker string `json:"worker"`
 	// Clean says that the worker stopped in order, and so left no orphaned pages.
@@ -31,7 +32,7 @@ type Checkpoint struct {
 	Due map[string]int64 `json:"due,omitempty"`
 	// Behind lists the sessions that are quarantined. Each must catch up from the log before it takes a new message.
 	Behind []string `json:"behind,omitempty"`
-	// Survey tells the owner to look at every session: Due did not fit, or the summaries were lost.
+	// Survey tells the owner to look at every session: Due did not fit, or the summaries or offers were lost.
 	Survey bool `json:"survey,omitempty"`
 	// Trimmed is the last range that the log dropped before the partition had read it.
 	Trimmed *Trimmed `json:"trimmed,omitempty"`

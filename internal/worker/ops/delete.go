@@ -28,9 +28,12 @@ func Delete(ctx context.Context, st *store.Store, id string) error {
 	if err != nil {
 		return err
 	}
-	event := envelope.Event{EventID: "delete:" + rand.Text(), Type: envelope.SessionDeleted}
-	if label != "" {
-		event.Payload = jsonx.Must(map[string]string{"fence": label})
+	prompts, err := erase.Prompts(ctx, st, id)
+	if err != nil {
+		return err
+	}
+	event := envelope.Event{
+		EventID: "delete:" + rand.Text(), Type: envelope.SessionDeleted, Payload: jsonx.Must(erase.Deletion{Fence: label, Prompts: prompts}),
 	}
 	seq, err := st.Append(ctx, id, event.EventID, event.AppendJSON(nil))
 	if errors.Is(err, store.ErrFull) {

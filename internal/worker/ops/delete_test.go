@@ -39,6 +39,7 @@ func TestADeletedSessionLeavesNothingAndStaysDeleted(t *testing.T) {
 			b := newBed(t)
 			b.publish("s", `{"eventId":"p","type":"prompt.sent","payload":{"text":"a secret"}}`, `{"type":"turn.started","epoch":"old","sequence":1}`)
 			b.long("s")
+			b.publish("s", `{"eventId":"q","type":"prompt.sent","payload":{"text":"a secret that waits"}}`)
 			b.publish("s.other", say(1, "kept"))
 			testbed.Check(t, b.st.PutObject(b.ctx, "s", "id", []byte("secret")))
 			b.fold("s", "s.other")
@@ -63,6 +64,9 @@ func TestADeletedSessionLeavesNothingAndStaysDeleted(t *testing.T) {
 			}
 			if err := frozen.Commit(b.ctx); !errors.Is(err, store.ErrConflict) {
 				t.Fatalf("the frozen worker's commit: %v", err)
+			}
+			if found := b.secrets(); found[b.st.Offers.Stream] != 0 {
+				t.Fatal("the frozen worker has offered a deleted prompt")
 			}
 
 			testbed.Check(t, ops.Delete(b.ctx, b.st, "s")) // which must keep the old runtime fenced

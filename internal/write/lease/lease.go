@@ -14,8 +14,8 @@ func Renewal(ttl time.Duration) *envelope.Event {
 	return &envelope.Event{Type: envelope.LeaseRenewed, Payload: fmt.Appendf(nil, `{"ttlMs":%d}`, ttl.Milliseconds())}
 }
 
-// Keeper renews one runtime's lease after every third of it, while work is open. An idle Keeper has no timer. Its
-// owner's lock must be held for every call.
+// Keeper renews one runtime's lease after every third of it, while work is open, and then says once that the runtime
+// is idle. An idle Keeper has no timer. Its owner's lock must be held for every call.
 type Keeper struct {
 	ttl     time.Duration
 	lock    sync.Locker
@@ -24,6 +24,7 @@ type Keeper struct {
 	work    openWork
 	renewed time.Time
 	timer   *time.Timer // set while work may be open
+	active  bool        // the runtime has published since it last said that it is idle
 	stopped bool
 }
 
@@ -38,6 +39,7 @@ func NewKeeper(ttl time.Duration, lock sync.Locker, publish func(*envelope.Event
 func (k *Keeper) Note(renewed time.Time, events ...*envelope.Event) {
 	for _, e := range events {
 		k.work.note(e)
+		k.active = k.active || e.Type != envelope.LeaseRenewed
 	}
 	if !renewed.IsZero() {
 		k.renewed = renewed
@@ -54,10 +56,19 @@ func (k *Keeper) renew() {
 	case k.stopped:
 	case wait > 0:
 		k.timer.Reset(wait)
-	case k.work.open() && k.publish(Renewal(k.ttl)) == nil:
-		k.timer.Reset(k.ttl / 3)
+	case k.work.open():
+		if k.publish(Renewal(k.ttl)) != nil {
+			k.timer = nil
+		} else {
+			k.timer.Reset(k.ttl / 3)
+		}
 	default:
-		k.timer = nil
+		// The keeper sees only its runtime's recent events, so the session may hold work that it does not know of. This
+		// last renewal keeps the runtime from being declared lost for that.
+		if k.active {
+			_ = k.publish(&envelope.Event{Type: envelope.LeaseRenewed, Payload: fmt.Appendf(nil, `{"ttlMs":%d,"idle":true}`, k.ttl.Milliseconds())})
+		}
+		k.timer, k.active = nil, false
 	}
 }
 

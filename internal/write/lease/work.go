@@ -13,7 +13,7 @@ const (
 	// backlogBytes is how much is noted before it is folded even though nobody has asked.
 	backlogBytes = 16 << 10
 	// maxFoldedBytes bounds the fold of a runtime that always has work open. Past it, work counts as open for good. That
-	// costs only renewals, whereas the opposite mistake would have a living runtime declared lost.
+	// costs only renewals, whereas the opposite mistake would leave a dead runtime's work open.
 	maxFoldedBytes = 4 << 20
 	// maxIdleBytes bounds a fold that is kept with nothing open, because it has seen a subagent. A subagent that has ended
 	// may still publish, and a fold that has forgotten it would end that work with the turn, which a worker does not.
@@ -26,7 +26,8 @@ const (
 
 // openWork asks a private fold of a runtime's own events whether work is open, so that it cannot disagree with a worker
 // about what starts and ends work. The fold gets no text, is fed only when needed, and is dropped when nothing is open.
-// It then forgets ids, so a tool call that ends twice and is started again under the same id can look ended to it.
+// It then forgets ids, so a tool call that ends twice and is started again under the same id can look ended to it, and
+// it never sees work that another runtime left. The Keeper's last renewal makes those mistakes harmless.
 type openWork struct {
 	fold      *projection.Projector
 	folded    int      // the bytes that fold has had

@@ -1,0 +1,183 @@
+package client
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/agentfold/agentfold/internal/base/jsonx"
+	"github.com/agentfold/agentfold/internal/base/retry"
+	"github.com/agentfold/agentfold/internal/read/replay"
+	"github.com/agentfold/agentfold/internal/state/sessions"
+	"github.com/agentfold/agentfold/internal/storage/store"
+	"github.com/agentfold/agentfold/projection"
+	"github.com/agentfold/agentfold/snapshot"
+)
+
+// Message is one message of a conversation, as a model takes it.
+type Message struct {
+	// Role is "user", "assistant" or "tool", or another that a runtime gave a message.
+	Role        string          `json:"role"`
+	TurnID      string          `json:"turnId,omitempty"`
+	Text        string          `json:"text,omitempty"`
+	Attachments json.RawMessage `json:"attachments,omitempty"`
+	// ToolCalls are an assistant's. A tool message follows for each that has ended.
+	ToolCalls []ToolCall `json:"toolCalls,omitempty"`
+
+	// A tool message. A call that was cut short has IsError set, and an Output that says so.
+	ToolCallID string          `json:"toolCallId,omitempty"`
+	Name       string          `json:"name,omitempty"`
+	Output     json.RawMessage `json:"output,omitempty"`
+	IsError    bool            `json:"isError,omitempty"`
+}
+
+// ToolCall is a call in a Message.
+type ToolCall struct {
+	ID    string          `json:"id"`
+	Name  string          `json:"name"`
+	Input json.RawMessage `json:"input,omitempty"`
+}
+
+// History returns the main agent's conversation in a thread, by default the main one, as far as the snapshot has it. That
+// includes every turn whose claim has won. Each turn's messages are together, and inputs and outputs are whole. It leaves
+// out reasoning, what was retracted, and the prompts that have not run.
+func (c *Client) History(ctx context.Context, session string, threadID ...string) ([]Message, error) {
+	head, err := c.Snapshot(ctx, session)
+	if err != nil {
+		return nil, err
+	}
+	return conversation(&head.State, lastOf(threadID), c.wholeValues(ctx, session))
+}
+
+// History returns the conversation in the turn's thread as Client.History does. Unless the turn resumes, that ends with
+// its prompt.
+func (t *Turn) History(ctx context.Context) ([]Message, error) {
+	c, session := t.session.client, t.session.ID()
+	through := t.claimedAt // a verdict is announced once the snapshot has the claim
+	if through == 0 {
+		var err error
+		if through, err = t.session.pub.Flush(ctx); err != nil {
+			return nil, err
+		}
+	}
+	var head *snapshot.Head
+	err := retry.Backoff{Min: 5 * time.Millisecond, Max: time.Second}.Do(ctx, func() (again bool, err error) {
+		// A scoped read needs only a runtime's permissions, but may be answered by a replica that lags.
+		head, err = sessions.Read(ctx, c.names.Scoped(), session)
+		return errors.Is(err, store.ErrNotFound) || err == nil && head.Log.Seq < through, err
+	})
+	if err != nil {
+		return nil, err
+	}
+	return conversation(&head.State, t.delta.ThreadID, c.wholeValues(ctx, session))
+}
+
+// wholeValues returns a function that gives a tool's input or output, from the log if its row has only a preview.
+func (c *Client) wholeValues(ctx context.Context, session string) wholeValue {
+	var fetch func(ref string) (json.RawMessage, error)
+	return func(value json.RawMessage, preview, ref string) (json.RawMessage, error) {
+		if ref == "" {
+			if value == nil && preview != "" { // arguments that were cut off
+				value = jsonx.Must(preview)
+			}
+			return value, nil
+		}
+		if fetch == nil {
+			st, err := c.open(ctx)
+			if errors.Is(err, nats.ErrPermissionViolation) {
+				err = fmt.Errorf("a tool's input or output over %d KiB is only in the log, so serve this session over HTTP or let this user read the log: %w",
+					projection.PreviewBytes>>10, err)
+			}
+			if err != nil {
+				return nil, err
+			}
+			fetch = replay.Refs(ctx, st, session)
+		}
+		value, err := fetch(ref)
+		if errors.Is(err, ErrNoRef) { // a session must not be stuck for good because its log was trimmed
+			return jsonx.Must(preview + "… [the rest is no longer stored]"), nil
+		}
+		return value, err
+	}
+}
+
+type wholeValue = func(value json.RawMessage, preview, ref string) (json.RawMessage, error)
+
+func conversation(state *projection.State, threadID string, whole wholeValue) ([]Message, error) {
+	tools := map[int64]*projection.Tool{}
+	for i := range state.Tools {
+		tools[state.Tools[i].Order] = &state.Tools[i]
+	}
+	messages, reply := []Message{}, -1 // reply is the assistant's message that later calls belong to
+	for _, part := range partsByTurn(state, threadID) {
+		if reply >= 0 && (messages[reply].TurnID != part.TurnID || part.Type == projection.PartText) {
+			reply = -1
+		}
+		if reply < 0 {
+			messages = append(messages, Message{Role: part.Role, TurnID: part.TurnID})
+		}
+		tool := tools[part.Order]
+		if last := &messages[len(messages)-1]; tool == nil {
+			if last.Text, last.Attachments = part.Text, part.Attachments; part.Role == "assistant" {
+				reply = len(messages) - 1
+			}
+			continue
+		} else if reply < 0 {
+			reply = len(messages) - 1
+		}
+		input, err := whole(tool.Input, tool.InputPreview, tool.InputRef)
+		if err != nil {
+			return nil, err
+		}
+		messages[reply].ToolCalls = append(messages[reply].ToolCalls, ToolCall{tool.ToolCallID, tool.Name, input})
+		if tool.Status.Open() {
+			continue
+		}
+		result := Message{Role: "tool", TurnID: part.TurnID, ToolCallID: tool.ToolCallID, Name: tool.Name, IsError: tool.Status != projection.Completed}
+		if result.Output, err = whole(tool.Output, tool.OutputPreview, tool.OutputRef); err != nil {
+			return nil, err
+		}
+		if result.Output == nil && result.IsError {
+			result.Output = jsonx.Must("The call gave no result: it was " + string(tool.Status) + ".")
+		}
+		messages = append(messages, result)
+	}
+	return messages, nil
+}
+
+// partsByTurn returns the texts and calls of a thread's main agent. A prompt that was sent during an earlier turn comes
+// after all of that turn.
+func partsByTurn(state *projection.State, threadID string) []projection.Part {
+	if threadID == projection.MainThread {
+		threadID = ""
+	}
+	var parts []projection.Part
+	places, turns, nodes := map[int64]int64{}, map[string]*projection.Node{}, state.Graph
+	for _, part := range state.Messages {
+		for ; len(nodes) > 0 && nodes[0].Order <= part.Order; nodes = nodes[1:] { // ids come again
+			if nodes[0].NodeType == projection.NodeTurn {
+				turns[nodes[0].NodeID] = &nodes[0]
+			}
+		}
+		said := part.Type == projection.PartText && (part.Text != "" || part.Attachments != nil)
+		if !said && part.Type != projection.PartTool || part.State == projection.Retracted || part.SubagentID != "" || part.ThreadID != threadID {
+			continue
+		}
+		places[part.Order] = part.Order
+		if turn := turns[part.TurnID]; turn != nil {
+			if turn.Status == projection.Queued || turn.Cause == projection.CauseUnattended && turn.ClaimID == "" && turn.PromptID != "" {
+				continue
+			}
+			places[part.Order] = turn.Order
+		}
+		parts = append(parts, part)
+	}
+	slices.SortStableFunc(parts, func(a, b projection.Part) int { return cmp.Compare(places[a.Order], places[b.Order]) })
+	return parts
+}

@@ -1,0 +1,191 @@
+// Package pool gets work for runtimes. A runtime claims a prompt, or the answer to a durable request, by an event in the
+// session's log. The fold accepts the first claim, and a worker announces its verdict. Offers only say what is worth
+// claiming, so one that is repeated or out of date does no harm.
+package pool
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"strconv"
+	"time"
+
+	"github.com/agentfold/agentfold/envelope"
+	"github.com/agentfold/agentfold/internal/base/jsonx"
+	"github.com/agentfold/agentfold/internal/base/retry"
+	"github.com/agentfold/agentfold/internal/base/syncx"
+	"github.com/agentfold/agentfold/internal/storage/store"
+	"github.com/agentfold/agentfold/projection"
+)
+
+// The verdicts on a claim that did not win.
+var (
+	ErrTaken  = errors.New("another runtime has claimed it, or it was cancelled")
+	ErrBusy   = errors.New("the session is busy")
+	ErrFenced = errors.New("fenced: another runtime has opened it, or it was deleted")
+)
+
+// ErrUndecided is wrapped by the error of a claim that was sent, but whose verdict was not heard. It may have won. Its
+// runtime must give up its lease, or let that run out, so that the turn is interrupted.
+var ErrUndecided = errors.New("no verdict on the claim came; check that a worker is running")
+
+// verdictGrace is how long a claim that was sent is seen through after its caller's context has ended.
+const verdictGrace = 3 * time.Second
+
+// Runtime is who makes a claim. The turn's events must carry its ID and Epoch.
+type Runtime struct {
+	ID    string
+	Epoch envelope.Epoch
+	Lease time.Duration // the default is 15 s
+	// MaxAttempts above 1 lets the turn run again if it is interrupted.
+	MaxAttempts int
+}
+
+// Claim is a claim that has won.
+type Claim struct {
+	Runtime Runtime
+	Item    envelope.InboxItem // a prompt, or the answer with which the turn resumes
+	Seq     uint64             // the claim's place in the log
+	// Since, if set, is a time before which the inbox has nothing for the claim's holder.
+	Since time.Time
+}
+
+// TryClaim claims a prompt or an answer once. It returns ErrTaken, ErrBusy or ErrFenced unless the claim wins.
+func TryClaim(ctx context.Context, st *store.Store, runtime Runtime, item envelope.InboxItem) (*Claim, error) {
+	return claim(ctx, st, runtime, item, false)
+}
+
+// AwaitClaim is TryClaim, but waits for as long as the session is busy.
+func AwaitClaim(ctx context.Context, st *store.Store, runtime Runtime, item envelope.InboxItem) (*Claim, error) {
+	return claim(ctx, st, runtime, item, true)
+}
+
+func claim(ctx context.Context, st *store.Store, runtime Runtime, item envelope.InboxItem, wait bool) (*Claim, error) {
+	if item.Kind != envelope.InboxPrompt && item.Kind != envelope.InboxAnswer {
+		return nil, fmt.Errorf("only a prompt or an answer can be claimed, and this is a %q", item.Kind)
+	}
+	runtime.Lease = cmp.Or(runtime.Lease, projection.DefaultLease)
+	c := &claimant{st: st, runtime: runtime, item: item, notices: make(chan envelope.Notice, 256)}
+	stop, err := Notices(st, item.SessionID, func(notice envelope.Notice) {
+		select {
+		case c.notices <- notice:
+		default: // the claim is sent again if this was its verdict
+		}
+	})
+	if err != nil {
+		return nil, err
+	}
+	defer stop()
+	for pauses := 0; ; pauses++ {
+		seq, err := c.decide(ctx)
+		if err == nil {
+			if item.Kind == envelope.InboxPrompt {
+				item.Attempt = max(item.Attempt, 1)
+			}
+			return &Claim{Runtime: runtime, Item: item, Seq: seq}, nil
+		}
+		if !wait || !errors.Is(err, ErrBusy) {
+			return nil, err
+		}
+		c.awaitChange(ctx, retry.Backoff{Min: time.Second, Max: 30 * time.Second}.Delay(pauses))
+	}
+}
+
+// claimant makes the claims of one runtime for one item.
+type claimant struct {
+	st      *store.Store
+	runtime Runtime
+	item    envelope.InboxItem
+	notices chan envelope.Notice
+}
+
+func (c *claimant) newEvent() *envelope.Event {
+	payload := struct {
+		TTL         int64  `json:"ttlMs"`
+		Attempt     int    `json:"attempt,omitzero"`
+		MaxAttempts int    `json:"maxAttempts,omitzero"`
+		AnswerID    string `json:"answerId,omitempty"`
+	}{TTL: c.runtime.Lease.Milliseconds(), Attempt: c.item.Attempt, MaxAttempts: c.runtime.MaxAttempts}
+	if c.item.Kind == envelope.InboxAnswer {
+		payload.AnswerID = c.item.ID
+	}
+	return &envelope.Event{
+		Type: envelope.TurnClaimed, EventID: "claim-" + newLabel(), RuntimeID: c.runtime.ID, Epoch: c.runtime.Epoch,
+		ThreadID: c.item.ThreadID, TurnID: c.item.TurnID, ActionID: c.item.ActionID, Payload: jsonx.Must(&payload),
+	}
+}
+
+func newLabel() string { return rand.Text()[:13] }
+
+// decide sends one claim, again and again until its verdict comes. Each repeat renews the lease of a claim that has won.
+func (c *claimant) decide(caller context.Context) (seq uint64, err error) {
+	if caller.Err() != nil {
+		return 0, context.Cause(caller)
+	}
+	e, lease := c.newEvent(), c.runtime.Lease
+	if err := e.Check(); err != nil {
+		return 0, fmt.Errorf("%w: %w", envelope.ErrInvalidEvent, err)
+	}
+	ctx, release := syncx.Linger(caller, verdictGrace)
+	defer release()
+
+	// The lease is sure to have lasted without a break from the send at the sequence unbroken until leaseEnd. A verdict
+	// from before a break is void: this process may have been frozen, and the session may have gone on without it.
+	var unbroken uint64
+	var leaseEnd time.Time
+	for sends := 0; ctx.Err() == nil; sends++ {
+		sent := time.Now()
+		at, err := c.st.Append(ctx, c.item.SessionID, e.EventID+" "+strconv.Itoa(sends), e.AppendJSON(nil))
+		if errors.Is(err, store.ErrUnavailable) || ctx.Err() != nil {
+			continue
+		} else if err != nil {
+			return 0, fmt.Errorf("claiming the turn: %w", err)
+		}
+		if seq = cmp.Or(seq, at); time.Now().After(leaseEnd) {
+			unbroken = at
+		}
+		leaseEnd = sent.Add(lease)
+		patience := min(retry.Backoff{Min: 500 * time.Millisecond, Max: 5 * time.Second}.Delay(sends), lease/3)
+		notice := c.await(ctx, patience, func(n envelope.Notice) bool {
+			return n.Claim == e.EventID && (n.Verdict != envelope.ClaimWon || n.Seq >= unbroken)
+		})
+		switch notice.Verdict {
+		case envelope.ClaimWon:
+			if time.Until(leaseEnd) > lease/2 {
+				return seq, nil
+			}
+		case envelope.ClaimTaken:
+			return 0, fmt.Errorf("the turn %q: %w", c.item.TurnID, ErrTaken)
+		case envelope.ClaimBusy:
+			return 0, ErrBusy
+		case envelope.ClaimFenced:
+			return 0, Fenced(c.item.SessionID)
+		}
+	}
+	return 0, fmt.Errorf("%w (%w)", context.Cause(caller), ErrUndecided)
+}
+
+// awaitChange waits until another claim has won or the session has become free, or for at most a time.
+func (c *claimant) awaitChange(ctx context.Context, patience time.Duration) {
+	c.await(ctx, patience, func(n envelope.Notice) bool { return n.Claim == "" || n.Verdict == envelope.ClaimWon })
+}
+
+// await returns the first notice that fits, or the zero Notice if none comes in time.
+func (c *claimant) await(ctx context.Context, patience time.Duration, fits func(envelope.Notice) bool) envelope.Notice {
+	timer := time.NewTimer(patience)
+	defer timer.Stop()
+	for {
+		select {
+		case notice := <-c.notices:
+			if fits(notice) {
+				return notice
+			}
+		case <-timer.C:
+			return envelope.Notice{}
+		case <-ctx.Done():
+			return envelope.Notice{}
+		}
+	}
+}
