@@ -18,7 +18,7 @@ var counted = [...]struct {
 	label   string
 }{
 	{projection.Applied, "applied"}, {projection.Duplicate, "duplicate"}, {projection.Fenced, "fenced"},
-	{projection.Invalid, "invalid"}, {projection.Late, "late"}, {projection.Refused, "refused"},
+	{projection.Invalid, "invalid"}, {projection.Refused, "refused"},
 }
 
 // verdicts counts one session's events until they are committed, so that those applied again count once.

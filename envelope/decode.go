@@ -149,6 +149,8 @@ func (d *Decoder) member(m *jsonx.Member) (err error) {
 		e.Timestamp, err = d.times.read(m)
 	case "loggedAt":
 		e.LoggedAt, err = readTime(*m)
+	case "untimed":
+		e.Untimed = m.Value.True()
 	case "refs":
 		err = e.addRefs(m.Value)
 	case "epoch":

@@ -34,6 +34,8 @@ type Event struct {
 	ZeroSequence bool
 	// Timestamp defaults to the time at which the log stored the event.
 	Timestamp time.Time
+	// Untimed says that the event is from a recording, so the log's time cannot stand in for a missing Timestamp.
+	Untimed bool
 	// LoggedAt stands in for the log's time in an event that was exported from another log.
 	LoggedAt time.Time
 
@@ -157,6 +159,10 @@ func (e *Event) AppendJSON(dst []byte) []byte {
 		dst = strconv.AppendInt(dst, e.Sequence, 10)
 	}
 	timeMember("timestamp", e.Timestamp)
+	if e.Untimed {
+		member("untimed")
+		dst = append(dst, "true"...)
+	}
 	timeMember("loggedAt", e.LoggedAt)
 	if len(e.Payload) > 0 {
 		member("payload")

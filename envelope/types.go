@@ -130,6 +130,7 @@ const (
 	RuntimeWarning = "runtime.warning"
 	RuntimeError   = "runtime.error"
 	MetricsChanged = "metrics.changed"
+	UsageReported  = "usage.reported"
 
 	LeaseRenewed  = "lease.renewed"
 	LeaseReleased = "lease.released"
@@ -171,7 +172,7 @@ var types = slices.Concat(controlTypes, []string{
 	ContextAttached, ContextResolved, HistoryCompacted, SnapshotUpdated, StreamRepaired, StateSnapshot, StateDelta,
 	FileRead, FileChanged, PatchStarted, PatchApplied, PatchFailed, CommandStarted, CommandOutput,
 	CommandExited, TestStarted, TestCompleted,
-	RuntimeNotice, RuntimeWarning, RuntimeError, MetricsChanged,
+	RuntimeNotice, RuntimeWarning, RuntimeError, MetricsChanged, UsageReported,
 	LeaseRenewed, LeaseReleased,
 	Invalid,
 })

@@ -3,7 +3,9 @@ package projection
 import (
 	"cmp"
 	"slices"
+	"time"
 
+	"github.com/agentfold/agentfold/envelope"
 	"github.com/agentfold/agentfold/internal/base/jsonx"
 	"github.com/agentfold/agentfold/internal/fold/rowstore"
 )
@@ -65,8 +67,13 @@ func (r *actionRow) enter(p *Projector, status Status) {
 	if p.core.Answers++; r.Answer != nil {
 		p.core.Answered = max(p.core.Answered+change, 0) // a head of projector 1 did not count its answers
 	}
+	request := r.request()
+	blocks := !request.Get("nonBlocking").True()
+	if status == Pending {
+		p.core.Expiry = earliest(p.core.Expiry, expiryOf(request))
+	}
 	p.updateStatus(r.ThreadID, func(m *statusMachine) {
-		if m.Pending += change; r.Order > m.FailedAt {
+		if m.Pending += change; r.Order > m.FailedAt && blocks {
 			m.Fresh += change
 		}
 	})
@@ -112,7 +119,9 @@ func (p *Projector) requireAction() {
 	if tool != nil && tool.Status.Open() && r.SubagentID == "" && tool.SubagentID != "" {
 		r.SubagentID, r.TurnID = tool.SubagentID, tool.TurnID // it lives as long as the work that it guards
 	}
-	p.setStatus(r, Pending, "")
+	if p.setStatus(r, Pending, ""); c.late {
+		p.endLateAction(r, tool)
+	}
 	p.syncToolStatus(tool)
 	p.outcome.Action = &r.Action
 }
@@ -153,6 +162,9 @@ func endAction(status Status) handler {
 		} else if c.event.ToolCallID != "" {
 			ended = p.jobs(group{Kind: actionsByTool, Name: c.event.ToolCallID})
 		}
+		if len(ended) == 0 {
+			p.noteEarlyEnd(c.event.ActionID, status)
+		}
 		for _, j := range ended {
 			r := j.(*actionRow)
 			// The tool's result may have resolved it before the runtime said how.
@@ -162,5 +174,70 @@ func endAction(status Status) handler {
 				p.syncToolStatus(p.findTool(r.ToolCallID))
 			}
 		}
+	}
+}
+
+func (r *actionRow) request() jsonx.Object { return jsonx.Value(r.Request).Object() }
+
+// expiryOf returns when a request expires, or the zero time.
+func expiryOf(request jsonx.Object) time.Time {
+	at, _ := time.Parse(time.RFC3339Nano, request.Text("expiresAt"))
+	if at = at.UTC(); at.Year() < 1970 || at.Year() > 9999 {
+		return time.Time{}
+	}
+	return at
+}
+
+// earliest returns the earlier of two times, of which either may be missing.
+func earliest(a, b time.Time) time.Time {
+	if a.IsZero() || !b.IsZero() && b.Before(a) {
+		return b
+	}
+	return a
+}
+
+// expireActions ends the unanswered actions whose time is up at a log time.
+func (p *Projector) expireActions(now time.Time) {
+	if p.core.Expiry.IsZero() || now.Before(p.core.Expiry) {
+		return
+	}
+	p.core.Expiry, p.cur = time.Time{}, current{at: now.UTC()}
+	for _, r := range rowstore.Members[*actionRow](p.rows, group{Kind: pendingActions}) {
+		switch expiry := expiryOf(r.request()); {
+		case expiry.IsZero() || r.Answer != nil:
+		case now.Before(expiry):
+			p.core.Expiry = earliest(p.core.Expiry, expiry)
+		default:
+			p.setStatus(r, Expired, CauseDeadline)
+			p.syncToolStatus(p.findTool(r.ToolCallID))
+		}
+	}
+}
+
+// endInterrupts ends the actions that only waited for the thread's next turn. Their runtime stopped to ask, and does not
+// say what became of the request when it goes on.
+func (p *Projector) endInterrupts(next *nodeRow) {
+	if p.core.Machine.Pending == 0 || p.cur.resumes() || p.cur.event.Type == envelope.TurnClaimed {
+		return
+	}
+	for _, r := range rowstore.Members[*actionRow](p.rows, group{Kind: pendingActions}) {
+		if r.TurnID == next.NodeID && r.Answer == nil || r.ThreadID != next.ThreadID || !r.request().Get("untilNextTurn").True() {
+			continue
+		}
+		status := Resolved
+		if r.Answer != nil {
+			r.Decision = truncate(r.Answer.Decision, detailBytes)
+		} else if next.Prompt != "" { // the person went on without answering
+			status = Cancelled
+		}
+		p.setStatus(r, status, CauseTurn)
+	}
+}
+
+// showEdit gives a call the input with which the current answer allows it, if its runtime said that it takes edits.
+func (p *Projector) showEdit(r *actionRow) {
+	input, tool := editedInput(p.cur.payload), p.findTool(r.ToolCallID)
+	if input.IsObject() && tool != nil && r.Answer.Decision == envelope.DecisionAllow && r.request().Get("editable").True() {
+		p.setInput(tool, input)
 	}
 }

@@ -14,17 +14,20 @@ import (
 
 // current is the event being applied. While work is settled between events, it holds only the time.
 type current struct {
-	event     *envelope.Event
-	id        string
-	position  envelope.Position
-	at        time.Time
-	loggedAt  time.Time
-	payload   jsonx.Object
-	scope     Scope
-	totalCost *float64 // the last running total that its runtime reported; nil for a control event
-	thread    *threadRow
-	entry     *entryRow // nil for a delta, whose entry its part or tool keeps
-	item      int       // counts from 1 in a list of past messages
+	event      *envelope.Event
+	id         string
+	position   envelope.Position
+	at         time.Time
+	loggedAt   time.Time
+	payload    jsonx.Object
+	scope      Scope
+	totalCost  *float64 // the last running total that its runtime reported; nil for a control event
+	thread     *threadRow
+	entry      *entryRow // nil for a delta, whose entry its part or tool keeps
+	item       int       // counts from 1 in a list of past messages
+	earlier    bool      // the listed message belongs before its turn's own rows
+	late       bool      // see late.go
+	endedSince *nodeRow  // for a late event of no turn, a turn that has ended since its hole
 	// inert is set if the event must not move the status.
 	inert     bool
 	diagnosed bool
@@ -35,6 +38,11 @@ func (p *Projector) nextRev() int64 { return p.seq.Count + 1 }
 
 // newRow starts a row. The handler fills it in and passes its record to p.rows.Put.
 func (p *Projector) newRow() Row {
+	if p.cur.earlier {
+		if order := p.earlierOrder(); order > 0 {
+			return Row{order, p.nextRev()}
+		}
+	}
 	p.core.Order++
 	return Row{p.core.Order, p.nextRev()}
 }
@@ -57,6 +65,7 @@ func (p *Projector) setCurrent(a *sequencer.Arrival) *current {
 	p.largeInput = p.largeInput || a.Event.PayloadRef != ""
 	c.event, c.id, c.position, c.at, c.payload, c.totalCost = a.Event, a.ID, a.Position, a.At, a.Payload, a.Total
 	c.loggedAt = a.LoggedAt
+	c.late = a.Late
 	return c
 }
 
@@ -80,6 +89,11 @@ func (p *Projector) apply(a *sequencer.Arrival) {
 	}
 	if c.inert = !known; handle != nil {
 		handle(p)
+	} else if !known {
+		p.fault(codeUnknownType, "An event has an unknown type", strconv.Quote(e.Type)+" is no known type, so it changes only the timeline")
+	}
+	if c.late {
+		p.settleLateWork()
 	}
 	if c.entry != nil {
 		c.entry.TurnID = c.scope.TurnID
@@ -108,7 +122,7 @@ func (p *Projector) resolveScope(known bool) {
 			return
 		}
 	}
-	if c.scope.TurnID == "" {
+	if c.scope.TurnID == "" && (!c.late || !p.placeLateEvent()) {
 		if c.scope.TurnID = c.thread.machine.activeTurn(); c.scope.TurnID == "" {
 			p.agentEventOutsideTurn()
 		}
@@ -123,7 +137,7 @@ func (p *Projector) noteActive() {
 		if len(p.core.Machine.Open) == 0 {
 			p.core.ActiveRun, p.core.ActiveTask = "", ""
 		}
-	case e.SubagentID == "" && !p.cur.inert && (e.RunID != "" || e.TaskID != ""):
+	case e.SubagentID == "" && !p.cur.inert && !p.cur.late && (e.RunID != "" || e.TaskID != ""):
 		p.core.ActiveRun, p.core.ActiveTask = cmp.Or(e.RunID, p.core.ActiveRun), cmp.Or(e.TaskID, p.core.ActiveTask)
 	}
 }

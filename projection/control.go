@@ -93,6 +93,7 @@ func (p *Projector) answer() {
 	if r.Durable && p.findNode(NodeTurn, r.TurnID) != nil {
 		p.keepInput(r.Order, *item)
 	}
+	p.showEdit(r)
 }
 
 // turnToCancel returns the turn that the current event names, or else the open one, or else a queued one.

@@ -14,6 +14,8 @@ import (
 const (
 	codeInvalidEvent     = "invalid_event"
 	codeInvalidPayload   = "invalid_payload"
+	codeUnknownType      = "unknown_type"
+	codeUnknownMessage   = "unknown_message"
 	codeMissingScopeID   = "missing_scope_id"
 	codeMissingLineage   = "missing_lineage"
 	codeStateRefused     = "state_delta_refused"
@@ -41,12 +43,16 @@ func (r *diagnosticRow) AppendKey(dst []byte) []byte {
 // it ignores the numbers and ids in the text. In a failure they matter: "exit code 1" is not "exit code 137".
 func (d *Diagnostic) sameFault() []string {
 	text := d.Title + "\n" + d.Detail
-	if d.Status != Degraded {
+	if d.Status != Degraded && d.Status != Resolved {
 		return []string{d.Code, d.ThreadID, d.TurnID, text}
 	}
 	switch d.Code {
 	case codeMissingLineage:
 		text = d.Title
+	case sequencer.CodeGap: // one row for each runtime
+		_, text, _ = strings.Cut(d.Detail, "of the runtime")
+		text = text[:strings.LastIndexByte(text, '"')+1]
+		return []string{d.Code, text}
 	case codeInvalidEvent:
 		text, _, _ = strings.Cut(text, "names the session")
 	}
@@ -88,7 +94,10 @@ func (p *Projector) fault(code, title, detail string) {
 // logFault reports something wrong with the log.
 func (p *Projector) logFault(f sequencer.Fault) {
 	p.cur = current{id: f.EventID, at: f.At}
-	p.recordDiagnostic(Diagnostic{Code: f.Code, Status: Degraded, Title: f.Title, Detail: f.Detail, Position: f.Position})
+	r := p.recordDiagnostic(Diagnostic{Code: f.Code, Status: Degraded, Title: f.Title, Detail: f.Detail, Position: f.Position})
+	if f.Mended {
+		r.Status, r.Count = Resolved, max(r.Count-1, 1)
+	}
 }
 
 // diagnose reports something that went wrong in the agent's work, once per event. shown also puts it among the messages.

@@ -20,6 +20,9 @@ type foldRecords struct {
 	Aliases   []aliasRow       `json:"aliases,omitempty"`
 	Inputs    []inputRow       `json:"inputs,omitempty"`
 	Sources   []sourceRow      `json:"sources,omitempty"`
+	Totals    []totalRow       `json:"totals,omitempty"`
+	Holes     []holesRow       `json:"holes,omitempty"`
+	Gaps      []gapsRow        `json:"gaps,omitempty"`
 	Machines  []threadMachine  `json:"machines,omitempty"`
 	Facts     map[string]int64 `json:"facts,omitempty"`     // the Rev of each fact of the session
 	Retracted []Part           `json:"retracted,omitempty"` // a complete head keeps these out of its state
@@ -84,6 +87,9 @@ func (d *document) records() (records []rowstore.Record) {
 	records = d.Fold.AppendTo(records)
 	records = wrap(records, d.Fold.Aliases, func(a aliasRow) record { return &a })
 	records = wrap(records, d.Fold.Inputs, func(r inputRow) record { return &r })
+	records = wrap(records, d.Fold.Totals, func(t totalRow) record { return &t })
+	records = wrap(records, d.Fold.Holes, func(h holesRow) record { return &h })
+	records = wrap(records, d.Fold.Gaps, func(g gapsRow) record { return &g })
 	records = wrap(records, d.Fold.Sources, func(s sourceRow) record { return &s })
 	for _, name := range slices.Sorted(maps.Keys(rows.Session)) {
 		records = append(records, &factRow{name: name, value: rows.Session[name], at: d.Fold.Facts[name]})
@@ -180,10 +186,20 @@ const (
 	evidenceKey
 	diagnosticKey
 	cardKey
+	totalKey
+	holesKey
+	gapsKey
 )
 
-// seenMessage is the kind under which the row store remembers message ids, after the sequencer's kinds.
-const seenMessage = 3
+// The kinds of name that the row store remembers, after the sequencer's.
+const (
+	seenMessage    = iota + 3
+	seenUsage      // messages whose usage has been counted
+	seenListed     // prompts and calls that a list of past messages has held
+	seenPrompt     // see expectPrompt
+	seenWholeInput // calls that got their whole input while events were missing
+	seenEarlyEnd   // see noteEarlyEnd
+)
 
 // The kinds of group, after the sequencer's.
 const (

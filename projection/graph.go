@@ -3,6 +3,7 @@ package projection
 import (
 	"cmp"
 	"slices"
+	"time"
 
 	"github.com/agentfold/agentfold/envelope"
 	"github.com/agentfold/agentfold/internal/fold/rowstore"
@@ -222,7 +223,11 @@ func (p *Projector) advanceNode(nodeType, id string, ph phase, team bool) *nodeR
 	c := &p.cur
 	status := c.statusIn(ph)
 	node := p.findNode(nodeType, id)
-	if node != nil && ph <= start && !node.Status.Open() && !node.Implied {
+	if node != nil && ph == start && c.resumes() && !node.Status.Open() {
+		node.Epoch, node.RuntimeID, node.Summary, node.DurationMs = c.scope.Epoch, c.scope.RuntimeID, "", 0
+		p.setStatus(node, Running, "")
+	}
+	if node != nil && ph <= start && !node.Status.Open() && !node.Implied && !c.late {
 		// A step's id is used again within a run. Anything else starts anew only in another life of the runtime.
 		if nodeType == NodeStep || node.Epoch != c.scope.Epoch || node.RuntimeID != c.scope.RuntimeID {
 			node = nil
@@ -243,7 +248,7 @@ func (p *Projector) advanceNode(nodeType, id string, ph phase, team bool) *nodeR
 	case node.Status == "":
 		p.setStatus(node, cmp.Or(status, Running), "")
 	case status == "" || status == node.Status && node.Cause == "" || status == Queued && ph == enqueue:
-	case node.Status.Open() || !status.Open() && node.Cause != "" || ph == retry && node.Status != Completed:
+	case node.Status.Open() || !status.Open() && node.Cause != "" || ph == retry && node.Status != Completed && !c.late:
 		if status.Open() {
 			node.Epoch, node.RuntimeID = c.scope.Epoch, c.scope.RuntimeID
 		}
@@ -252,10 +257,31 @@ func (p *Projector) advanceNode(nodeType, id string, ph phase, team bool) *nodeR
 	if c.entry != nil {
 		c.entry.NodeOrder = node.Order
 	}
+	p.setDuration(node)
 	if status == Failed {
 		p.diagnoseEvent(c.event.Family()+"_failed", Failed, node.Title+" failed", false)
 	}
 	return node
+}
+
+// resumes reports whether the event says that work which has ended goes on.
+func (c *current) resumes() bool { return c.payload.Get("resumed").True() && !c.late }
+
+// setDuration takes the duration that the end of a node reports, which is more exact than the times of its events.
+func (p *Projector) setDuration(node *nodeRow) {
+	const longest = 1e12
+	if ms, _ := p.cur.payload.Get("durationMs").Float(); ms >= 1 && ms < longest && !node.Status.Open() {
+		p.edit(node, func() {
+			if node.DurationMs = int64(ms); node.CompletedAt.UnixMilli() > node.DurationMs {
+				start := node.CompletedAt.Add(-time.Duration(node.DurationMs) * time.Millisecond)
+				if node.StartedAt.IsZero() || start.Before(node.CreatedAt) {
+					node.CreatedAt, node.StartedAt = start, time.Time{}
+				} else {
+					node.StartedAt = start
+				}
+			}
+		})
+	}
 }
 
 // describe copies what the current event says of a node.

@@ -20,6 +20,7 @@ func init() { // not an initializer, because handlers reach apply, which reads t
 		envelope.StateSnapshot:       (*Projector).replaceAppState,
 		envelope.StateDelta:          (*Projector).patchAppState,
 		envelope.MetricsChanged:      keepAs("metrics"),
+		envelope.UsageReported:       (*Projector).countApart,
 		envelope.ToolCatalogResolved: keepAs("toolCatalog"),
 		envelope.SnapshotUpdated:     (*Projector).repaired,
 		envelope.StreamRepaired:      (*Projector).repaired,

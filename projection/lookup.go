@@ -67,4 +67,4 @@ func (p *Projector) Leases() (leases []Lease, err error) {
 }
 
 // Deadline returns the log time from which a clock.tick would change something, or the zero time.
-func (p *Projector) Deadline() time.Time { return p.seq.Deadline() }
+func (p *Projector) Deadline() time.Time { return earliest(p.seq.Deadline(), p.core.Expiry) }

@@ -3,7 +3,6 @@ package projection
 import (
 	"cmp"
 	"slices"
-	"time"
 
 	"github.com/agentfold/agentfold/envelope"
 	"github.com/agentfold/agentfold/internal/base/jsonx"
@@ -86,6 +85,7 @@ func (p *Projector) partsOfMessage(messageID string) (parts []*partRow) {
 func (p *Projector) completeMessage() {
 	messageID := string(p.cur.messageID())
 	p.completePart(PartText, PartText, messageID, p.cur.fullText())
+	p.countMessage(messageID)
 	for _, r := range p.partsOfMessage(messageID) {
 		if mayEnd(r) {
 			p.setStatus(r, Final, "")
@@ -117,6 +117,12 @@ func (p *Projector) failMessage() {
 func (p *Projector) retract() {
 	c := &p.cur
 	messageID, attemptID := string(c.messageID()), c.event.AttemptID
+	if messageID != "" && p.rows.Seen(seenMessage, messageID) {
+		defer func(own Scope) { c.scope = own }(c.scope)
+		if !p.enterScopeOf(messageID) {
+			p.fault(codeUnknownMessage, "A message could not be retracted", "the message "+messageID+" is not in the current or the last turn; name its turnId and runtimeId")
+		}
+	}
 	var withdrawn []job
 	from := p.core.Order // the tools of no message that started after this belong to the attempt
 	if messageID == "" {
@@ -161,6 +167,36 @@ func (p *Projector) retract() {
 	}
 }
 
+// enterScopeOf makes a message's scope the current one, though the event may leave out any part of it. It looks in the
+// event's turn and in the last one, and reports whether it found the message.
+func (p *Projector) enterScopeOf(messageID string) bool {
+	c := &p.cur
+	scopes := []Scope{c.scope}
+	for _, turnID := range []string{c.scope.TurnID, cmp.Or(p.turnAlias(c.event.TurnID), c.thread.machine.LastTurn)} {
+		s := c.scope
+		if turn := p.findNode(NodeTurn, turnID); turn != nil {
+			s.Epoch, s.TurnID, s.RuntimeID, s.RunID = turn.Epoch, turnID, cmp.Or(s.RuntimeID, turn.RuntimeID), cmp.Or(s.RunID, turn.RunID)
+		}
+		scopes = append(scopes, s)
+		s.RuntimeID = cmp.Or(c.event.RuntimeID, c.thread.machine.Owner)
+		scopes = append(scopes, s)
+	}
+	for _, j := range p.jobs(c.scope.container()) {
+		if r, ok := j.(*partRow); ok && r.MessageID == messageID && cmp.Or(c.event.RuntimeID, r.RuntimeID) == r.RuntimeID {
+			scopes = append(scopes, r.Scope)
+		}
+	}
+	for _, s := range scopes {
+		for _, class := range []string{PartText, PartReasoning, rolePlan} {
+			if rowstore.Find[*partRow](p.rows, partKey, class, messageID, s.name()) != nil {
+				c.scope = s
+				return true
+			}
+		}
+	}
+	return false
+}
+
 // addPrompt shows what the user said.
 func (p *Projector) addPrompt(text string) {
 	c := &p.cur
@@ -168,61 +204,13 @@ func (p *Projector) addPrompt(text string) {
 	if text == "" && attachments == nil {
 		return
 	}
+	if c.event.Type == envelope.PromptSent || c.payload.Get("historyFollows").True() {
+		p.expectPrompt(text)
+	}
 	r := p.addPart(PartText, roleUser, string(c.messageID()), Final)
 	r.PartID, r.Text, r.Attachments = rowID(promptPrefix, r.Order), text, jsonx.Compact(attachments)
 	p.rows.Put(r)
 	if p.core.Opening == "" {
 		p.core.Opening = truncate(text, titleBytes)
 	}
-}
-
-// addHistory adds the messages of a list that the session lacks.
-func (p *Projector) addHistory() {
-	outer := p.cur
-	// A list that replaces the view repeats what was streamed, under other ids. Only its times tell what is new.
-	var known time.Time
-	if outer.payload.Get("replace").True() {
-		known = p.seq.EventTime
-	}
-	for i, item := range outer.payload.Get("messages").Items() {
-		message := item.Object()
-		var at time.Time
-		if at.UnmarshalText(message.Get("timestamp").Bytes()) == nil && !at.After(known) {
-			continue
-		}
-		e := *outer.event
-		e.Refs, e.ToolCallID = nil, message.Text("toolUseId", "toolCallId")
-		p.cur.event, p.cur.payload, p.cur.entry, p.cur.item = &e, message, nil, i+1
-		p.cur.scope.SubagentID = cmp.Or(message.Text("parentToolUseId"), outer.scope.SubagentID)
-		p.addHistoryItem(&e, item)
-	}
-	p.cur = outer
-}
-
-func (p *Projector) addHistoryItem(e *envelope.Event, item jsonx.Value) {
-	c := &p.cur
-	partType := PartText
-	switch kind := c.payload.Text("kind"); {
-	case kind == "tool_use" && e.ToolCallID != "":
-		if p.findTool(e.ToolCallID) == nil {
-			p.startTool()
-		}
-		return
-	case kind == "tool_result" && e.ToolCallID != "":
-		if c.payload.Get("ok").True() {
-			p.endTool(Completed)
-		} else {
-			p.endTool(Failed)
-		}
-		return
-	case kind == "thinking" || c.payload.Text("role") == "reasoning":
-		partType = PartReasoning
-	}
-	id, text := c.payload.Text("id", "uuid", "messageId"), c.fullText()
-	if text == "" || c.payload.Text("role") == "tool" || !p.rows.See(seenMessage, cmp.Or(id, string(jsonx.Compact(item)))) {
-		return
-	}
-	r := p.addPart(partType, roleOf(partType, c), id, Final)
-	r.Text = text
-	p.rows.Put(r)
 }

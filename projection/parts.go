@@ -34,14 +34,16 @@ type partRow struct {
 	reshaped bool
 }
 
-// AppendKey lets events find a part by its message, and a card by what it shows. Any other part is found only while it
-// streams, through its group.
+// AppendKey lets events find a part by its message, and a card by what it shows. Any other part is found through its
+// group while it streams, and by its Order if a late delta could belong to it.
 func (r *partRow) AppendKey(dst []byte) []byte {
 	switch {
 	case r.Superseded:
 		return dst
 	case r.ArtifactID != "" || r.EvidenceID != "":
 		return rowstore.AppendKey(dst, cardKey, r.Type, cmp.Or(r.ArtifactID, r.EvidenceID))
+	case r.MessageID == "" && r.deltas.Sequence > 0:
+		return rowstore.AppendKey(dst, partKey, strconv.FormatInt(r.Order, 36))
 	case r.MessageID == "" || strings.HasPrefix(r.PartID, promptPrefix):
 		return dst
 	}
@@ -131,6 +133,7 @@ func (p *Projector) replaceText(r *partRow, text string) {
 	r.noteLength()
 	r.reshaped = true
 	p.edit(r, func() { r.replace(text) })
+	p.forgetGaps(r)
 }
 
 // TextLen and Split let the row store page the start of a long text while its end is still growing.
@@ -212,6 +215,9 @@ func (p *Projector) openPart(partType, role, messageID string) *partRow {
 	p.agentEventPartOpens(partType, messageID)
 	r := p.addPart(partType, role, messageID, Streaming)
 	p.rows.Put(r)
+	if sequence := p.cur.event.Sequence; p.seq.Gaps > 0 && sequence > 1 {
+		p.markGap(r, 1, sequence-1)
+	}
 	return r
 }
 
@@ -239,10 +245,16 @@ func (p *Projector) textDelta() {
 		partType, class = PartReasoning, rolePlan
 	}
 	messageID := c.messageID()
+	if c.late && p.lateDelta(class, string(messageID)) {
+		return
+	}
 	r := p.recent.part
 	if r == nil || r.State != Streaming || r.MessageID != string(messageID) || r.Scope != c.scope || partClass(r.Type, r.Role) != class {
 		if r = p.findPart(class, string(messageID)); r == nil {
 			r = p.openPart(partType, roleOf(class, c), string(messageID))
+			if c.late { // more of its deltas may be missing, before this one and after it
+				defer p.markGap(r, c.event.Sequence+1, p.seq.Through(c.event.RuntimeID))
+			}
 		}
 		p.recent.part = r
 	}
@@ -258,7 +270,9 @@ func (p *Projector) textDelta() {
 		return
 	}
 	half, delta := r.HalfRune, c.payload.Get("delta", "text")
-	p.edit(r, func() { r.append(joinDelta(delta, &r.HalfRune)) })
+	if p.seq.Gaps == 0 && p.seq.Late == 0 || !p.continueGap(r, delta) {
+		p.edit(r, func() { r.append(joinDelta(delta, &r.HalfRune)) })
+	}
 	if delta == nil && c.event.Status != "completed" || delta != nil && !delta.IsString() {
 		p.fault(codeInvalidPayload, "A delta has no text", c.event.Type+` needs a string as the "delta" or "text" of its payload`)
 	}

@@ -47,7 +47,6 @@ const (
 	Duplicate = Verdict(sequencer.Duplicate) // an event with its identity came before
 	Fenced    = Verdict(sequencer.Fenced)    // its epoch has been replaced
 	Invalid   = Verdict(sequencer.Invalid)
-	Late      = Verdict(sequencer.Late)    // a delta that came after its hole was given up
 	Refused   = Verdict(sequencer.Refused) // a control event or a claim that does not apply
 	Silent    = Verdict(sequencer.Silent)  // a tick, a lease event or a deletion: it took effect, but is no activity
 )
@@ -74,6 +73,7 @@ type Outcome struct {
 	// ArgumentsOf is the Order of the tool whose arguments the event continued, with the text Arguments.
 	ArgumentsOf int64
 	Arguments   []byte
+	Late        bool  // it came after events that follow it in its runtime's sequence
 	Ended       int64 // the Order of the tool that the event ended
 	// Usage and CostUSD are what the event added to the session's totals.
 	Usage   Usage
@@ -120,6 +120,7 @@ type core struct {
 	Background int           `json:"background,omitzero"`
 	Answers    int64         `json:"answers,omitzero"`  // Overview.ActionChanges
 	Answered   int           `json:"answered,omitzero"` // Runtime.AnsweredActions
+	Expiry     time.Time     `json:"expiry,omitzero"`   // no pending action expires before this
 	Aliased    bool          `json:"aliased,omitzero"`  // a turn has an alias
 
 	Waiting    int    `json:"waitingInput,omitzero"` // inputs that wait for a claim
@@ -148,6 +149,7 @@ func newProjector(state sequencer.State, paging rowstore.Paging, archive Archive
 	p := &Projector{options: o, core: core{SessionID: o.SessionID}, rows: rowstore.New(paging, archive, decodePage)}
 	reducer := sequencer.Reducer{
 		Apply: p.apply, Refuse: p.refuse, Claims: claims{p}, Payload: o.Payload, Fault: p.logFault, Deleted: p.resetViews,
+		HoleGivenUp: p.noteHole, Tick: p.expireActions,
 		EpochEnded: p.settleEpoch, HasOpenWork: p.HasOpenWork, RuntimeLost: p.suspendRuntime, RuntimeReturned: p.resumeRuntime,
 	}
 	if o.Observe != nil {
@@ -161,7 +163,7 @@ func newProjector(state sequencer.State, paging rowstore.Paging, archive Archive
 func (p *Projector) observe(a *sequencer.Arrival, verdict sequencer.Verdict, reason string) {
 	o := &p.outcome
 	o.Event, o.EventID, o.Position, o.LoggedAt, o.Verdict, o.Reason = a.Event, a.ID, a.Position, a.LoggedAt, Verdict(verdict), reason
-	o.Number, o.Epoch = p.seq.Count, p.seq.Epoch
+	o.Number, o.Epoch, o.Late = p.seq.Count, p.seq.Epoch, a.Late
 	if a.Claim != "" {
 		o.Notice = &envelope.Notice{Epoch: o.Epoch, EpochLabel: p.seq.EpochLabel, Seq: a.Position.Seq, Claim: a.ID, Verdict: a.Claim}
 	}
@@ -214,7 +216,7 @@ func (p *Projector) Finish() { p.seq.GiveUpHoles() }
 // Report adds a diagnostic about the log itself, such as a part of it that is gone, and marks the session degraded.
 func (p *Projector) Report(code, title, detail string) error {
 	p.logFault(sequencer.Fault{Code: code, Title: title, Detail: detail})
-	p.seq.Degraded = true
+	p.seq.Degraded, p.seq.OnlyGaps = true, false
 	return p.Err()
 }
 

@@ -51,8 +51,8 @@ entry evidence.changed completed 1
 action action_write_001 pending tool_permission
 task task_lime_001 running run=run_lime_001 attempts=attempt_lime_001
 evidence evidence_lime_001 1 evidence://sess_lime_001/thread_lime_001/turn_lime_001
-diagnostic sequence_gap 1
-diagnostic sequence_gap 3
+diagnostic sequence_gap 4
+diagnostic unknown_type 1
 diagnostic task_failed 1
 thread thread_lime_001 waiting actions=1 incidents=1`), all)
 	if thread := state.ReadModel.Threads[0]; thread.SessionID != "sess_lime_001" || thread.RuntimeID != "lime_runtime_local" {

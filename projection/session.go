@@ -4,11 +4,8 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"math"
 	"slices"
 	"strings"
-
-	jsonpatch "github.com/evanphx/json-patch/v5"
 
 	"github.com/agentfold/agentfold/envelope"
 	"github.com/agentfold/agentfold/internal/base/jsonx"
@@ -130,79 +127,8 @@ func patchState(state jsonx.Value, delta jsonx.Object) (patched []byte, err erro
 	if !operations.IsArray() {
 		return nil, errors.New(`it has no "patch" array`)
 	}
-	// The state is patched as a member of a wrapper, so that a path can name the whole of it.
-	prefix := ""
-	for _, name := range target {
-		prefix += "/" + strings.NewReplacer("~", "~0", "/", "~1").Replace(name)
-	}
-	var patch jsonpatch.Patch
-	for _, item := range operations.Items() {
-		operation := item.Object()
-		for _, name := range []string{"path", "from"} {
-			if pointer := operation.Get(name); pointer.IsString() {
-				if text := pointer.Text(); text != "" && text[0] != '/' {
-					return nil, fmt.Errorf("its %s %q does not start with a slash", name, text)
-				}
-				operation = operation.Set(name, jsonx.String(prefix+pointer.Text()))
-			}
-		}
-		decoded, err := jsonpatch.DecodePatch(append(operation.Append([]byte("[")), ']'))
-		if err != nil {
-			return nil, errors.New("an operation is not as RFC 6902 defines it")
-		}
-		patch = append(patch, decoded...)
-	}
 	if !state.Present() {
 		state = jsonx.Value("{}")
 	}
-	defer func() {
-		if recover() != nil { // the library dereferences some nulls
-			patched, err = nil, errors.New("an operation does not fit the state")
-		}
-	}()
-	patched, err = patch.ApplyWithOptions(jsonx.Object{}.Set(factState, state).Append(nil), &jsonpatch.ApplyOptions{AccumulatedCopySizeLimit: maxAppState})
-	if err != nil {
-		return nil, err
-	}
-	if patched = jsonx.Value(patched).Object().Get(factState); patched == nil {
-		patched = []byte("null")
-	}
-	return patched, nil
+	return jsonx.Patch(state, target[1:], operations.Items(), maxAppState)
 }
-
-// readUsage also reads AG-UI's names for the cache's counts. Under those, the input count includes them.
-func readUsage(v jsonx.Value) Usage {
-	o := v.Object()
-	count := func(names ...string) int64 {
-		if n, whole := o.Get(names...).Int(); whole && n > 0 {
-			return n
-		}
-		return 0
-	}
-	input := count("inputTokens", "input_tokens")
-	if included := count("cachedInputTokens") + count("cacheWriteInputTokens"); included <= input {
-		input -= included
-	}
-	return Usage{
-		input, count("outputTokens", "output_tokens"),
-		count("cacheReadTokens", "cachedInputTokens"), count("cacheWriteTokens", "cacheWriteInputTokens"), count("reasoningTokens"),
-	}
-}
-
-func (u Usage) plus(v Usage) Usage {
-	sum := func(a, b int64) int64 { return min(a+b, 1<<53) }
-	return Usage{
-		sum(u.InputTokens, v.InputTokens), sum(u.OutputTokens, v.OutputTokens), sum(u.CacheReadTokens, v.CacheReadTokens),
-		sum(u.CacheWriteTokens, v.CacheWriteTokens), sum(u.ReasoningTokens, v.ReasoningTokens),
-	}
-}
-
-func readCost(v jsonx.Value) float64 {
-	if cost, ok := v.Float(); ok && cost > 0 && cost < 1e15 {
-		return cost
-	}
-	return 0
-}
-
-// addCost rounds to a billionth of a dollar, so that sums show no binary dust.
-func addCost(a, b float64) float64 { return math.Round((a+b)*1e9) / 1e9 }

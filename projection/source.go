@@ -30,6 +30,8 @@ type Source struct {
 	Streamed bool   `json:"streamed,omitzero"`
 	Start    string `json:"start,omitempty"`
 	Number   int64  `json:"number,omitzero"`
+	// LastLate is the number of the last of them that may have been late, and so belongs elsewhere than at the end.
+	LastLate int64 `json:"lastLate,omitzero"`
 }
 
 type sourceRow struct {
@@ -66,6 +68,9 @@ func (s *Source) Value(ref string, e *envelope.Event) json.RawMessage {
 	if items := payload.Get("messages").Items(); s.Item > 0 && s.Item <= len(items) {
 		payload = items[s.Item-1].Object()
 	}
+	if e.Type == envelope.ActionAnswered {
+		return jsonx.Compact(editedInput(payload))
+	}
 	if strings.HasPrefix(ref, sourceInput) {
 		return jsonx.Compact(toolInput(payload))
 	}
@@ -74,6 +79,11 @@ func (s *Source) Value(ref string, e *envelope.Event) json.RawMessage {
 
 func toolInput(payload jsonx.Object) jsonx.Value {
 	return payload.Get("input", "args", "arguments", "inputSummary")
+}
+
+// editedInput is the input that an answer gives a call in place of its own.
+func editedInput(answer jsonx.Object) jsonx.Value {
+	return answer.Get("value").Object().Get("updatedInput", "editedArgs")
 }
 
 // toolOutput is the member that holds a call's output, or if none has a known name, all that is not about the call.
@@ -90,4 +100,4 @@ func toolOutput(payload jsonx.Object) jsonx.Value {
 	return rest.Append(nil)
 }
 
-var aboutTheCall = regexp.MustCompile(`^(id|.*(Id|_id)|name|tool_?[nN]ame|status|ok|is_?[eE]rror|denyKind|truncated|subagentType|durationMs|role|kind|timestamp)$`)
+var aboutTheCall = regexp.MustCompile(`^(id|.*(Id|_id)|name|tool_?[nN]ame|status|ok|is_?[eE]rror|denyKind|truncated|subagentType|durationMs|role|kind|timestamp|replaces|earlier)$`)

@@ -165,6 +165,7 @@ const (
 	CauseLease     = "lease"     // its runtime was lost
 	CauseSubagent  = "subagent"  // its subagent ended
 	CauseRetracted = "retracted" // its attempt was withdrawn
+	CauseDeadline  = "deadline"  // the action's expiresAt passed
 	CauseUnlisted  = "unlisted"  // the task left its runtime's list
 	// CauseUnattended is for a turn that was ended while no runtime had it: it was queued, suspended or interrupted.
 	CauseUnattended = "unattended"
@@ -285,6 +286,8 @@ type Node struct {
 	CostUSD         float64 `json:"costUsd,omitzero"`
 	// StartedAt is when the node left the queue. It is zero for one that was never queued, which started at CreatedAt.
 	StartedAt time.Time `json:"startedAt,omitzero"`
+	// DurationMs is set if the runtime reported how long the work took.
+	DurationMs int64 `json:"durationMs,omitzero"`
 	Work
 }
 
@@ -354,7 +357,7 @@ type Artifact struct {
 type Diagnostic struct {
 	ID            string            `json:"id"`
 	Code          string            `json:"code"`
-	Status        Status            `json:"status"` // failed, blocked, or degraded for a warning
+	Status        Status            `json:"status"` // failed, blocked, degraded for a warning, or resolved
 	Title         string            `json:"title"`
 	Detail        string            `json:"detail,omitempty"`
 	Count         int64             `json:"count"`

@@ -16,16 +16,20 @@ type statusMachine struct {
 	Owner string `json:"owner,omitempty"` // the runtime of that event
 	// Stale overrides Last. If it Sticks, only the next matching event, or the return of the runtime StaleBy, lifts it;
 	// otherwise any event does.
-	Stale    bool     `json:"stale,omitzero"`
-	StaleBy  string   `json:"staleBy,omitempty"`
-	Sticks   bool     `json:"sticks,omitzero"`
-	Pending  int      `json:"pending,omitzero"`
-	Fresh    int      `json:"fresh,omitzero"`    // the pending actions that are newer than the last failure
-	FailedAt int64    `json:"failedAt,omitzero"` // the last Order given out before that failure
-	Started  bool     `json:"started,omitzero"`
-	Open     []string `json:"open,omitempty"` // the newest open turns
-	LastTurn string   `json:"lastTurn,omitempty"`
-	Spoke    bool     `json:"spoke,omitzero"` // the thread's main agent has had a text part since its turns last ended
+	Stale    bool   `json:"stale,omitzero"`
+	StaleBy  string `json:"staleBy,omitempty"`
+	Sticks   bool   `json:"sticks,omitzero"`
+	Pending  int    `json:"pending,omitzero"`
+	Fresh    int    `json:"fresh,omitzero"`    // the pending actions that are newer than the last failure
+	FailedAt int64  `json:"failedAt,omitzero"` // the last Order given out before that failure
+	// Sequence is that of the event that set Last, or -1 if it had none. It is kept only while events are missing.
+	Sequence   int64    `json:"sequence,omitzero"`
+	Unassigned spend    `json:"unassigned,omitzero"` // what a thread's messages have reported outside any turn
+	Room       room     `json:"room,omitzero"`
+	Started    bool     `json:"started,omitzero"`
+	Open       []string `json:"open,omitempty"` // the newest open turns
+	LastTurn   string   `json:"lastTurn,omitempty"`
+	Spoke      bool     `json:"spoke,omitzero"` // the thread's main agent has had a text part since its turns last ended
 }
 
 func (m *statusMachine) status() Status {
@@ -109,7 +113,7 @@ func (p *Projector) updateStatus(threadID string, change func(*statusMachine)) {
 func (p *Projector) applyStatusTable() {
 	c := &p.cur
 	e := c.event
-	if e.Type == envelope.ModelDelta && e.Status == "" && p.core.Machine.runs(e.RuntimeID) && c.thread.machine.runs(e.RuntimeID) {
+	if e.Type == envelope.ModelDelta && e.Status == "" && p.seq.Gaps == 0 && p.core.Machine.runs(e.RuntimeID) && c.thread.machine.runs(e.RuntimeID) {
 		return
 	}
 	if e.Type == envelope.ToolArgs && e.Status == "" && !p.core.Machine.Stale && !c.thread.machine.Stale {
@@ -120,8 +124,11 @@ func (p *Projector) applyStatusTable() {
 		if m.Stale && !m.Sticks && !envelope.IsControl(e.Type) {
 			m.Stale, m.StaleBy = false, ""
 		}
-		if status := m.match(c); status != "" && e.SubagentID == "" && !c.inert {
+		if status := m.match(c); status != "" && e.SubagentID == "" && !c.inert && !m.outdates(c, status) {
 			m.set(status, e.RuntimeID, p.core.Order)
+			if m.Sequence = 0; p.seq.Gaps > 0 {
+				m.Sequence = cmp.Or(e.Sequence, -1)
+			}
 		}
 	})
 }

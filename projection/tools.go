@@ -1,6 +1,7 @@
 package projection
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/json"
 
@@ -140,14 +141,14 @@ func (p *Projector) startTool() {
 	}
 	name := c.toolName()
 	r := p.findTool(c.event.ToolCallID)
-	if r != nil && r.isOtherCall(name, &c.scope) {
+	if r != nil && !c.late && r.isOtherCall(name, &c.scope) {
 		p.supersede(r)
 		r = nil
 	}
 	p.agentEventToolStarts()
 	if r == nil {
 		r = p.newTool()
-	} else if r.Detached && r.Status.Open() { // a later run takes up the call that was left waiting
+	} else if r.Detached && r.Status.Open() && !c.late { // a later run takes up the call that was left waiting
 		r.Scope, r.scopeName, r.Detached, r.Durable = c.scope, "", false, false
 		p.setStatus(r, Running, "")
 		p.syncToolStatus(r)
@@ -189,45 +190,66 @@ func (p *Projector) toolArguments() {
 		r.deltas.Title = cmp.Or(r.Name, r.deltas.Title)
 	}
 	switch input := toolInput(c.payload); {
-	case !r.Status.Open():
+	case c.late && input == nil:
+		if !p.rows.Seen(seenWholeInput, rowID(sourceInput, r.Order)) {
+			p.streamInput(r, first)
+		}
+		if !r.Status.Open() {
+			r.deltas.Status = Completed
+		}
+	case !r.Status.Open() && !c.payload.Get("replaces").True() && (!c.late || r.Input != nil):
 		r.deltas.Status = Completed
 	case input != nil:
 		p.setInput(r, input)
 		r.deltas.Status = Completed
 	default:
-		if first { // a start may carry an empty input in place of the one that will stream
-			p.edit(r, func() { r.Input, r.InputPreview, r.InputRef = nil, "", "" })
-		}
-		p.streamInput(r)
+		// A later run may state the arguments again, and a whole object has no room for a second.
+		p.streamInput(r, first || r.Input != nil && p.seq.Gaps == 0 && bytes.HasPrefix(c.payload.Get("delta", "text"), []byte(`"{`)))
 	}
 }
 
-func (p *Projector) streamInput(r *toolRow) {
+// streamInput adds a delta to a call's arguments. On a restart it replaces them: a start may carry an empty input in
+// place of the one that will stream.
+func (p *Projector) streamInput(r *toolRow, restart bool) {
+	if restart {
+		p.edit(r, func() { r.Input, r.InputPreview, r.InputRef = nil, "", "" })
+	}
 	half := r.HalfRune
 	delta := joinDelta(p.cur.payload.Get("delta", "text"), &half)
 	p.outcome.ArgumentsOf, p.outcome.Arguments = r.Order, delta
 	if half != r.HalfRune {
 		p.edit(r, func() { r.HalfRune = half })
 	}
-	if r.InputRef == "" && len(delta) > 0 {
-		p.edit(r, func() { p.appendInput(r, delta) })
+	switch {
+	case len(delta) == 0:
+	case p.seq.Gaps > 0 || p.seq.Late > 0:
+		p.orderInput(r, delta, restart)
+	case r.InputRef == "":
+		before := r.InputPreview + string(r.Input)
+		p.showInput(r, before+string(delta), Source{Number: p.nextRev(), Start: before})
 	}
 }
 
-func (p *Projector) appendInput(r *toolRow, delta []byte) {
-	before := r.InputPreview + string(r.Input)
-	switch text := before + string(delta); {
-	case len(text) > PreviewBytes:
-		r.Input, r.InputPreview, r.InputRef = nil, truncate(text, keptPreview), rowID(sourceInput, r.Order)
-		p.setSource(r.InputRef, Source{Streamed: true, Tool: r.Order, Number: p.nextRev(), Start: before})
-	case text[len(text)-1] == '}' && !jsonx.Deeper([]byte(text), envelope.MaxDepth) && jsonx.Valid([]byte(text)):
-		r.Input, r.InputPreview = jsonx.Compact([]byte(text)), ""
-	default:
-		r.Input, r.InputPreview = nil, text
-	}
+// showInput shows the arguments that have streamed so far. If they are too long for the row, source says where they are.
+func (p *Projector) showInput(r *toolRow, text string, source Source) {
+	p.edit(r, func() {
+		switch {
+		case len(text) > PreviewBytes:
+			r.Input, r.InputPreview, r.InputRef = nil, truncate(text, keptPreview), rowID(sourceInput, r.Order)
+			source.Streamed, source.Tool = true, r.Order
+			p.setSource(r.InputRef, source)
+		case text[len(text)-1] == '}' && !jsonx.Deeper([]byte(text), envelope.MaxDepth) && jsonx.Valid([]byte(text)):
+			r.Input, r.InputPreview = jsonx.Compact([]byte(text)), ""
+		default:
+			r.Input, r.InputPreview = nil, text
+		}
+	})
 }
 
 func (p *Projector) setInput(r *toolRow, input jsonx.Value) {
+	if p.seq.Gaps > 0 && string(input) != "{}" {
+		p.rows.See(seenWholeInput, rowID(sourceInput, r.Order))
+	}
 	whole, preview, ref := p.valueOrRef(sourceInput, r.Order, input)
 	p.edit(r, func() { r.Input, r.InputPreview, r.InputRef, r.HalfRune = whole, preview, ref, 0 })
 }
@@ -269,7 +291,7 @@ func endTool(status Status) handler { return func(p *Projector) { p.endTool(stat
 func (p *Projector) endTool(status Status) {
 	c := &p.cur
 	r := p.currentTool()
-	if r == nil || !mayEnd(r) {
+	if r == nil || !mayEnd(r) && !c.payload.Get("replaces").True() {
 		return
 	}
 	if c.event.Status == "failed" || c.payload.Get("isError", "is_error").True() {

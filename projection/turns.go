@@ -5,7 +5,6 @@ import (
 	"strconv"
 
 	"github.com/agentfold/agentfold/envelope"
-	"github.com/agentfold/agentfold/internal/base/jsonx"
 	"github.com/agentfold/agentfold/internal/fold/rowstore"
 )
 
@@ -49,7 +48,7 @@ func (p *Projector) turnAlias(id string) string {
 // namedTurn returns the turn that the current event names, unless that has ended.
 func (p *Projector) namedTurn() *nodeRow {
 	if c := &p.cur; c.event.TurnID != "" {
-		if turn := p.findNode(NodeTurn, c.scope.TurnID); turn != nil && (turn.Status.Open() || turn.Implied || turn.Cause == CauseUnattended && !envelope.IsControl(c.event.Type)) {
+		if turn := p.findNode(NodeTurn, c.scope.TurnID); turn != nil && (turn.Status.Open() || turn.Implied || c.late || c.resumes() || turn.Cause == CauseUnattended && !envelope.IsControl(c.event.Type)) {
 			return turn
 		}
 	}
@@ -95,9 +94,7 @@ func (p *Projector) submitTurn() {
 	c := &p.cur
 	text := cmp.Or(c.fullText(), textOf(c.payload.Get("prompt", "input", "message")))
 	if c.scope.SubagentID != "" {
-		if node := p.findNode(NodeSubagent, c.scope.SubagentID); node != nil && node.Prompt == "" {
-			p.edit(node, func() { node.Prompt = truncate(text, detailBytes) })
-		}
+		p.setSubagentPrompt(text)
 		return
 	}
 	preview := truncate(text, titleBytes)
@@ -112,7 +109,9 @@ func (p *Projector) submitTurn() {
 		turn = p.newTurn()
 		p.setStatus(turn, Queued, "")
 	}
-	if echo := turn.PromptID != "" && (turn.Prompt == preview || turn.NodeID == p.core.Unstarted); !echo {
+	p.keepRoom()
+	restated := c.payload.Get("once").True() && !p.rows.See(seenListed, keyOf("prompt", string(c.messageID()), text))
+	if echo := turn.PromptID != "" && (turn.Prompt == preview || turn.NodeID == p.core.Unstarted); !echo && !restated {
 		p.addPrompt(text)
 	}
 	if turn.Prompt == "" {
@@ -123,13 +122,19 @@ func (p *Projector) submitTurn() {
 	}
 }
 
+func (p *Projector) setSubagentPrompt(text string) {
+	if node := p.findNode(NodeSubagent, p.cur.scope.SubagentID); node != nil && node.Prompt == "" {
+		p.edit(node, func() { node.Prompt = truncate(text, detailBytes) })
+	}
+}
+
 func (p *Projector) startTurn() {
 	c := &p.cur
 	if c.scope.SubagentID != "" {
 		return
 	}
 	turn := p.namedTurn()
-	if turn == nil {
+	if turn == nil && !c.payload.Get("unprompted").True() {
 		turn = p.queuedTurn(func(t *nodeRow) bool {
 			unnamed := t.NodeID == rowID(NodeTurn, t.Order)
 			return t.PromptID != "" || unnamed || c.event.TurnID == ""
@@ -139,11 +144,16 @@ func (p *Projector) startTurn() {
 		turn = p.newTurn()
 	}
 	p.runTurn(turn)
+	p.keepRoom()
 }
 
 // runTurn makes a turn the work of the current event's runtime.
 func (p *Projector) runTurn(turn *nodeRow) {
 	c := &p.cur
+	if c.late && turn.Status != "" && !turn.Status.Open() {
+		return
+	}
+	p.endInterrupts(turn)
 	turn.Epoch, turn.RuntimeID, turn.Durable, turn.Implied = c.scope.Epoch, c.scope.RuntimeID, false, false
 	p.setStatus(turn, Running, "")
 	if c.event.Type != envelope.TurnClaimed && turn.NodeID == p.core.Unstarted {
@@ -189,7 +199,7 @@ func endTurn(outcome Status) handler {
 			defer p.diagnoseEvent(codeTurnFailed, Failed, "The turn failed", true)
 		}
 		if c.scope.SubagentID != "" {
-			p.addUsage(p.findNode(NodeSubagent, c.scope.SubagentID))
+			p.count(p.findNode(NodeSubagent, c.scope.SubagentID), p.turnSpend())
 			return
 		}
 		text, messageID := c.fullText(), string(c.messageID())
@@ -198,7 +208,7 @@ func endTurn(outcome Status) handler {
 			p.setText(PartText, PartText, messageID, text)
 		}
 		turn := p.endingTurn()
-		p.addUsage(turn)
+		p.countTurn(turn)
 		if mayEnd(turn) {
 			if outcome == Completed && !c.thread.machine.Spoke { // there is no message that the text could repeat
 				p.completePart(PartText, PartText, messageID, text)
@@ -207,6 +217,7 @@ func endTurn(outcome Status) handler {
 			turn.Summary = truncate(cmp.Or(c.message(), text), titleBytes)
 		}
 		p.closeTurn(turn, outcome)
+		p.setDuration(turn)
 	}
 }
 
@@ -223,27 +234,4 @@ func (p *Projector) closeTurn(turn *nodeRow, outcome Status) {
 	outside := Scope{RuntimeID: p.cur.scope.RuntimeID, ThreadID: turn.ThreadID}
 	p.settleContainer(group{Kind: byTurn, Name: turn.NodeID}, outcome, CauseTurn)
 	p.settleContainer(outside.container(), outcome, CauseTurn)
-}
-
-// addUsage adds the usage and cost that the current event reports to a node, if there is one, and to the session.
-func (p *Projector) addUsage(node *nodeRow) {
-	c := &p.cur
-	usage := readUsage(c.payload.Get("usage"))
-	cost := readCost(c.payload.Get("costUsd"))
-	if total := readCost(c.payload.Get("totalCostUsd")); total > 0 && c.totalCost != nil {
-		if cost = total; total >= *c.totalCost { // a lower total has started again
-			cost = addCost(total, -*c.totalCost)
-		}
-		*c.totalCost = total
-	}
-	p.outcome.Usage, p.outcome.CostUSD = usage, cost
-	if usage != (Usage{}) {
-		p.setFact(factUsage, jsonx.Must(readUsage(p.fact(factUsage)).plus(usage)))
-	}
-	if cost > 0 {
-		p.setFact(factCost, jsonx.Must(addCost(readCost(p.fact(factCost)), cost)))
-	}
-	if node != nil && (cost > 0 || usage != (Usage{})) {
-		p.edit(node, func() { node.Usage, node.CostUSD = node.Usage.plus(usage), addCost(node.CostUSD, cost) })
-	}
 }

@@ -175,7 +175,7 @@ func fillThreads(s *State) {
 		}
 	}
 	for _, d := range s.Diagnostics {
-		if t := threads[cmp.Or(d.ThreadID, MainThread)]; t != nil && d.Status != Degraded {
+		if t := threads[cmp.Or(d.ThreadID, MainThread)]; t != nil && d.Status != Degraded && d.Status != Resolved {
 			t.Incidents = append(t.Incidents, d)
 		}
 	}

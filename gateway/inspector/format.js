@@ -50,9 +50,10 @@ export function between(from = "", to = "") {
 
 /**
  * How long some work ran, without the time that it waited in a queue.
- * @param {{createdAt?: string, startedAt?: string, completedAt?: string}} work
+ * @param {{createdAt?: string, startedAt?: string, completedAt?: string, durationMs?: number}} work
  */
-export const took = ({ createdAt, startedAt = createdAt, completedAt }) => between(startedAt, completedAt);
+export const took = ({ createdAt, startedAt = createdAt, completedAt, durationMs }) =>
+  durationMs ? duration(durationMs) : between(startedAt, completedAt);
 
 /**
  * The number of requests that still wait for a person.

@@ -191,6 +191,8 @@ export interface GraphNode extends Work {
   stopReason?: string;
   usage?: Usage;
   costUsd?: number;
+  /** How long the work took, if the runtime reported that. */
+  durationMs?: number;
 }
 
 /** A large input or output has a preview and a ref in place of the value. */

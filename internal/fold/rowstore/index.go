@@ -176,6 +176,19 @@ func (s *Store) readPage(number uint32) (records []Record) {
 	return records
 }
 
+// ReadPages calls visit with the records of the pages from first on, until it returns false. The caller looks for
+// something that was saved, so the store fails if the pages run out.
+func (s *Store) ReadPages(first int64, visit func(Record) (more bool)) {
+	for number := first; number <= s.Pages && s.err == nil; number++ {
+		for _, r := range s.readPage(uint32(number)) {
+			if !visit(r) {
+				return
+			}
+		}
+	}
+	s.Fail(fmt.Errorf("%w: its pages lack a part of a text", ErrCorrupt))
+}
+
 // fetch brings the record with a key back from its page.
 func (s *Store) fetch(key []byte) Record {
 	if s.Pages == 0 {

@@ -16,7 +16,7 @@ func (s *Sequencer) admit(e *envelope.Event, position envelope.Position, loggedA
 		loggedAt = e.LoggedAt
 	}
 	a := &s.arrival
-	a.Event, a.ID, a.Position, a.LoggedAt, a.Claim = e, e.EventID, position, loggedAt, ""
+	a.Event, a.ID, a.Position, a.LoggedAt, a.Claim, a.Late = e, e.EventID, position, loggedAt, "", false
 	s.start()
 	epoch := e.Epoch
 	if epoch.IsZero() {
@@ -181,6 +181,7 @@ func (s *Sequencer) replaced(epoch envelope.Epoch) bool {
 
 func (s *Sequencer) openEpoch(epoch envelope.Epoch) {
 	s.GiveUpHoles()
+	s.Gaps, s.GapsLost, s.OnlyGaps = 0, s.GapsLost || s.Gaps > 0, false
 	for _, st := range s.watchedStreams() {
 		st.Working, st.Lost = false, false
 		s.rows.Put(st)

@@ -49,6 +49,9 @@ func (r *stream) expires() time.Time {
 
 // tick fires the deadlines that are due at a log time.
 func (s *Sequencer) tick(now time.Time) {
+	if s.reducer.Tick != nil {
+		defer s.reducer.Tick(now)
+	}
 	for _, st := range s.watchedStreams() {
 		through := int64(0)
 		for _, h := range s.heldEvents(st) {

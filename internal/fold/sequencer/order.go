@@ -16,8 +16,11 @@ import (
 const (
 	holeWait    = time.Second
 	holeEvents  = 1000
-	holesToKeep = 32
+	holesToKeep = 512
 )
+
+// CodeGap is the code of the Fault for a hole that was given up.
+const CodeGap = "sequence_gap"
 
 // editStream returns a runtime's stream, which the caller is about to change.
 func (s *Sequencer) editStream(epoch envelope.Epoch, runtimeID string) *stream {
@@ -64,16 +67,46 @@ func (s *Sequencer) order(st *stream, a *Arrival) {
 		s.release(st)
 	case e.Sequence > st.Through:
 		s.hold(st, a)
-	case e.Sequence > 0 && envelope.IsDelta(e.Type) && st.gaveUp(e.Sequence):
-		s.Late++
-		s.observe(a, Late, "it is a delta, and its hole had been given up")
 	default:
-		s.deliver(st, a)
+		if a.Late = st.fill(e.Sequence); a.Late && envelope.IsDelta(e.Type) {
+			s.Late++
+		}
+		late, at := a.Late, a.LoggedAt
+		if s.deliver(st, a); late {
+			s.closeGap(st, at)
+		}
 	}
 }
 
-func (r *stream) gaveUp(sequence int64) bool {
-	return slices.ContainsFunc(r.GivenUp, func(hole [2]int64) bool { return hole[0] <= sequence && sequence <= hole[1] })
+// fill takes a sequence out of the holes that were given up, and reports whether it was in one.
+func (r *stream) fill(sequence int64) bool {
+	at := slices.IndexFunc(r.GivenUp, func(hole [2]int64) bool { return hole[0] <= sequence && sequence <= hole[1] })
+	if at < 0 {
+		return false
+	}
+	sides := [][2]int64{{r.GivenUp[at][0], sequence - 1}, {sequence + 1, r.GivenUp[at][1]}}
+	r.setHoles(slices.Replace(r.GivenUp, at, at+1, slices.DeleteFunc(sides, func(hole [2]int64) bool { return hole[0] > hole[1] })...))
+	return true
+}
+
+func (r *stream) setHoles(holes [][2]int64) {
+	if r.GivenUp = holes; len(holes) > holesToKeep {
+		holes[1][0] = holes[0][0]
+		r.GivenUp = holes[1:]
+	}
+}
+
+// closeGap takes back a stream's fault if the last of its missing events has come.
+func (s *Sequencer) closeGap(st *stream, at time.Time) {
+	if s.rows.Put(st); len(st.GivenUp) > 0 {
+		return
+	}
+	if s.Gaps = max(s.Gaps-1, 0); s.Gaps == 0 && s.OnlyGaps {
+		s.Degraded, s.OnlyGaps = false, false
+	}
+	if !s.GapsLost {
+		s.report(Fault{Code: CodeGap, Title: "Events came late", Detail: "the missing events " + ofRuntime(st.RuntimeID) + " have come", At: at, Mended: true})
+	}
 }
 
 // useUp uses up the sequence number of a duplicate or invalid event, so that no later event waits for it.
@@ -81,6 +114,8 @@ func (s *Sequencer) useUp(st *stream, sequence int64) {
 	if sequence == st.Through+1 {
 		st.Through++
 		s.release(st)
+	} else if st.Epoch == s.EpochLabel && st.fill(sequence) {
+		s.closeGap(st, s.arrival.LoggedAt)
 	} else if at, known := slices.BinarySearch(st.UsedUp, sequence); sequence > st.Through && !known && at < holeEvents {
 		st.UsedUp = slices.Insert(st.UsedUp[:min(len(st.UsedUp), holeEvents-1)], at, sequence)
 	}
@@ -130,11 +165,15 @@ func (s *Sequencer) giveUp(st *stream, through int64) {
 			continue
 		}
 		hole := [2]int64{st.Through + 1, h.Sequence - 1}
-		if st.GivenUp = append(st.GivenUp, hole); len(st.GivenUp) > holesToKeep {
-			st.GivenUp[1][0] = st.GivenUp[0][0]
-			st.GivenUp = st.GivenUp[1:]
+		if len(st.GivenUp) == 0 {
+			s.Gaps++
 		}
-		s.report(Fault{Code: "sequence_gap", Title: "Events are missing", Detail: describeHole(hole, st.RuntimeID), At: h.LoggedAt})
+		st.setHoles(append(st.GivenUp, hole))
+		s.OnlyGaps = s.OnlyGaps || !s.Degraded
+		s.report(Fault{Code: CodeGap, Title: "Events are missing", Detail: describeHole(hole, st.RuntimeID), At: h.LoggedAt})
+		if s.reducer.HoleGivenUp != nil {
+			s.reducer.HoleGivenUp(st.RuntimeID, hole[0], hole[1])
+		}
 		st.Through = hole[1]
 		s.release(st)
 		s.Degraded = true // after the release, or a turn among the released events would clear it unseen
@@ -151,11 +190,15 @@ func (s *Sequencer) GiveUpHoles() {
 }
 
 func describeHole(hole [2]int64, runtimeID string) string {
-	if runtimeID != "" {
-		runtimeID = " " + strconv.Quote(runtimeID)
-	}
 	if hole[0] == hole[1] {
-		return fmt.Sprintf("sequence %d of the runtime%s never came", hole[0], runtimeID)
+		return fmt.Sprintf("sequence %d %s never came", hole[0], ofRuntime(runtimeID))
 	}
-	return fmt.Sprintf("sequences %d-%d of the runtime%s never came", hole[0], hole[1], runtimeID)
+	return fmt.Sprintf("sequences %d-%d %s never came", hole[0], hole[1], ofRuntime(runtimeID))
+}
+
+func ofRuntime(runtimeID string) string {
+	if runtimeID == "" {
+		return "of the runtime"
+	}
+	return "of the runtime " + strconv.Quote(runtimeID)
 }

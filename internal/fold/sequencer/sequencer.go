@@ -26,7 +26,6 @@ const (
 	Duplicate Verdict = "duplicate"
 	Fenced    Verdict = "fenced"
 	Invalid   Verdict = "invalid"
-	Late      Verdict = "late"
 	Refused   Verdict = "refused"
 	Silent    Verdict = "silent"
 )
@@ -42,6 +41,7 @@ type Arrival struct {
 	// The rest is set for Reducer.Refuse and Reducer.Apply.
 	At      time.Time    // the event's timestamp, or else LoggedAt
 	Payload jsonx.Object // the members of its payload
+	Late    bool         // it came after its hole was given up, so events that follow it have been applied
 	// Total is a running total that the reducer may keep for each runtime and epoch. It is nil for a control event.
 	Total *float64
 }
@@ -52,6 +52,7 @@ type Fault struct {
 	At                  time.Time
 	EventID             string            // of an event whose payload is unusable
 	Position            envelope.Position // of an invalid event
+	Mended              bool              // the events that a runtime's earlier faults of this code named have all come
 }
 
 // Reducer is the state that a sequencer drives. Only Apply is required.
@@ -67,6 +68,10 @@ type Reducer struct {
 	// Payload fetches the payload of an event that has a PayloadRef.
 	Payload func(ref string) ([]byte, error)
 	Fault   func(Fault)
+	// HoleGivenUp is called with the missing sequences of a runtime, before the events that waited for them apply.
+	HoleGivenUp func(runtimeID string, from, through int64)
+	// Tick is called with the log time of each clock.tick.
+	Tick func(now time.Time)
 	// Deleted is called after a deletion has emptied the sequencer and the row store.
 	Deleted func()
 	// EpochEnded is called before a new epoch opens.
@@ -95,10 +100,14 @@ type State struct {
 	LastRuntime   string `json:"lastRuntime,omitempty"`
 	LastSequenced string `json:"sequenced,omitempty"` // the runtime of the last event that had a sequence
 
-	Held       int   `json:"waiting,omitzero"`  // events behind a hole now
-	EverHeld   int64 `json:"arrivals,omitzero"` // numbers them
-	Lost       int   `json:"lost,omitzero"`     // runtimes whose lease ran out with work open
-	Degraded   bool  `json:"degraded,omitzero"` // there has been a Fault
+	Held     int   `json:"waiting,omitzero"`  // events behind a hole now
+	EverHeld int64 `json:"arrivals,omitzero"` // numbers them
+	Lost     int   `json:"lost,omitzero"`     // runtimes whose lease ran out with work open
+	Degraded bool  `json:"degraded,omitzero"` // there has been a Fault
+	Gaps     int   `json:"gaps,omitzero"`     // runtimes with a hole that was given up and has not been filled
+	// OnlyGaps says that filling those holes ends Degraded. GapsLost says that an earlier epoch ended with holes.
+	OnlyGaps   bool  `json:"onlyGaps,omitzero"`
+	GapsLost   bool  `json:"gapsLost,omitzero"`
 	Duplicates int64 `json:"duplicates,omitzero"`
 	Fenced     int64 `json:"fenced,omitzero"`
 	Invalid    int64 `json:"invalid,omitzero"`
@@ -192,7 +201,7 @@ func (s *Sequencer) deliver(st *stream, a *Arrival) {
 
 // prepare fetches and parses an event's payload. It reports whether the sequencer can go on.
 func (s *Sequencer) prepare(a *Arrival) bool {
-	if a.At = a.Event.Timestamp.UTC(); a.At.IsZero() {
+	if a.At = a.Event.Timestamp.UTC(); a.At.IsZero() && !a.Event.Untimed {
 		a.At = a.LoggedAt.UTC()
 	}
 	if e := a.Event; e.PayloadRef != "" {
@@ -236,6 +245,7 @@ func (s *Sequencer) observe(a *Arrival, verdict Verdict, reason string) {
 }
 
 func (s *Sequencer) report(f Fault) {
+	s.OnlyGaps = s.OnlyGaps && f.Code == CodeGap
 	if s.reducer.Fault != nil {
 		s.reducer.Fault(f)
 	}

@@ -80,7 +80,7 @@ func TestAReducerGetsEachEventOnceAndInOrder(t *testing.T) {
 	s.expect(event("a", "first", 1), "duplicate a")
 	s.expect(event("d", "first", 4))
 	s.expect(tick, "sequence_gap", "apply d")
-	s.expect(event("c", "first", 3), "late c")
+	s.expect(event("c", "first", 3), "apply c", "sequence_gap")
 	s.expect(event("e", "second", 1), "apply e")
 	s.expect(event("f", "first", 5), "fenced f")
 	s.expect(`{"eventId":"g","type":"session.deleted","payload":{"ifEventCount":1}}`, "refused g")

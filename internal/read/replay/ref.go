@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 
@@ -110,18 +111,30 @@ func inline(ctx context.Context, st *store.Store, session string, e *envelope.Ev
 
 // streamedInput joins the deltas of arguments that no event gave whole. If they are no JSON, it returns them as text.
 func streamedInput(ctx context.Context, now *sessions.Fold, source *projection.Source) (json.RawMessage, error) {
-	text, ended := []byte(source.Start), false
+	type piece struct {
+		sequence int64
+		text     string
+	}
+	pieces, ended, number := []piece{{text: source.Start}}, false, int64(0)
 	past, err := now.Earlier(ctx, func(o *projection.Outcome) {
 		if o.Verdict != projection.Applied || o.Number < source.Number {
 			return
 		}
-		if o.ArgumentsOf == source.Tool {
-			text = append(text, o.Arguments...)
+		if number = o.Number; o.ArgumentsOf == source.Tool {
+			at := len(pieces)
+			for o.Late && pieces[at-1].sequence > o.Event.Sequence {
+				at--
+			}
+			pieces = slices.Insert(pieces, at, piece{o.Event.Sequence, string(o.Arguments)})
 		}
 		ended = ended || o.Ended == source.Tool
 	}, func(s *sessions.Fold) bool { return s.Cursor().Count < source.Number })
 	if err == nil {
-		err = past.Advance(ctx, func(envelope.Message) bool { return !ended })
+		err = past.Advance(ctx, func(envelope.Message) bool { return !ended || number < source.LastLate })
+	}
+	var text []byte
+	for _, piece := range pieces {
+		text = append(text, piece.text...)
 	}
 	switch {
 	case errors.Is(err, snapshot.ErrTrimmed):
