@@ -10,6 +10,7 @@ const (
 	InboxAnswer = "answer"
 	InboxCancel = "cancel"
 	InboxPrompt = "prompt"
+	InboxRewind = "rewind" // one that brought no new prompt
 )
 
 // The decisions of an answer. A runtime and its UI may agree on others.
@@ -22,7 +23,7 @@ const (
 // MaxInputBytes bounds the payload of an answer, a cancel or a prompt, and the request that an InboxItem repeats.
 const MaxInputBytes = 256 << 10
 
-// InboxItem is an answer, a cancel or a prompt that a session accepted, as its runtime receives it.
+// InboxItem is an answer, a cancel, a prompt or a rewind that a session accepted, as its runtime receives it.
 type InboxItem struct {
 	ID        string    `json:"id"`           // the id of the event that brought it
 	Seq       uint64    `json:"seq,omitzero"` // that event's message in the log
@@ -52,6 +53,9 @@ type InboxItem struct {
 
 	// Background marks a cancel for the work that has outlived its turn: that of TurnID, or all if that is empty.
 	Background bool `json:"background,omitzero"`
+
+	// Rewind is set on the items of a rewind, and on every later prompt that was sent before a turn had started.
+	Rewind Rewind `json:"rewind,omitzero"`
 
 	// Position is set on an item that was read from an inbox. InboxOptions.After takes it.
 	Position string `json:"position,omitempty"`

@@ -31,6 +31,7 @@ const (
 	ModelCompleted   = "model.completed"
 	ModelFailed      = "model.failed"
 	MessageRetracted = "message.retracted"
+	HistoryRewound   = "history.rewound"
 	MessagesSnapshot = "messages.snapshot"
 
 	ReasoningDelta     = "reasoning.delta"
@@ -145,19 +146,22 @@ const (
 	CancelRequested = "cancel.requested"
 	PromptSent      = "prompt.sent"
 	RetryRequested  = "retry.requested"
+	RewindRequested = "rewind.requested"
 	SessionEdited   = "session.edited"
 	SessionDeleted  = "session.deleted"
 	ClockTick       = "clock.tick"
 )
 
-var controlTypes = []string{ActionAnswered, CancelRequested, PromptSent, RetryRequested, SessionEdited, SessionDeleted, ClockTick}
+var controlTypes = []string{
+	ActionAnswered, CancelRequested, PromptSent, RetryRequested, RewindRequested, SessionEdited, SessionDeleted, ClockTick,
+}
 
 // types is the one table of known types.
 var types = slices.Concat(controlTypes, []string{
 	SessionCreated, SessionUpdated, SessionClaimed,
 	TurnSubmitted, TurnClaimed, TurnStarted, TurnSuspended, TurnCompleted, TurnFailed, TurnCanceled,
 	RunStarted, RunStatus, RunCompleted, RunFailed, StepStarted, StepCompleted, StepFailed,
-	ModelRequested, ModelDelta, ModelCompleted, ModelFailed, MessageRetracted, MessagesSnapshot,
+	ModelRequested, ModelDelta, ModelCompleted, ModelFailed, MessageRetracted, MessagesSnapshot, HistoryRewound,
 	ReasoningDelta, ReasoningSummary, ReasoningCompleted, PlanDelta, PlanFinal,
 	ToolStarted, ToolArgs, ToolProgress, ToolResult, ToolFailed, ToolCatalogResolved, OutputSpilled,
 	ActionRequired, ActionResolved, ActionCancelled, ActionExpired,

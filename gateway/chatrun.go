@@ -46,6 +46,9 @@ func (c *call) readChatRequest(parse func(body []byte) (chat.Request, error)) (r
 
 func (r *chatRun) serve() error {
 	err := r.follow()
+	for errors.Is(err, errRewound) {
+		err = r.follow()
+	}
 	if err == nil || r.translator == nil {
 		return err
 	}
@@ -54,6 +57,9 @@ func (r *chatRun) serve() error {
 	r.translator.Fail(refusal.Code, refusal.Message)
 	return err
 }
+
+// errRewound makes a run read the state anew, since a conversation cannot take rows back.
+var errRewound = errors.New("the session was rewound")
 
 func (r *chatRun) follow() error {
 	for update, err := range r.server.watches.Watch(r.ctx, r.server.store, r.session, watch.Options{Whole: true}) {
@@ -65,6 +71,8 @@ func (r *chatRun) follow() error {
 			if err := r.open(); err != nil || r.translator == nil {
 				return err
 			}
+		case update.Snapshot == nil && update.Patch.Rewound():
+			return errRewound
 		case update.Snapshot == nil:
 			r.chat.Apply(update.Patch)
 		case update.Snapshot.Deleted:

@@ -53,6 +53,7 @@ func TestViewerCutAtAnyFrameResumesOnAnotherGateway(t *testing.T) {
 	r := newRig(t).work()
 	gateways := []door{r.gateway(Config{}), r.gateway(Config{})}
 	var pages, deltas, resumes int
+	var rewinds int64
 	for seed := range uint64(resumeSeeds) {
 		t.Log("seed", seed)
 		s := r.scripted(seed)
@@ -86,10 +87,10 @@ func TestViewerCutAtAnyFrameResumesOnAnotherGateway(t *testing.T) {
 		if head, _ := r.client.Head(t.Context(), s.session); head.Complete || b.cursor != want.Cursor {
 			t.Errorf("the head is complete: %v; the cursors are %s and %s", head.Complete, b.cursor, want.Cursor)
 		}
-		pages, deltas = pages+b.pages, deltas+b.deltas
+		pages, deltas, rewinds = pages+b.pages, deltas+b.deltas, rewinds+want.State.Runtime.Rewind.Count
 	}
-	if pages == 0 || deltas == 0 || resumes < resumeSeeds*20 {
-		t.Errorf("the viewers had %d pages, %d short deltas and %d resumes without a snapshot", pages, deltas, resumes)
+	if pages == 0 || deltas == 0 || rewinds == 0 || resumes < resumeSeeds*20 {
+		t.Errorf("the viewers had %d pages, %d short deltas, %d rewinds and %d resumes without a snapshot", pages, deltas, rewinds, resumes)
 	}
 }
 
@@ -168,7 +169,8 @@ func TestReplayCutAnywhereResumesAnywhere(t *testing.T) {
 			lastSeq := int64(s.rand.IntN(s.sequence + 1))
 			want := slices.DeleteFunc(slices.Clone(s.applied), func(e envelope.Event) bool { return e.Epoch != epoch || e.Sequence <= lastSeq })
 			page := r.replayOver(doors[turn%3], s.session, client.ReplayRequest{LastSeq: lastSeq, InstanceID: "r", Epoch: epoch})
-			if got := eventIDs(decodeAll(t, page.Events)); !slices.Equal(got, eventIDs(want)) || page.Reset || page.Gap {
+			sequenced := slices.DeleteFunc(decodeAll(t, page.Events), func(e envelope.Event) bool { return envelope.IsControl(e.Type) })
+			if got := eventIDs(sequenced); !slices.Equal(got, eventIDs(want)) || page.Reset || page.Gap {
 				t.Fatalf("after e%d#%d (reset %v, gap %v): replayed %v\nwant %v", s.epoch, lastSeq, page.Reset, page.Gap, got, eventIDs(want))
 			}
 		}

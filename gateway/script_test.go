@@ -18,7 +18,7 @@ import (
 type script struct {
 	rand                 *rand.Rand
 	epoch, sequence, ids int
-	past                 []string
+	past, prompts        []string
 }
 
 func newScript(seed uint64) *script { return &script{rand: rand.New(rand.NewPCG(seed, 0)), epoch: 1} }
@@ -64,6 +64,15 @@ func (s *script) next() string {
 		return s.event("turn.started", `,"turnId":"t%d"`, s.ids)
 	case n < 96:
 		return fmt.Sprintf(`{"eventId":"late%d","epoch":0,"type":"model.delta","payload":{"delta":"fenced"}}`, s.rand.Uint32())
+	case n < 98:
+		s.prompts = append(s.prompts, fmt.Sprintf("e%d#%d", s.epoch, s.sequence+1))
+		return s.event("turn.submitted", `,"payload":{"text":"go on"}`)
+	case n < 99 && len(s.prompts) > 0:
+		from := s.prompts[len(s.prompts)-1]
+		if s.prompts = s.prompts[:len(s.prompts)-1]; s.rand.IntN(2) == 0 {
+			return s.event("history.rewound", `,"payload":{"fromEventId":%q}`, from)
+		}
+		return fmt.Sprintf(`{"eventId":"edit%d","type":"rewind.requested","payload":{"fromEventId":%q,"text":"again"}}`, s.rand.Uint32(), from)
 	case len(s.past) > 0:
 		return s.past[s.rand.IntN(len(s.past))]
 	}

@@ -40,11 +40,11 @@ func (p *Projector) nextRev() int64 { return p.seq.Count + 1 }
 func (p *Projector) newRow() Row {
 	if p.cur.earlier {
 		if order := p.earlierOrder(); order > 0 {
-			return Row{order, p.nextRev()}
+			return Row{Order: order, Rev: p.nextRev()}
 		}
 	}
 	p.core.Order++
-	return Row{p.core.Order, p.nextRev()}
+	return Row{Order: p.core.Order, Rev: p.nextRev()}
 }
 
 // edit is how a handler changes a row: the row gets a new Rev, goes into the next head and patch, and is reindexed.
@@ -78,6 +78,9 @@ func (p *Projector) apply(a *sequencer.Arrival) {
 	c.thread = p.thread(e.ThreadID)
 	if c.thread.RuntimeID == "" && e.RuntimeID != "" {
 		p.edit(c.thread, func() { c.thread.RuntimeID = e.RuntimeID })
+	}
+	if p.core.Rewind.Count > 0 && p.core.RewindEpoch == p.seq.Epoch && p.absorb() {
+		return
 	}
 	handle, known := (*Projector).textDelta, true
 	if e.Type != envelope.ModelDelta {

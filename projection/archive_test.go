@@ -14,13 +14,17 @@ import (
 
 // archive keeps what a projector saves, as a snapshot would.
 type archive struct {
-	pages, index [][]byte
-	head         projection.Saved
-	written      int
+	pages, index  [][]byte
+	head          projection.Saved
+	written, read int // bytes and pages
 }
 
-func (a *archive) Page(number int64) ([]byte, error) { return a.pages[number-1], nil }
-func (a *archive) Index() ([][]byte, error)          { return a.index, nil }
+func (a *archive) Page(number int64) ([]byte, error) {
+	a.read++
+	return a.pages[number-1], nil
+}
+
+func (a *archive) Index() ([][]byte, error) { return a.index, nil }
 
 func (a *archive) save(t testing.TB, p *projection.Projector) {
 	t.Helper()

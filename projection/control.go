@@ -23,22 +23,32 @@ func (p *Projector) refuse(a *sequencer.Arrival) string {
 			return "there is no such turn to cancel: none is running or queued"
 		}
 	case envelope.PromptSent:
-		if c.fullText() == "" && c.payload.Get("attachments") == nil {
-			return "the prompt is empty"
-		}
-		switch c.payload.Text("ifBusy") {
-		case "", envelope.IfBusyQueue, envelope.IfBusyInterrupt:
-		case envelope.IfBusyReject:
-			if status := p.core.Machine.status(); len(p.unfinishedTurns()) > 0 || status == Running && !p.core.Machine.Started {
-				return "the session is busy"
-			}
-		default:
-			return `"ifBusy" must be "queue", "interrupt" or "reject"`
-		}
+		return p.promptRefusal()
+	case envelope.RewindRequested:
+		return p.rewindRefusal()
 	case envelope.RetryRequested:
 		if p.turnToRetry() == nil {
 			return "there is no such turn to retry: it must be the last that a runtime claimed, and have ended without completing"
 		}
+	}
+	return ""
+}
+
+func (c *current) hasPrompt() bool { return c.fullText() != "" || c.payload.Get("attachments") != nil }
+
+func (p *Projector) promptRefusal() string {
+	c := &p.cur
+	if !c.hasPrompt() {
+		return "the prompt is empty"
+	}
+	switch c.payload.Text("ifBusy") {
+	case "", envelope.IfBusyQueue, envelope.IfBusyInterrupt:
+	case envelope.IfBusyReject:
+		if status := p.core.Machine.status(); len(p.unfinishedTurns()) > 0 || status == Running && !p.core.Machine.Started {
+			return "the session is busy"
+		}
+	default:
+		return `"ifBusy" must be "queue", "interrupt" or "reject"`
 	}
 	return ""
 }
@@ -74,7 +84,7 @@ func (p *Projector) newInboxItem(kind string, scope *Scope) *envelope.InboxItem 
 	return &envelope.InboxItem{
 		ID: c.id, Seq: c.position.Seq, Kind: kind, SessionID: p.core.SessionID, Epoch: p.seq.EpochLabel,
 		RuntimeID: scope.RuntimeID, ThreadID: scope.ThreadID, TurnID: scope.TurnID,
-		By: truncate(c.payload.Text("by"), titleBytes), At: c.at, Text: c.fullText(),
+		By: truncate(c.payload.Text("by"), titleBytes), At: c.at, Text: c.fullText(), Rewind: p.pendingRewind(),
 	}
 }
 
@@ -210,7 +220,7 @@ func (p *Projector) prompt() {
 	if c.payload.Text("ifBusy") == envelope.IfBusyInterrupt {
 		p.interrupt()
 	}
-	if p.namedTurn() != nil { // it must not take the place of a turn that is going on
+	if p.namedTurn() != nil || p.Stopping(c.event.TurnID) { // it must not take the place of a turn that is going on
 		event := *c.event
 		event.TurnID = ""
 		c.event = &event

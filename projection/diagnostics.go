@@ -81,7 +81,7 @@ func (p *Projector) recordDiagnostic(d Diagnostic) *diagnosticRow {
 	if r == nil {
 		r = &diagnosticRow{Diagnostic: Diagnostic{Row: p.newRow()}}
 	}
-	d.ID, d.Count, d.Row = rowID("diagnostic", r.Order), r.Count+1, Row{r.Order, p.nextRev()}
+	d.ID, d.Count, d.Row = rowID("diagnostic", r.Order), r.Count+1, Row{Order: r.Order, Rev: p.nextRev()}
 	p.edit(r, func() { r.Diagnostic = d })
 	return r
 }

@@ -19,6 +19,8 @@ type foldRecords struct {
 	sequencer.Records
 	Aliases   []aliasRow       `json:"aliases,omitempty"`
 	Inputs    []inputRow       `json:"inputs,omitempty"`
+	Prompts   []promptRow      `json:"prompts,omitempty"`
+	Before    *int64           `json:"before,omitempty"` // the pageMark of a page
 	Sources   []sourceRow      `json:"sources,omitempty"`
 	Totals    []totalRow       `json:"totals,omitempty"`
 	Holes     []holesRow       `json:"holes,omitempty"`
@@ -39,6 +41,12 @@ func decodePage(data []byte) ([]rowstore.Record, error) {
 // records is the inverse of record.export. The rows of one record share their Order.
 func (d *document) records() (records []rowstore.Record) {
 	rows := &d.Rows
+	if d.Fold.Before != nil {
+		records = append(records, &pageMark{before: *d.Fold.Before})
+	}
+	for _, l := range rows.lists() {
+		l.takeWithdrawn(func(row Row) { records = append(records, &withdrawnRow{Row: row}) })
+	}
 	parts, tools, actions := map[int64]*partRow{}, map[int64]*toolRow{}, map[int64]*actionRow{}
 	for _, tool := range rows.Tools {
 		tools[tool.Order] = &toolRow{Tool: tool}
@@ -90,6 +98,7 @@ func (d *document) records() (records []rowstore.Record) {
 	records = wrap(records, d.Fold.Totals, func(t totalRow) record { return &t })
 	records = wrap(records, d.Fold.Holes, func(h holesRow) record { return &h })
 	records = wrap(records, d.Fold.Gaps, func(g gapsRow) record { return &g })
+	records = wrap(records, d.Fold.Prompts, func(r promptRow) record { return &r })
 	records = wrap(records, d.Fold.Sources, func(s sourceRow) record { return &s })
 	for _, name := range slices.Sorted(maps.Keys(rows.Session)) {
 		records = append(records, &factRow{name: name, value: rows.Session[name], at: d.Fold.Facts[name]})
@@ -189,6 +198,8 @@ const (
 	totalKey
 	holesKey
 	gapsKey
+	promptKey
+	rewindKey
 )
 
 // The kinds of name that the row store remembers, after the sequencer's.

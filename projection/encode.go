@@ -60,7 +60,9 @@ func encodeRow[T any, P rowOf[T]](e *encoder, rows []T, into *encodedRows) int32
 
 // encodePage returns the JSON of a page, and drops the JSON that its records kept for the head.
 func (p *Projector) encodePage(records []rowstore.Record) []byte {
+	before := p.highestPaged
 	for _, r := range records {
+		p.highestPaged = max(p.highestPaged, orderOf(r))
 		if r, ok := r.(shownRecord); ok {
 			b := r.base()
 			if b.json != nil && b.json.inRest {
@@ -69,7 +71,9 @@ func (p *Projector) encodePage(records []rowstore.Record) []byte {
 			b.json, b.Encoded, p.paged = nil, false, true
 		}
 	}
-	return jsonx.Must(exportAll(records, 0))
+	d := exportAll(records, 0)
+	d.Fold.Before = &before
+	return jsonx.Must(d)
 }
 
 // appendState appends the same JSON as marshalling the state of the hot records, with its members in another order. It

@@ -124,7 +124,7 @@ func (l link) node(nodeType, id, title string, status Status, w *Work) Node {
 	return Node{
 		NodeID: id, NodeType: nodeType, Status: status, Title: title, ParentID: l.parentID, ParentOrder: l.parentOrder,
 		Work: Work{
-			Row: Row{w.Order, l.nodeRev}, Scope: Scope{TurnID: w.TurnID, SubagentID: w.SubagentID},
+			Row: Row{Order: w.Order, Rev: l.nodeRev}, Scope: Scope{TurnID: w.TurnID, SubagentID: w.SubagentID},
 			Refs: []envelope.Ref{}, CreatedAt: w.CreatedAt, CompletedAt: w.CompletedAt,
 		},
 	}

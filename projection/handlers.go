@@ -42,6 +42,7 @@ func init() { // not an initializer, because handlers reach apply, which reads t
 		envelope.ReasoningSummary:   (*Projector).completeReasoning,
 		envelope.PlanFinal:          (*Projector).completePlan,
 		envelope.MessageRetracted:   (*Projector).retract,
+		envelope.HistoryRewound:     (*Projector).reportRewind,
 		envelope.MessagesSnapshot:   (*Projector).addHistory,
 
 		envelope.ToolStarted:   (*Projector).startTool,
@@ -57,6 +58,7 @@ func init() { // not an initializer, because handlers reach apply, which reads t
 		envelope.ActionExpired:   endAction(Expired),
 		envelope.ActionAnswered:  (*Projector).answer,
 		envelope.CancelRequested: (*Projector).cancel,
+		envelope.RewindRequested: (*Projector).requestRewind,
 		envelope.PromptSent:      (*Projector).prompt,
 		envelope.RetryRequested:  (*Projector).retry,
 

@@ -211,6 +211,6 @@ func (p *Projector) addPrompt(text string) {
 	r.PartID, r.Text, r.Attachments = rowID(promptPrefix, r.Order), text, jsonx.Compact(attachments)
 	p.rows.Put(r)
 	if p.core.Opening == "" {
-		p.core.Opening = truncate(text, titleBytes)
+		p.core.Opening, p.core.OpeningOrder = truncate(text, titleBytes), r.Order
 	}
 }

@@ -175,6 +175,9 @@ func (p *Projector) addPart(partType, role, messageID string, state Status) *par
 	if messageID != "" {
 		p.rows.See(seenMessage, messageID)
 	}
+	if r.isPrompt() {
+		p.indexPrompt(&r.Part)
+	}
 	if t := p.cur.thread; partType == PartText && role == roleAssistant && r.SubagentID == "" && !t.machine.Spoke {
 		t.machine.Spoke = true
 		p.rows.Put(t)

@@ -68,8 +68,12 @@ type Outcome struct {
 	TurnID string
 	Action *Action
 	Inbox  *envelope.InboxItem // what the runtime must be told
-	// Interrupts are the cancels that a prompt brought about. The runtime must be told them before the prompt.
+	// Interrupts are the cancels that a prompt or a rewind brought about. The runtime must be told them first.
 	Interrupts []envelope.InboxItem
+	// WithdrawnTurns are the ids of the turns that a rewind withdrew. Withdrawn marks a later event of such work, which
+	// shows in no view.
+	WithdrawnTurns []string
+	Withdrawn      bool
 	// ArgumentsOf is the Order of the tool whose arguments the event continued, with the text Arguments.
 	ArgumentsOf int64
 	Arguments   []byte
@@ -82,17 +86,18 @@ type Outcome struct {
 
 // Projector folds one session. One goroutine owns it.
 type Projector struct {
-	options    Options
-	seq        *sequencer.Sequencer
-	rows       *rowstore.Store
-	core       core
-	paged      bool // a page holds rows of the state
-	cur        current
-	outcome    Outcome
-	recent     recent
-	rest       encodedRest
-	headBytes  int
-	largeInput bool // an event has had a stored payload
+	options      Options
+	seq          *sequencer.Sequencer
+	rows         *rowstore.Store
+	core         core
+	paged        bool  // a page holds rows of the state
+	highestPaged int64 // the highest Order in any page
+	cur          current
+	outcome      Outcome
+	recent       recent
+	rest         encodedRest
+	headBytes    int
+	largeInput   bool // an event has had a stored payload
 }
 
 // recent remembers the rows that the last event used, which the next one most often needs too.
@@ -110,6 +115,7 @@ type core struct {
 	SessionID string `json:"sessionId,omitempty"`
 	Order     int64  `json:"order,omitzero"` // the last one given out
 	Listing
+	OpeningOrder int64 `json:"openingOrder,omitzero"` // of the prompt that Opening is from
 	// While a person's title stands, the runtime's waits here.
 	Renamed      bool   `json:"renamed,omitzero"`
 	RuntimeTitle string `json:"runtimeTitle,omitempty"`
@@ -126,6 +132,11 @@ type core struct {
 	Waiting    int    `json:"waitingInput,omitzero"` // inputs that wait for a claim
 	ClaimEpoch int64  `json:"claimEpoch,omitzero"`   // one more than the last epoch in which a turn was claimed
 	Unstarted  string `json:"unstarted,omitempty"`   // the turn that was claimed last, until its runtime starts it
+
+	Rewind      envelope.Rewind `json:"rewind,omitzero"`
+	RewindEntry int64           `json:"rewindEntry,omitzero"` // the Order of the last rewind's timeline entry
+	RewindEpoch int64           `json:"rewindEpoch,omitzero"`
+	Stopping    []stoppingTurn  `json:"stopping,omitempty"`
 }
 
 // Project returns the state of a whole list of events. Its end gives up any hole.
@@ -169,7 +180,7 @@ func (p *Projector) observe(a *sequencer.Arrival, verdict sequencer.Verdict, rea
 	}
 	p.options.Observe(o)
 	o.Usage, o.CostUSD = Usage{}, 0
-	o.Notice, o.Interrupts = nil, nil
+	o.Notice, o.Interrupts, o.WithdrawnTurns, o.Withdrawn = nil, nil, nil, false
 	o.TurnID, o.Action, o.Inbox, o.ArgumentsOf, o.Arguments, o.Ended = "", nil, nil, 0, nil, 0
 }
 
@@ -181,6 +192,7 @@ func (p *Projector) Reset() {
 
 func (p *Projector) resetViews() {
 	p.core, p.paged, p.recent, p.rest, p.headBytes = core{SessionID: p.options.SessionID}, false, recent{}, encodedRest{}, 0
+	p.highestPaged = 0
 }
 
 // Hydrate replaces all that has been applied with events.
@@ -234,7 +246,7 @@ func (p *Projector) Runtime() Runtime {
 		Status: c.Machine.status(), Epoch: p.seq.Epoch, EpochLabel: p.seq.EpochLabel,
 		ActiveTurnID: c.Machine.activeTurn(), ActiveRunID: c.ActiveRun, ActiveTaskID: c.ActiveTask,
 		PendingActions: c.Machine.Pending, AnsweredActions: c.Answered, BackgroundWork: c.Background,
-		LatestEventID: p.seq.LatestID, LatestSequence: p.seq.LatestSeq,
+		LatestEventID: p.seq.LatestID, LatestSequence: p.seq.LatestSeq, Rewind: c.Rewind,
 	}
 }
 

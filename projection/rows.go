@@ -32,10 +32,18 @@ type Patch struct {
 
 func (r *Row) row() *Row { return r }
 
+// retracted reports whether a whole state leaves the row out, and withdrawn whether a rewind is the reason.
+func (r *Row) retracted() bool  { return r.State == Retracted }
+func (r *Row) withdrawn() bool  { return r.State == Retracted }
+func (p *Part) retracted() bool { return p.State == Retracted }
+func (p *Part) withdrawn() bool { return p.State == Retracted && p.Cause == CauseRewind }
+
 // rowOf is the pointer to any row.
 type rowOf[T any] interface {
 	*T
 	row() *Row
+	retracted() bool
+	withdrawn() bool
 }
 
 // list is one of the lists of Rows, whatever its type.
@@ -43,6 +51,10 @@ type list interface {
 	sort()
 	since(rev int64)
 	merge(from list)
+	append(from list)
+	retract(rev int64)
+	dropRetracted()
+	takeWithdrawn(take func(Row))
 }
 
 type listOf[T any, P rowOf[T]] struct{ rows *[]T }
@@ -101,6 +113,52 @@ func (l listOf[T, P]) merge(from list) {
 			*l.rows = slices.Insert(*l.rows, at, rows[i])
 		}
 	}
+}
+
+func (l listOf[T, P]) append(from list) { *l.rows = append(*l.rows, *from.(listOf[T, P]).rows...) }
+
+func (l listOf[T, P]) retract(rev int64) {
+	for i := range *l.rows {
+		row := P(&(*l.rows)[i]).row()
+		row.Rev, row.State = rev, Retracted
+	}
+}
+
+func (l listOf[T, P]) dropRetracted() {
+	*l.rows = without(*l.rows, func(row *T) bool { return P(row).retracted() })
+}
+
+func (l listOf[T, P]) takeWithdrawn(take func(Row)) {
+	for i := range *l.rows {
+		if row := P(&(*l.rows)[i]); row.withdrawn() {
+			take(*row.row())
+		}
+	}
+	*l.rows = without(*l.rows, func(row *T) bool { return P(row).withdrawn() })
+}
+
+// without returns the rows that are not dropped. It copies the list only if any is.
+func without[T any](rows []T, drop func(*T) bool) []T {
+	for i := range rows {
+		if drop(&rows[i]) {
+			return filter(rows, func(row *T) bool { return !drop(row) })
+		}
+	}
+	return rows
+}
+
+// Rewound reports whether a rewind has withdrawn any of the rows.
+func (r Rows) Rewound() bool {
+	remaining := r.Remaining()
+	return remaining.count() < r.count()
+}
+
+// Remaining returns the rows that no rewind has withdrawn.
+func (r Rows) Remaining() Rows {
+	for _, l := range r.lists() {
+		l.takeWithdrawn(func(Row) {})
+	}
+	return r
 }
 
 func search[T any, P rowOf[T]](rows []T, order int64) (int, bool) {

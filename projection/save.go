@@ -88,10 +88,13 @@ func (p *Projector) saveWhole(saved *Saved) bool {
 // budgets returns the function that says which of a head's budgets a record draws on. In a whole head, the rows that
 // readers see draw on none.
 func (p *Projector) budgets(whole bool) func(rowstore.Record) *int {
-	actions, live, recent := actionBudget, liveBudget, recentBudget
+	actions, live, recent, none := actionBudget, liveBudget, recentBudget, -1
 	return func(r rowstore.Record) *int {
 		if _, ok := r.(shownRecord); ok && whole {
 			return nil
+		}
+		if _, ok := r.(*withdrawnRow); ok {
+			return &none
 		}
 		action, _ := r.(*actionRow)
 		fact, _ := r.(*factRow)
@@ -110,7 +113,7 @@ func (p *Projector) saveHead(saved *Saved, budget func(rowstore.Record) *int) {
 	p.rows.Spill(budget, p.encodePage)
 	head, records := p.appendState(saved.State[:0])
 	stateBytes := len(head)
-	head = jsonx.Append(head, &savedFold{&savedCore{p.core, p.seq.State}, &savedPaging{p.rows.Paging, p.paged}, records})
+	head = jsonx.Append(head, &savedFold{&savedCore{p.core, p.seq.State}, &savedPaging{p.rows.Paging, p.paged, p.highestPaged}, records})
 	saved.State, saved.Fold, saved.Complete, p.headBytes = head[:stateBytes], head[stateBytes:], !p.paged, stateBytes
 }
 
@@ -128,7 +131,8 @@ type savedCore struct {
 
 type savedPaging struct {
 	rowstore.Paging
-	Incomplete bool `json:"incomplete,omitzero"`
+	Incomplete bool  `json:"incomplete,omitzero"`
+	Highest    int64 `json:"highest,omitzero"`
 }
 
 // Restore returns the projector that made a save. It reads the archive only when an event needs to.
@@ -139,6 +143,9 @@ func Restore(state State, fold []byte, archive Archive, o Options) (*Projector, 
 	}
 	p := newProjector(saved.Core.State, saved.Paging.Paging, archive, o)
 	p.core, p.paged = saved.Core.core, saved.Paging.Incomplete
+	if p.highestPaged = saved.Paging.Highest; p.paged && p.highestPaged == 0 { // projector 1 did not note it
+		p.highestPaged = p.core.Order
+	}
 	d := document{state.Patch().Rows, saved.Records}
 	for _, r := range d.records() {
 		p.rows.Put(r)

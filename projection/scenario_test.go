@@ -77,7 +77,7 @@ func play(t *testing.T, script string) {
 		if o.Notice != nil {
 			inbox = append(inbox, words("claim", o.Event.RuntimeID, o.Notice.Verdict))
 		} else if item := o.Inbox; item != nil {
-			inbox = append(inbox, words("inbox", item.Kind, item.ActionID, item.Decision, item.Text))
+			inbox = append(inbox, words("inbox", item.Kind, item.ActionID, item.Decision, item.Text, labelled("rewind=", item.Rewind.Count)))
 		} else if o.Verdict == projection.Refused {
 			inbox = append(inbox, words("refused", o.Reason))
 		}
@@ -223,6 +223,9 @@ func describe(s projection.State) (out []string) {
 	say("epoch", s.Runtime.Epoch)
 	say("active", labelled("turn=", s.Runtime.ActiveTurnID), labelled("run=", s.Runtime.ActiveRunID), labelled("background=", s.Runtime.BackgroundWork))
 	say("hydration", h.Status, h.EventCount, labelled("duplicates=", h.Duplicates), labelled("fenced=", h.Fenced), labelled("invalid=", h.Invalid), labelled("late=", h.Late))
+	if r := s.Runtime.Rewind; r.Count > 0 {
+		say("rewind", r.Count, r.FromEventID, r.FromTurnID, map[bool]string{true: "pending"}[r.Pending])
+	}
 	say("sources", s.ReadModel.SourceCount)
 	for _, p := range s.Messages {
 		say("part", p.Type, strings.TrimPrefix(p.Role, "assistant"), p.State, strconv.Quote(p.Text), labelled("by=", p.SubagentID))

@@ -1,6 +1,7 @@
 package projection
 
 import (
+	"slices"
 	"time"
 
 	"github.com/agentfold/agentfold/internal/fold/rowstore"
@@ -146,7 +147,8 @@ func (p *Projector) settleRuntime(runtimeID, cause string) (threads []string) {
 // HasOpenWork reports whether a runtime has work that the end of its lease would interrupt. Only then does it need to
 // renew the lease. Queued prompts and durable requests do not count, since they outlive their runtime.
 func (p *Projector) HasOpenWork(runtimeID string) bool {
-	return len(p.rows.Peek(group{Kind: byRuntime, Name: runtimeID})) > 0
+	return len(p.rows.Peek(group{Kind: byRuntime, Name: runtimeID})) > 0 ||
+		slices.ContainsFunc(p.core.Stopping, func(s stoppingTurn) bool { return s.RuntimeID == runtimeID && !s.Left })
 }
 
 // settleEpoch ends what the current epoch leaves open. Its lost runtimes can no longer get their work back.
@@ -164,7 +166,7 @@ func (p *Projector) settleEpoch() {
 			}
 		}
 	}
-	p.core.Machine.StaleBy = ""
+	p.core.Machine.StaleBy, p.core.Stopping = "", nil
 }
 
 // suspendRuntime ends the work of a runtime whose lease ran out, and reports whether there was any.

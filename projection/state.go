@@ -79,6 +79,8 @@ type Runtime struct {
 	BackgroundWork  int    `json:"backgroundWork"`           // tasks, jobs, subagents and workers that have not ended
 	LatestEventID   string `json:"latestEventId,omitempty"`
 	LatestSequence  int64  `json:"latestSequence,omitzero"`
+	// Rewind is the zero Rewind until the session is rewound.
+	Rewind envelope.Rewind `json:"rewind,omitzero"`
 }
 
 // Hydration says how far the state can be trusted, and counts what became of the events.
@@ -142,6 +144,9 @@ type Row struct {
 	// Rev is the number of the event that last changed the row, as Hydration.EventCount counts them. A change that
 	// came between two events, such as a lost lease, has the number of the next.
 	Rev int64 `json:"rev"`
+	// State is empty in a whole state. In a page or a patch it is Retracted for a row that a rewind has withdrawn. A Part
+	// has its own State in place of this one.
+	State Status `json:"state,omitempty"`
 }
 
 // Scope says whose work a row is.
@@ -166,6 +171,7 @@ const (
 	CauseSubagent  = "subagent"  // its subagent ended
 	CauseRetracted = "retracted" // its attempt was withdrawn
 	CauseDeadline  = "deadline"  // the action's expiresAt passed
+	CauseRewind = "rewind" // a rewind withdrew it
 	CauseUnlisted  = "unlisted"  // the task left its runtime's list
 	// CauseUnattended is for a turn that was ended while no runtime had it: it was queued, suspended or interrupted.
 	CauseUnattended = "unattended"

@@ -65,6 +65,8 @@ func (m *statusMachine) match(c *current) Status {
 		return Completed
 	case e.Type == envelope.ModelDelta, e.Type == envelope.TurnStarted, e.Type == envelope.TurnClaimed, e.Status == "running":
 		return Running
+	case e.Type == envelope.RewindRequested && c.hasPrompt() && len(m.Open) == 0:
+		return Queued
 	case (e.Type == envelope.TurnSubmitted || e.Type == envelope.PromptSent || e.Type == envelope.RetryRequested) && len(m.Open) == 0:
 		return Queued
 	}

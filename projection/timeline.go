@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/agentfold/agentfold/envelope"
+	"github.com/agentfold/agentfold/internal/fold/rowstore"
 )
 
 // The most bytes that a row keeps of a title and of a detail.
@@ -17,6 +18,14 @@ const (
 type entryRow struct {
 	shown
 	Entry
+}
+
+// AppendKey lets the events that come for withdrawn work find the entry of a rewind, which counts them.
+func (r *entryRow) AppendKey(dst []byte) []byte {
+	if r.Type == envelope.RewindRequested || r.Type == envelope.HistoryRewound {
+		return rowstore.AppendKey(dst, rewindKey, r.EntryID)
+	}
+	return dst
 }
 
 func (r *entryRow) Size() int                       { return r.size() }

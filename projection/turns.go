@@ -162,7 +162,7 @@ func (p *Projector) runTurn(turn *nodeRow) {
 	if turn.PromptID != "" {
 		p.forgetEndedTurns()
 	}
-	p.seq.Degraded = false
+	p.seq.Degraded, p.core.Rewind.Pending = false, false
 	p.seq.ForgetLosses()
 }
 

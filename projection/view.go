@@ -73,7 +73,7 @@ func (v *View) Patch() *Patch {
 // State returns the state now. It copies every list, so its cost follows the view's size.
 func (v *View) State() State { return v.Patch().State() }
 
-// Rows returns the view's rows without copying them. They are valid until the next call of Apply.
+// Rows returns the view's rows, retracted ones too, without copying them. They are valid until the next call of Apply.
 func (v *View) Rows() *Rows { return &v.joined.Rows }
 
 // Runtime returns State().Runtime.
@@ -113,16 +113,24 @@ func (s State) Patch() *Patch {
 // State returns the state whose rows are the patch's. It shares the patch's lists.
 func (p *Patch) State() State { return assemble(p, true) }
 
-// PartialState is State for rows that will be joined with older ones: a retracted part stays, to hide its old version.
+// PartialState is State for rows that will be joined with older ones: a retracted row stays, to hide its old version.
 func (p *Patch) PartialState() State { return assemble(p, false) }
 
 // assemble adds the lists that are only filters of the rows.
 func assemble(p *Patch, whole bool) State {
+	shown := p.Rows
+	for _, l := range shown.lists() {
+		l.dropRetracted()
+	}
+	rows := &p.Rows
+	if whole {
+		rows = &shown
+	}
 	s := State{
 		Runtime: Runtime{Status: Idle}, Hydration: Hydration{Status: Idle},
-		Messages: orEmpty(p.Messages), Timeline: orEmpty(p.Timeline), Graph: orEmpty(p.Graph), Tools: orEmpty(p.Tools),
-		Actions: orEmpty(p.Actions), Artifacts: orEmpty(p.Artifacts), Evidence: orEmpty(p.Evidence),
-		Diagnostics: orEmpty(p.Diagnostics), Session: p.Session,
+		Messages: orEmpty(rows.Messages), Timeline: orEmpty(rows.Timeline), Graph: orEmpty(rows.Graph), Tools: orEmpty(rows.Tools),
+		Actions: orEmpty(rows.Actions), Artifacts: orEmpty(rows.Artifacts), Evidence: orEmpty(rows.Evidence),
+		Diagnostics: orEmpty(rows.Diagnostics), Session: p.Session,
 	}
 	if p.Runtime != nil {
 		s.Runtime = *p.Runtime
@@ -133,21 +141,18 @@ func assemble(p *Patch, whole bool) State {
 	if s.Session == nil {
 		s.Session = Session{}
 	}
-	if whole && slices.ContainsFunc(s.Messages, func(part Part) bool { return part.State == Retracted }) {
-		s.Messages = filter(s.Messages, func(part *Part) bool { return part.State != Retracted })
-	}
 	team := TeamWorkbench{
-		RosterNodes:   filter(p.Graph, (*Node).onRoster),
-		WorkItems:     filter(p.Graph, func(n *Node) bool { return n.Team }),
-		HandoffEvents: filter(p.LaneEvents, func(l *LaneEvent) bool { return l.Lane == laneHandoff }),
-		ReviewEvents:  filter(p.LaneEvents, func(l *LaneEvent) bool { return l.Lane == laneReview }),
-		LaneEvents:    orEmpty(p.LaneEvents),
+		RosterNodes:   filter(shown.Graph, (*Node).onRoster),
+		WorkItems:     filter(shown.Graph, func(n *Node) bool { return n.Team }),
+		HandoffEvents: filter(shown.LaneEvents, func(l *LaneEvent) bool { return l.Lane == laneHandoff }),
+		ReviewEvents:  filter(shown.LaneEvents, func(l *LaneEvent) bool { return l.Lane == laneReview }),
+		LaneEvents:    orEmpty(rows.LaneEvents),
 	}
-	team.HasTeamSurface = len(team.RosterNodes)+len(team.WorkItems)+len(team.LaneEvents) > 0
+	team.HasTeamSurface = len(team.RosterNodes)+len(team.WorkItems)+len(shown.LaneEvents) > 0
 	s.TeamWorkbench = team
 	s.ReadModel = ReadModel{
-		Threads: orEmpty(slices.Clone(p.Threads)), Tasks: orEmpty(p.Tasks), SourceCount: p.SourceCount,
-		PendingActions: filter(p.Actions, func(a *Action) bool { return a.Status == Pending }),
+		Threads: orEmpty(slices.Clone(p.Threads)), Tasks: orEmpty(rows.Tasks), SourceCount: p.SourceCount,
+		PendingActions: filter(shown.Actions, func(a *Action) bool { return a.Status == Pending }),
 	}
 	fillThreads(&s)
 	return s
@@ -168,14 +173,14 @@ func fillThreads(s *State) {
 		}
 	}
 	for i := range s.Tools {
-		if tool := &s.Tools[i]; tool.Status.Open() {
+		if tool := &s.Tools[i]; tool.Status.Open() && !tool.retracted() {
 			if t := threads[cmp.Or(tool.ThreadID, MainThread)]; t != nil {
 				t.ToolCalls = append(t.ToolCalls, *tool)
 			}
 		}
 	}
 	for _, d := range s.Diagnostics {
-		if t := threads[cmp.Or(d.ThreadID, MainThread)]; t != nil && d.Status != Degraded && d.Status != Resolved {
+		if t := threads[cmp.Or(d.ThreadID, MainThread)]; t != nil && d.Status != Degraded && d.Status != Resolved && !d.retracted() {
 			t.Incidents = append(t.Incidents, d)
 		}
 	}

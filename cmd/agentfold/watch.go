@@ -38,6 +38,7 @@ func watchSession(ctx context.Context, c *client.Client, session string, out io.
 	printer := transcript.New(out)
 	defer func() { err = errors.Join(err, printer.Close()) }()
 	var shown snapshot.Cursor
+	var rewinds int64
 	for update, err := range c.Watch(ctx, session, client.WatchOptions{Whole: true}) {
 		switch {
 		case err != nil:
@@ -55,7 +56,12 @@ func watchSession(ctx context.Context, c *client.Client, session string, out io.
 					printer.Restart("the session was deleted")
 				} else if shown.Count > 0 && now.History != shown.History {
 					printer.Restart("the session was rebuilt, and is shown anew")
+				} else if shown.Count > 0 && head.State.Runtime.Rewind.Count != rewinds {
+					printer.Restart("the session was rewound, and is shown anew")
 				}
+			}
+			if patch.Runtime != nil {
+				rewinds = patch.Runtime.Rewind.Count
 			}
 			shown, err = now, printer.Apply(patch)
 		}

@@ -163,7 +163,8 @@ export class Session extends Stream {
   }
 
   #takeChange() {
-    const change = { reset: this.#reset, rows: this.#view.takeChanged() };
+    const { reset, rows } = this.#view.takeChange();
+    const change = { reset: reset || this.#reset, rows };
     this.#reset = false;
     return change;
   }

@@ -14,6 +14,9 @@ export class Table {
   /** @type {Map<number, R>} */
   #changed = new Map();
 
+  /** @type {Set<number>} Older pages still have versions of these rows. */
+  #withdrawn = new Set();
+
   /** @param {number} order */
   get(order) {
     return this.#rows.get(order);
@@ -21,11 +24,24 @@ export class Table {
 
   /** @param {R} row */
   set(row) {
+    if (this.#withdrawn.has(row.order)) return;
     if (row.order > this.#highest) this.#highest = row.order;
     else if (!this.#rows.has(row.order)) this.#sorted = false;
     this.#rows.set(row.order, row);
     this.#changed.set(row.order, row);
     this.#list = undefined;
+  }
+
+  /**
+   * Removes a row for good, and returns whether it was there.
+   * @param {number} order
+   */
+  withdraw(order) {
+    this.#withdrawn.add(order);
+    if (!this.#rows.delete(order)) return false;
+    this.#changed.delete(order);
+    this.#list = undefined;
+    return true;
   }
 
   /** Returns the rows in order: the same array until one of them changes. */

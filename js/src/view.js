@@ -20,6 +20,7 @@ export class View {
   );
 
   #sourceCount = 0;
+  #rewound = false;
   /** @type {api.State | undefined} */
   #state;
   /** @type {Map<string, {inputs: unknown[], value: unknown}>} */
@@ -71,12 +72,17 @@ export class View {
   }
 
   /**
-   * Returns the rows that changed since the last call.
-   * @returns {api.Rows}
+   * Returns the rows that changed since the last call. After a rewind that is a reset, with all the rows that remain.
+   * @returns {api.Change}
    */
-  takeChanged() {
-    const changed = lists.map((list) => /** @type {const} */ ([list, this.tables[list].takeChanged()]));
-    return Object.fromEntries(changed.filter(([, rows]) => rows.length > 0));
+  takeChange() {
+    const reset = this.#rewound;
+    this.#rewound = false;
+    const changed = lists.map((list) => {
+      const rows = this.tables[list].takeChanged();
+      return /** @type {const} */ ([list, reset ? this.tables[list].list() : rows]);
+    });
+    return { reset, rows: Object.fromEntries(changed.filter(([, rows]) => rows.length > 0)) };
   }
 
   get state() {
@@ -90,6 +96,10 @@ export class View {
   #merge(patch, older) {
     this.#state = undefined;
     for (const part of patch.messages ?? []) {
+      if (part.state === "retracted" && part.cause === "rewind") {
+        this.#withdraw("messages", part);
+        continue;
+      }
       const held = this.tables.messages.get(part.order);
       const joined = older && held ? join(part, held) : join(held, part);
       if (joined !== held) this.tables.messages.set(joined);
@@ -98,10 +108,19 @@ export class View {
       if (list === "messages") continue;
       const table = /** @type {Table<api.Row>} */ (this.tables[list]);
       for (const row of patch[list] ?? []) {
-        if (!older || !table.get(row.order)) table.set(row);
+        if (row.state === "retracted") this.#withdraw(list, row);
+        else if (!older || !table.get(row.order)) table.set(row);
       }
     }
     if (patch.session) this.facts = older ? { ...patch.session, ...this.facts } : { ...this.facts, ...patch.session };
+  }
+
+  /**
+   * @param {api.ListName} list
+   * @param {api.Row} row
+   */
+  #withdraw(list, row) {
+    if (this.tables[list].withdraw(row.order)) this.#rewound = true;
   }
 
   /** @returns {api.State} */

@@ -74,7 +74,7 @@ export interface Live<T> {
 }
 
 export interface Change {
-  /** Everything held before is void, and `rows` has all that is held now. */
+  /** Everything held before is void, and `rows` has all that is held now. A snapshot or a rewind is the reason. */
   readonly reset: boolean;
   /** The rows that are new or changed, in no particular order. A withdrawn part has the state `retracted`. */
   readonly rows: Rows;

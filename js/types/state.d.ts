@@ -57,6 +57,18 @@ export interface Runtime {
   backgroundWork: number;
   latestEventId?: string;
   latestSequence?: number;
+  rewind?: Rewind;
+}
+
+/** To where the session was last rewound. */
+export interface Rewind {
+  count: number;
+  fromEventId?: string;
+  fromMessageId?: string;
+  fromTurnId?: string;
+  fromOrder: number;
+  /** No turn has started since a user rewound the session. */
+  pending?: boolean;
 }
 
 export interface Hydration {
@@ -108,6 +120,8 @@ export interface Row {
   order: number;
   /** The number of the event that last changed the row. */
   rev: number;
+  /** Apart from a part, only a row that a rewind withdrew has one: `retracted`. A `State` has no such row. */
+  state?: Status;
 }
 
 /** What the rows that start and end have in common. */

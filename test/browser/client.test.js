@@ -52,6 +52,26 @@ function local(t, id, options = {}) {
   return session;
 }
 
+test("a rewind leaves every list, for a viewer that is there, one that resumes and one that comes later", async (t) => {
+  const pick = random(5);
+  await service.publish("rewound", turns(0, 30, pick));
+  const [live, paused] = [local(t, "rewound"), local(t, "rewound")];
+  await Promise.all([live.loadAll(), paused.ready()]);
+  paused.pause();
+  let shown = [];
+  live.subscribe(({ reset, rows }) => reset && (shown = rows.tools));
+  await service.publish("rewound", { type: "history.rewound", payload: { fromTurnId: "t9" } });
+  const { state } = await service.snapshot("rewound");
+  assert.equal(state.messages.findLast((part) => part.role === "user").text, "Prompt 8");
+  paused.resume();
+  for (const session of [live, paused, local(t, "rewound")]) {
+    await eventually(() => assert.deepEqual(session.hydration, state.hydration));
+    await session.loadAll();
+    assert.deepEqual(session.state, state);
+  }
+  assert.deepEqual(shown, state.tools);
+});
+
 test("a viewer that is cut anywhere ends with the snapshot's state, and never starts over", async (t) => {
   const pick = random(7);
   await service.publish("cut", turns(0, 2, pick));

@@ -66,6 +66,10 @@ func (p *Printer) Restart(reason string) {
 
 // Apply writes what is new in the rows. Giving a row again, unchanged, writes nothing.
 func (p *Printer) Apply(patch *projection.Patch) error {
+	if patch.Rewound() {
+		p.rewound(patch.Messages)
+		patch = &projection.Patch{Rows: patch.Remaining(), Runtime: patch.Runtime}
+	}
 	type step struct {
 		order int64
 		write func()
@@ -105,6 +109,20 @@ func appendSteps[Row, Step any](steps []Step, rows []Row, of func(*Row) Step) []
 func (p *Printer) Close() error {
 	p.endLine()
 	return p.out.Flush()
+}
+
+// rewound says from where on the output no longer holds, if any of the withdrawn text was shown.
+func (p *Printer) rewound(parts []projection.Part) {
+	said := false
+	for i := range parts {
+		if part := &parts[i]; part.Cause == projection.CauseRewind && part.State == projection.Retracted {
+			if text := p.texts[part.Order]; text != nil && !said {
+				p.heading(fmt.Sprintf("-- rewound: everything from %q onward is withdrawn", Line(text.String(), nameWidth)))
+				said = true
+			}
+			delete(p.texts, part.Order)
+		}
+	}
 }
 
 func (p *Printer) runtime(r *projection.Runtime) {

@@ -140,3 +140,21 @@ func TestAFailedCallGivesItsReasonOnce(t *testing.T) {
 		t.Error(out)
 	}
 }
+
+func TestARewindSaysWhatNoLongerHolds(t *testing.T) {
+	var out strings.Builder
+	printer, p := New(&out), projection.New(projection.Options{})
+	feed := p.Feed()
+	for _, events := range []string{
+		`{"eventId":"p","type":"turn.submitted","payload":{"text":"France"}} {"eventId":"t","type":"tool.started","toolCallId":"c","payload":{"name":"Search"}}`,
+		`{"eventId":"r","type":"rewind.requested","payload":{"fromEventId":"p","text":"Spain"}}`,
+	} {
+		out.Reset()
+		_ = p.ApplyMessage(envelope.Message{Data: []byte(events)})
+		patch, _ := feed.Next()
+		_ = printer.Apply(patch)
+	}
+	if want := "\n-- rewound: everything from \"France\" onward is withdrawn\n\nuser\n  Spain"; out.String() != want {
+		t.Errorf("got %q, want %q", out.String(), want)
+	}
+}

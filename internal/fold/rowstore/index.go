@@ -30,8 +30,8 @@ type Paging struct {
 }
 
 // indexBlock is a run of additions to the index. IDs holds the 8-byte hashes of seen names. Keys and Tracked hold
-// locators: the 8-byte hash of a key, or the id of a tracked record, and a 4-byte page number. In Tracked, page 0
-// cancels an earlier entry.
+// locators: the 8-byte hash of a key, or the id of a tracked record, and a 4-byte page number. Page 0 cancels
+// an earlier entry.
 type indexBlock struct {
 	IDs     []byte `json:"ids,omitempty"`
 	Keys    []byte `json:"keys,omitempty"`
@@ -166,8 +166,26 @@ func (s *Store) forgetPage(m *Meta) {
 	}
 }
 
+// forgetKey cancels the index entry of a key.
+func (s *Store) forgetKey(key string) {
+	if key == "" || s.Pages == 0 {
+		return
+	}
+	s.needIndex()
+	if hash := xxh3.HashString(key); s.pageOfKey[hash] != 0 {
+		delete(s.pageOfKey, hash)
+		s.Unsaved.Keys = appendLocator(s.Unsaved.Keys, hash, 0)
+	}
+}
+
 func (s *Store) readPage(number uint32) (records []Record) {
-	data, err := s.archive.Page(int64(number))
+	var data []byte
+	var err error
+	if unsaved := int(number) - 1 - (int(s.Pages) - len(s.newPages)); unsaved >= 0 && unsaved < len(s.newPages) {
+		data = s.newPages[unsaved].Data
+	} else {
+		data, err = s.archive.Page(int64(number))
+	}
 	if err != nil {
 		s.Fail(err)
 	} else if records, err = s.decode(data); err != nil {
@@ -212,9 +230,7 @@ func (s *Store) fetch(key []byte) Record {
 	}
 	r := s.pageCache[number][string(key)]
 	if r != nil {
-		s.setKey(r, string(key))
-		r.meta().id = r.Groups(&s.groups)
-		s.fetched = append(s.fetched, r)
+		s.Adopt(r)
 	}
 	return r
 }

@@ -39,11 +39,10 @@ func textLen(r Record) int {
 
 // Spill starts or continues a save: it moves hot records to new pages, which encode writes. budget returns the bytes
 // that the head has left for a record's class, or nil if the record must stay. The newest records draw on it first.
-// With no budget function, every record leaves.
+// Records that are over budget wait until they fill a page, unless the budget is negative. With no budget function, every record leaves.
 func (s *Store) Spill(budget func(Record) *int, encode func([]Record) []byte) {
 	s.reindex()
-	s.hot = slices.DeleteFunc(s.hot, func(r Record) bool { return r.meta().deleted })
-	leaving := s.hot
+	leaving := s.Hot()
 	if budget == nil {
 		s.hot = nil
 	} else {
@@ -92,7 +91,9 @@ func (s *Store) takeOverflow(budget func(Record) *int) (out []Record) {
 			size -= text - textTail
 		}
 		if leaves[i] = size > *left; leaves[i] {
-			leaving += size
+			if leaving += size; *left < 0 {
+				leaving += smallestPage
+			}
 		} else {
 			*left -= size
 		}

@@ -74,6 +74,7 @@ type Store struct {
 	fetched    []Record // brought back from pages since the last save
 	changes    []Record
 	tracking   bool // Changes has been called
+	hasDeleted bool // hot and changes may hold deleted records
 	scratch    []byte
 	groups     Groups // scratch too
 	pagedBytes int    // of the tracked records that are in pages, and stay in memory too
@@ -119,20 +120,31 @@ func (s *Store) Put(r Record) {
 	}
 }
 
-// Delete removes a record that has no key.
+// Delete removes a record for good: no look-up finds it, or any earlier record with its key. Pages keep its old versions.
 func (s *Store) Delete(r Record) {
 	s.reindex()
-	s.forgetPage(r.meta())
+	m := r.meta()
+	s.forgetPage(m)
+	s.forgetKey(m.key)
+	s.setKey(r, "")
 	s.groups = Groups{}
-	s.setGroups(r.meta(), r)
-	r.meta().deleted = true
+	s.setGroups(m, r)
+	m.deleted, s.hasDeleted = true, true
 }
 
 // Hot returns the records that belong in the head. The caller must not change the list.
-func (s *Store) Hot() []Record { return s.hot }
+func (s *Store) Hot() []Record {
+	if s.hasDeleted {
+		s.hot, s.changes, s.hasDeleted = slices.DeleteFunc(s.hot, isDeleted), slices.DeleteFunc(s.changes, isDeleted), false
+	}
+	return s.hot
+}
+
+func isDeleted(r Record) bool { return r.meta().deleted }
 
 // Changes passes use the records that were put since the last call. The first call starts noting them.
 func (s *Store) Changes(use func([]Record)) {
+	s.Hot()
 	use(s.changes)
 	for _, r := range s.changes {
 		r.meta().Changed = false

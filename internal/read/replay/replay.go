@@ -184,7 +184,7 @@ func (r *replay) observe(o *projection.Outcome) {
 // settled reports whether an event is a request that is no longer pending.
 func (r *replay) settled(o *projection.Outcome) bool {
 	if o.Event.Type != envelope.ActionRequired || o.Action == nil {
-		return false
+		return o.Event.Type == envelope.ActionRequired && o.Withdrawn
 	}
 	return !r.stillPending[[2]string{o.Action.ActionID, o.Action.SourceEventID}]
 }

@@ -14,6 +14,9 @@ import (
 	"github.com/agentfold/agentfold/snapshot"
 )
 
+// ErrWithdrawn means that a rewind withdrew the turn that was being followed.
+var ErrWithdrawn = errors.New("a rewind withdrew the turn")
+
 // TurnFollower folds a session and picks out the events of one turn.
 type TurnFollower struct {
 	fold  *sessions.Fold
@@ -105,6 +108,10 @@ func (f *TurnFollower) observe(o *projection.Outcome) {
 	}
 	if o.Event.Type == envelope.SessionDeleted && f.live {
 		f.failure = errors.New("the session was deleted")
+		return
+	}
+	if (f.live || f.turn != nil) && slices.Contains(o.WithdrawnTurns, f.id) {
+		f.failure = ErrWithdrawn
 		return
 	}
 	if f.id == "" {

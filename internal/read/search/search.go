@@ -87,13 +87,13 @@ func (f *finder) read(rows *projection.Rows) {
 		f.readPart(&rows.Messages[i])
 	}
 	for _, r := range rows.Tools {
-		if f.isNewest("tools", r.Order) {
+		if f.isNewest("tools", r.Row) {
 			f.try(Match{List: "tools", Order: r.Order, Label: r.Name, CreatedAt: r.CreatedAt},
 				valueText(r.Input), r.InputPreview, valueText(r.Output), r.OutputPreview, r.Name, r.ToolCallID)
 		}
 	}
 	for _, r := range rows.Actions {
-		if !f.isNewest("actions", r.Order) {
+		if !f.isNewest("actions", r.Row) {
 			continue
 		}
 		texts := []string{r.Title, valueText(r.Request), r.ActionID}
@@ -104,19 +104,19 @@ func (f *finder) read(rows *projection.Rows) {
 	}
 	for _, r := range rows.Graph {
 		// The other nodes only repeat a prompt, a call or a request.
-		if r.NodeType != projection.NodeTurn && r.NodeType != projection.NodeTool && r.NodeType != projection.NodeAction && f.isNewest("graph", r.Order) {
+		if r.NodeType != projection.NodeTurn && r.NodeType != projection.NodeTool && r.NodeType != projection.NodeAction && f.isNewest("graph", r.Row) {
 			f.try(Match{List: "graph", Order: r.Order, Label: r.NodeType, CreatedAt: r.CreatedAt}, r.Title, r.Prompt, r.Summary, r.NodeID)
 		}
 	}
 	for list, files := range map[string][]projection.Artifact{"artifacts": rows.Artifacts, "evidence": rows.Evidence} {
 		for _, r := range files {
-			if f.isNewest(list, r.Order) {
+			if f.isNewest(list, r.Row) {
 				f.try(Match{List: list, Order: r.Order, Label: r.ID}, r.Title, r.Path, r.Preview)
 			}
 		}
 	}
 	for _, r := range rows.Timeline {
-		if !f.isNewest("timeline", r.Order) {
+		if !f.isNewest("timeline", r.Row) {
 			continue
 		}
 		texts := []string{r.Detail, r.Type, r.SourceEventID}
@@ -126,7 +126,7 @@ func (f *finder) read(rows *projection.Rows) {
 		f.try(Match{List: "timeline", Order: r.Order, Label: r.Type, CreatedAt: r.CreatedAt}, texts...)
 	}
 	for _, r := range rows.Diagnostics {
-		if r.Status == projection.Degraded && f.isNewest("diagnostics", r.Order) { // a failure is found by its event or its call
+		if r.Status == projection.Degraded && f.isNewest("diagnostics", r.Row) { // a failure is found by its event or its call
 			f.try(Match{List: "diagnostics", Order: r.Order, Label: r.Code, CreatedAt: r.CreatedAt}, r.Detail, r.Title)
 		}
 	}
@@ -140,7 +140,7 @@ func (f *finder) readPart(r *projection.Part) {
 	text := r.Text
 	if newer, continued := f.segments[r.Order]; continued && r.TextFrom < newer.from {
 		text = text[:min(len(text), newer.from-r.TextFrom)] + newer.start
-	} else if !f.isNewest("messages", r.Order) || r.State == projection.Retracted {
+	} else if !f.isNewest("messages", r.Row) || r.State == projection.Retracted {
 		return
 	}
 	label := r.Role
@@ -153,16 +153,16 @@ func (f *finder) readPart(r *projection.Part) {
 	}
 }
 
-// isNewest reports whether a row is read for the first time.
-func (f *finder) isNewest(list string, order int64) bool {
+// isNewest reports whether a row is read for the first time, and has not been withdrawn.
+func (f *finder) isNewest(list string, row projection.Row) bool {
 	seen := f.seen[list]
 	if seen == nil {
 		seen = new(big.Int)
 		f.seen[list] = seen
 	}
-	first := seen.Bit(int(order)) == 0
-	seen.SetBit(seen, int(order), 1)
-	return first
+	first := seen.Bit(int(row.Order)) == 0
+	seen.SetBit(seen, int(row.Order), 1)
+	return first && row.State != projection.Retracted
 }
 
 // try adds a match for the first of a row's texts that has one.

@@ -160,6 +160,12 @@ func (b *backlog) waits(ctx context.Context, item envelope.InboxItem, storedAt t
 		return a != nil && a.Answer != nil && a.Answer.EventID == item.ID && (a.Status == projection.Pending || a.Was != ""), err
 	}
 	runtime := p.Runtime()
+	if item.Kind == envelope.InboxRewind {
+		return runtime.Rewind.Pending && runtime.Rewind.Count == item.Rewind.Count, nil
+	}
+	if item.Kind == envelope.InboxCancel && p.Stopping(item.TurnID) {
+		return true, nil
+	}
 	if item.Background {
 		return item.Epoch == runtime.EpochLabel && runtime.BackgroundWork > 0, nil
 	}

@@ -1,5 +1,5 @@
 // Package eventgen makes up sessions for property tests: mostly plausible, with reused ids, ends without
-// starts, several runtimes, epochs, and text of every size.
+// starts, several runtimes, epochs, rewinds, and text of every size.
 package eventgen
 
 import (
@@ -29,6 +29,7 @@ type generator struct {
 	message   int
 	ids       int // the newest id of a tool, an action, a task or a subagent
 	types     []string
+	prompts   []string // the ids of the events that may have brought one
 }
 
 // Session returns n events in order. The same seed gives the same events.
@@ -51,6 +52,9 @@ func Session(seed uint64, n int, o Options) []envelope.Event {
 		if o.Control && g.IntN(10) == 0 {
 			e = g.control()
 		}
+		if len(g.prompts) > 0 && g.IntN(120) == 0 {
+			e = g.rewind(o.Control)
+		}
 		e.Timestamp, e.LoggedAt = at, at
 		if e.EventID = fmt.Sprintf("%x", g.Uint64()); !envelope.IsControl(e.Type) {
 			e.Epoch, e.RuntimeID = envelope.EpochNumber(g.epoch), g.pick("a", "a", "a", "a", "a", "b")
@@ -58,6 +62,9 @@ func Session(seed uint64, n int, o Options) []envelope.Event {
 			if e.Sequence = g.sequences[e.RuntimeID]; seed%2 == 0 {
 				e.EventID = fmt.Sprintf("%d%s#%d", g.epoch, e.RuntimeID, e.Sequence)
 			}
+		}
+		if e.Type == envelope.TurnSubmitted || e.Type == envelope.PromptSent || e.Type == envelope.RewindRequested {
+			g.prompts = append(g.prompts, e.EventID)
 		}
 		events[i] = e
 	}
@@ -162,6 +169,16 @@ func (g *generator) anything() envelope.Event {
 		e.Status = g.pick("running", "completed", "failed", "blocked")
 	}
 	return e
+}
+
+// rewind returns a rewind to one of the latest prompts, which an earlier rewind may have withdrawn.
+func (g *generator) rewind(byUser bool) envelope.Event {
+	payload := object{"fromEventId": g.prompts[max(len(g.prompts)-1-g.IntN(3), 0)]}
+	if !byUser || g.IntN(3) == 0 {
+		return event(envelope.HistoryRewound, payload)
+	}
+	payload["text"] = g.pick("", g.text())
+	return event(envelope.RewindRequested, payload)
 }
 
 func (g *generator) control() (e envelope.Event) {

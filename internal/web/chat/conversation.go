@@ -75,7 +75,8 @@ func (c *Conversation) Reset(state *projection.State) {
 	c.Apply(state.Patch())
 }
 
-// Apply reads the next patch. It keeps pointers to the patch's rows, and changes none.
+// Apply reads the next patch. It keeps pointers to the patch's rows, and changes none. After a patch that is Rewound,
+// call Reset instead.
 func (c *Conversation) Apply(p *projection.Patch) {
 	if p.Runtime != nil {
 		c.status = p.Runtime.Status

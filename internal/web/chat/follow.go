@@ -119,6 +119,8 @@ func (f *follower) Reply() *chatMessage {
 func (f *follower) group() *group {
 	turn := f.Turn()
 	switch {
+	case turn == nil && len(f.turns) > 0:
+		return nil
 	case turn == nil:
 		return f.c.lastGroup()
 	case !turn.started && f.c.loose != nil && f.c.loose.reply != nil && len(f.c.newest) == 0:
@@ -183,6 +185,9 @@ const (
 )
 
 func (f *follower) turnOutcome() (projection.Status, string) {
+	if len(f.turns) > 0 && f.Turn() == nil { // a rewind has withdrawn it
+		return projection.Canceled, ""
+	}
 	g := f.group()
 	if g == nil || g.turn == nil || !g.turn.announced && !hasEnded(g.turn.Status) && g.reply != nil && !f.c.abandoned(g.turn) {
 		switch status := f.c.status; {
