@@ -19,8 +19,6 @@ import (
 	"github.com/agentfold/agentfold/subjects"
 )
 
-const minLease = 100 * time.Millisecond
-
 // SessionOptions tunes Open and Join. The zero value is fine.
 type SessionOptions struct {
 	// Name starts the runtime id, which is unique whatever the name.
@@ -127,8 +125,8 @@ func (c *Client) start(ctx context.Context, session string, o SessionOptions, en
 }
 
 func checkLease(ttl time.Duration) error {
-	if ttl != 0 && ttl < minLease {
-		return fmt.Errorf("the lease is %v; it must be at least %v", ttl, minLease)
+	if ttl != 0 && ttl < pool.MinLease {
+		return fmt.Errorf("the lease is %v; it must be at least %v", ttl, pool.MinLease)
 	}
 	return nil
 }

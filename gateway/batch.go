@@ -10,6 +10,7 @@ import (
 	"github.com/zeebo/xxh3"
 
 	"github.com/agentfold/agentfold/envelope"
+	"github.com/agentfold/agentfold/internal/write/pool"
 	"github.com/agentfold/agentfold/internal/write/publisher"
 )
 
@@ -28,6 +29,9 @@ type batch struct {
 
 	data          []byte
 	counted, line int // how far into data the lines have been counted
+
+	sender pool.Sender
+	latest []byte // the last event of the sender's own epoch
 }
 
 var decoders = sync.Pool{New: func() any { return new(envelope.Decoder) }}
@@ -44,20 +48,35 @@ func (s *Server) publishBatch(c *call) error {
 	if key != "" { // the body counts too, so a key that is used again by mistake loses nothing
 		key = fmt.Sprintf("http:%x:", xxh3.Hash128Seed(data, xxh3.HashString(key)).Bytes())
 	}
-	b := &batch{out: publisher.NewBatch(c.session, s.transport(c.session), key), decoder: decoders.Get().(*envelope.Decoder), data: data, line: 1}
+	result, err := s.storeBatch(c.ctx, c.session, key, data)
+	if err != nil {
+		return err
+	}
+	return result.reply(c)
+}
+
+// storeBatch stores the valid events of a body. The key may be empty.
+func (s *Server) storeBatch(ctx context.Context, session, key string, data []byte) (*receipt, error) {
+	b := &batch{out: publisher.NewBatch(session, s.transport(session), key), decoder: decoders.Get().(*envelope.Decoder), data: data, line: 1}
 	if len(data) <= 1<<20 { // a decoder keeps its last text alive
 		defer decoders.Put(b.decoder)
 	}
-	for _, e := range b.decoder.Events(envelope.Message{Session: c.session, Data: data}) {
-		if err := b.add(c.ctx, e); err != nil {
-			return err
+	for _, e := range b.decoder.Events(envelope.Message{Session: session, Data: data}) {
+		if err := b.add(ctx, e); err != nil {
+			return nil, err
 		}
 	}
-	if err := b.out.Flush(c.ctx); err != nil {
-		return err
+	if err := b.out.Flush(ctx); err != nil {
+		return nil, err
 	}
 	b.count(s.metrics)
-	return b.reply(c)
+	for _, e := range b.decoder.Events(envelope.Message{Session: session, Data: b.latest}) {
+		if s.fences.fenced(ctx, session, e) {
+			b.Fenced = e.Epoch
+		}
+	}
+	b.conclude(session)
+	return &b.receipt, nil
 }
 
 func (b *batch) add(ctx context.Context, e *envelope.Event) error {
@@ -68,7 +87,9 @@ func (b *batch) add(ctx context.Context, e *envelope.Event) error {
 	}
 	if fault == nil {
 		if fault = b.out.Add(ctx, e, text); fault == nil {
-			b.Accepted++
+			if b.Accepted++; b.sender.Note(e) {
+				b.latest = text
+			}
 			return nil
 		} else if !errors.Is(fault, envelope.ErrInvalidEvent) {
 			return fault

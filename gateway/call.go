@@ -40,15 +40,23 @@ func (c *call) allow(right auth.Right) error {
 	return nil
 }
 
-// setSession checks an id and the token's scope. The refusal is the same whether or not the session exists.
+// setSession makes a session the call's, if checkSession allows it.
 func (c *call) setSession(id string) error {
+	err := c.checkSession(id)
+	if err == nil {
+		c.session = id
+	}
+	return err
+}
+
+// checkSession checks an id and the token's scope. The refusal is the same whether or not the session exists.
+func (c *call) checkSession(id string) error {
 	if err := subjects.CheckSession(id); err != nil {
 		return badRequest("%v", err)
 	}
 	if !c.grant.Covers(id) {
 		return errorf(http.StatusForbidden, "forbidden", "the token is not for this session")
 	}
-	c.session = id
 	return nil
 }
 

@@ -70,6 +70,8 @@ var knownErrors = []struct {
 	{client.ErrNoTurn, http.StatusConflict, "no_turn"},
 	{client.ErrBusy, http.StatusConflict, "busy"},
 	{client.ErrDeleted, http.StatusGone, "deleted"},
+	{client.ErrTaken, http.StatusConflict, "taken"},
+	{client.ErrFenced, http.StatusConflict, "fenced"},
 	{snapshot.ErrBadCursor, http.StatusBadRequest, "bad_cursor"},
 	{snapshot.ErrNoPage, http.StatusNotFound, "no_page"},
 	{snapshot.ErrDamaged, http.StatusInternalServerError, "damaged"},

@@ -74,6 +74,7 @@ type Server struct {
 	status    statusCache
 	nats      atomic.Pointer[natsHealth]
 	guard     *guard
+	fences    *fences
 	metrics   *metrics
 	config    Config // with its defaults filled in
 
@@ -107,6 +108,10 @@ func New(ctx context.Context, c *client.Client, cfg Config) (*Server, error) {
 	s.transport = publisher.OverNATS(st, store.WatchDenials(c.Conn()))
 	s.metrics = newMetrics(s, cmp.Or(cfg.Metrics, prometheus.NewRegistry()))
 	s.running, s.stop = context.WithCancel(ctx)
+	if s.fences, err = newFences(s.running, st); err != nil {
+		s.stop()
+		return nil, err
+	}
 	s.sessions = list.NewIndex(s.running, st, nil)
 	s.nats.Store(&natsHealth{replaced: make(chan struct{})})
 	go s.watchNATS()

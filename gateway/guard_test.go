@@ -19,7 +19,7 @@ import (
 func exampleRequest(rt route) (path, body string) {
 	path = regexp.MustCompile(`\{.*?\}`).ReplaceAllString(rt.path, "s1")
 	if rt.method == http.MethodPost {
-		body = `{"id":"s1","messages":[{"id":"m","role":"user","parts":[{"type":"text","text":"Hi"}]}]}`
+		body = `{"id":"s1","sessions":["s1"],"messages":[{"id":"m","role":"user","parts":[{"type":"text","text":"Hi"}]}]}`
 	}
 	return path, body
 }
@@ -52,7 +52,7 @@ func TestEveryRouteObeysItsToken(t *testing.T) {
 				}
 			}
 			g.as(auth.Grant{Scope: subjects.Scope{All: true}, Rights: others}).do(rt.method, path, body).is(403, "lacks the right")
-			if rt.path != "/v1/sessions" { // it lists what the token covers
+			if rt.path != "/v1/sessions" && rt.path != "/v1/events" { // these judge each session by itself
 				for _, foreign := range []subjects.Scope{{Sessions: []string{"s2"}}, {Prefix: "s"}, {Prefix: "s1."}} {
 					g.as(auth.Grant{Scope: foreign}).do(rt.method, path, body).is(403, "forbidden")
 				}

@@ -4,11 +4,15 @@ import (
 	"cmp"
 	"encoding/json"
 	"errors"
+	"iter"
+	"math"
 	"net/http"
+	"time"
 
 	"github.com/agentfold/agentfold/client"
 	"github.com/agentfold/agentfold/envelope"
 	"github.com/agentfold/agentfold/internal/base/jsonx"
+	"github.com/agentfold/agentfold/internal/state/inbox"
 	"github.com/agentfold/agentfold/projection"
 )
 
@@ -53,6 +57,7 @@ func (s *Server) sendToInbox(c *call) error {
 		MessageID string `json:"messageId"`
 		ThreadID  string `json:"threadId"`
 		TurnID    string `json:"turnId"`
+		IfBusy    string `json:"ifBusy"`
 	}
 	var reply struct {
 		ID string `json:"id,omitempty"`
@@ -61,11 +66,15 @@ func (s *Server) sendToInbox(c *call) error {
 	switch {
 	case err != nil:
 	case request.Kind == envelope.InboxPrompt:
-		reply.ID, err = s.client.Prompt(c.ctx, c.session, client.Prompt{Text: request.Text, MessageID: request.MessageID, ThreadID: request.ThreadID, By: c.grant.Subject})
+		reply.ID, err = s.client.Prompt(c.ctx, c.session, client.Prompt{
+			Text: request.Text, MessageID: request.MessageID, ThreadID: request.ThreadID, IfBusy: request.IfBusy, By: c.grant.Subject,
+		})
 	case request.Kind == envelope.InboxCancel:
 		err = s.client.Cancel(c.ctx, c.session, client.Cancel{TurnID: request.TurnID, Text: request.Text, By: c.grant.Subject})
+	case request.Kind == "retry":
+		err = s.client.Retry(c.ctx, c.session, client.Retry{TurnID: request.TurnID, By: c.grant.Subject})
 	default:
-		err = badRequest(`"kind" must be prompt or cancel; an answer goes to …/actions/{actionId}`)
+		err = badRequest(`"kind" must be prompt, cancel or retry; an answer goes to …/actions/{actionId}`)
 	}
 	if err != nil {
 		return err
@@ -75,14 +84,21 @@ func (s *Server) sendToInbox(c *call) error {
 
 func (s *Server) readInbox(c *call) error {
 	options := client.InboxOptions{After: c.resumeFrom("after"), All: c.flag("all"), NoWait: !c.wantsStream()}
+	items, err := s.inboxItems(c, options)
+	if err == nil {
+		err = c.refuseIfFenced(!options.NoWait)
+	}
+	if err != nil {
+		return err
+	}
 	if options.NoWait {
-		return s.inboxPage(c, options)
+		return inboxPage(c, items, options.After)
 	}
 	out, err := c.stream()
 	if err != nil {
 		return err
 	}
-	for item, err := range s.client.Inbox(c.ctx, c.session, options) {
+	for item, err := range items {
 		if err == nil {
 			err = out.send("", item.Position, jsonx.Must(item))
 		}
@@ -93,7 +109,21 @@ func (s *Server) readInbox(c *call) error {
 	return nil
 }
 
-func (s *Server) inboxPage(c *call, options client.InboxOptions) error {
+// inboxItems returns the items that still need handling or, for the holder of a claim, all that came after a place in the log.
+func (s *Server) inboxItems(c *call, options client.InboxOptions) (iter.Seq2[envelope.InboxItem, error], error) {
+	if !c.query.Has("afterSeq") {
+		return s.client.Inbox(c.ctx, c.session, options), nil
+	}
+	after, err := c.number("afterSeq", 0, math.MaxInt64)
+	since, badSince := c.number("since", 0, math.MaxInt64/int64(time.Millisecond))
+	reader := inbox.Reader{Store: s.store, Filter: func(item envelope.InboxItem) (bool, error) { return item.Seq > uint64(after), nil }}
+	if options.All = true; since > 0 {
+		reader.Since = time.UnixMilli(since)
+	}
+	return reader.Items(c.ctx, c.session, options), cmp.Or(err, badSince)
+}
+
+func inboxPage(c *call, items iter.Seq2[envelope.InboxItem, error], after string) error {
 	const defaultItems, maxItems, maxBytes = 100, 1000, 1 << 20
 	limit, err := c.number("limit", 1, maxItems)
 	if err != nil {
@@ -103,9 +133,9 @@ func (s *Server) inboxPage(c *call, options client.InboxOptions) error {
 		Items []json.RawMessage `json:"items"`
 		Next  string            `json:"next,omitempty"`
 		More  bool              `json:"more"`
-	}{Next: options.After}
+	}{Next: after}
 	size := 0
-	for item, err := range s.client.Inbox(c.ctx, c.session, options) {
+	for item, err := range items {
 		if err != nil {
 			return err
 		}

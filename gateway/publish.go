@@ -1,13 +1,16 @@
 package gateway
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"net/http"
+	"time"
 
 	"github.com/agentfold/agentfold/adapter"
 	"github.com/agentfold/agentfold/envelope"
 	"github.com/agentfold/agentfold/internal/write/ingest"
+	"github.com/agentfold/agentfold/internal/write/pool"
 	"github.com/agentfold/agentfold/projection"
 )
 
@@ -42,7 +45,8 @@ func (s *Server) publishStream(c *call) error {
 		return err
 	}
 	c.cancelOnStop()
-	read, err := ingest.Run(c.ctx, c.body(0), publisher, options)
+	sink := &fencedSink{Sink: publisher, fences: s.fences, session: c.session}
+	read, err := ingest.Run(c.ctx, c.body(0), sink, options)
 	result.Accepted = read.Events
 	result.count(s.metrics) // however the request ends
 
@@ -50,7 +54,10 @@ func (s *Server) publishStream(c *call) error {
 	flush, cancel := ingest.Linger(c.ctx)
 	defer cancel()
 	if err = errors.Join(err, publisher.Close(flush)); err == nil {
-		return result.reply(c)
+		if err = sink.check(flush); err == nil {
+			result.conclude(c.session)
+			return result.reply(c)
+		}
 	}
 	if wrong, ok := errors.AsType[*adapter.FormatError](err); ok {
 		if wrong.Found != "" {
@@ -59,6 +66,43 @@ func (s *Server) publishStream(c *call) error {
 		return errorf(http.StatusBadRequest, "wrong_format", "%v", wrong)
 	}
 	return err
+}
+
+// fenceInterval is how often a stream of events is checked for fencing.
+const fenceInterval = 250 * time.Millisecond
+
+// fencedSink fails once the sender of its events has been fenced.
+type fencedSink struct {
+	adapter.Sink
+	fences  *fences
+	session string
+
+	sender  pool.Sender
+	latest  envelope.Event // what identifies the last event of the sender's own epoch
+	checked time.Time
+}
+
+func (f *fencedSink) Publish(ctx context.Context, events ...*envelope.Event) error {
+	if err := f.Sink.Publish(ctx, events...); err != nil {
+		return err
+	}
+	for _, e := range events {
+		if f.sender.Note(e) {
+			f.latest = envelope.Event{Type: e.Type, EventID: e.EventID, Epoch: e.Epoch, RuntimeID: e.RuntimeID, Sequence: e.Sequence}
+		}
+	}
+	if f.latest.Epoch.IsZero() || time.Since(f.checked) < fenceInterval {
+		return nil
+	}
+	return f.check(ctx)
+}
+
+func (f *fencedSink) check(ctx context.Context) error {
+	defer func() { f.checked = time.Now() }()
+	if f.fences.fenced(ctx, f.session, &f.latest) {
+		return pool.Fenced(f.session)
+	}
+	return nil
 }
 
 // forbiddenError is the fault of an event that is well formed, but not a publisher's to send.
@@ -81,6 +125,8 @@ type receipt struct {
 	Accepted int        `json:"accepted"`
 	Rejected int        `json:"rejected"`
 	Invalid  []badLine  `json:"invalid,omitempty"`
+	// Fenced is the sender's epoch, if that has been replaced.
+	Fenced envelope.Epoch `json:"fenced,omitzero"`
 
 	forbidden bool
 }
@@ -102,13 +148,24 @@ func (r *receipt) count(m *metrics) {
 	m.rejected.Add(float64(r.Rejected))
 }
 
-func (r *receipt) reply(c *call) error {
-	if r.Rejected == 0 {
-		return c.json(http.StatusOK, r)
+// conclude sets the error, if there is one.
+func (r *receipt) conclude(session string) {
+	switch {
+	case !r.Fenced.IsZero():
+		r.Error = classify(pool.Fenced(session))
+	case r.Rejected > 0:
+		r.Error = errorf(http.StatusBadRequest, "invalid_events", "line %d: %s (%d refused, %d stored)", r.Invalid[0].Line, r.Invalid[0].Reason, r.Rejected, r.Accepted)
+		if r.forbidden {
+			r.Error.status, r.Error.Code = http.StatusForbidden, "forbidden_events"
+		}
 	}
-	r.Error = errorf(http.StatusBadRequest, "invalid_events", "line %d: %s (%d refused, %d stored)", r.Invalid[0].Line, r.Invalid[0].Reason, r.Rejected, r.Accepted)
-	if r.forbidden {
-		r.Error.status, r.Error.Code = http.StatusForbidden, "forbidden_events"
-	}
-	return c.json(r.Error.status, r)
 }
+
+func (r *receipt) status() int {
+	if r.Error != nil {
+		return r.Error.status
+	}
+	return http.StatusOK
+}
+
+func (r *receipt) reply(c *call) error { return c.json(r.status(), r) }

@@ -35,6 +35,12 @@ var routes = []route{
 	{method: http.MethodPost, path: "/v1/sessions/{id}/inbox", right: auth.Answer, handle: (*Server).sendToInbox},
 	{method: http.MethodGet, path: "/v1/sessions/{id}/inbox", right: auth.Publish, eventSource: true, handle: (*Server).readInbox},
 
+	// Pools of runtimes: pool.go and batches.go.
+	{method: http.MethodPost, path: "/v1/work", right: auth.Publish, handle: (*Server).findWork},
+	{method: http.MethodPost, path: "/v1/sessions/{id}/claims", right: auth.Publish, handle: (*Server).claim},
+	{method: http.MethodGet, path: "/v1/sessions/{id}/history", right: auth.Read, handle: (*Server).history},
+	{method: http.MethodPost, path: "/v1/events", right: auth.Publish, handle: (*Server).publishBatches},
+
 	// AG-UI and AI SDK clients: chat.go. A request that sends something also needs auth.Answer.
 	{method: http.MethodPost, path: "/v1/sessions/{id}/agui", right: auth.View, handle: (*Server).runAGUI},
 	{method: http.MethodPost, path: "/v1/chat", right: auth.View, handle: (*Server).runAISDK},

@@ -3,6 +3,7 @@ package remote
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -23,9 +24,25 @@ const maxItemBytes = 8 << 20
 // Inbox is client.Client's Inbox for one session. After a broken connection it goes on from the last item that it
 // yielded.
 func (c *Client) Inbox(ctx context.Context, session string, options envelope.InboxOptions) iter.Seq2[envelope.InboxItem, error] {
+	return c.inbox(ctx, session, options, url.Values{})
+}
+
+// Listen is pool.Listen.
+func (c *Client) Listen(ctx context.Context, session string, epoch envelope.Epoch, after uint64, handle func(envelope.InboxItem)) error {
+	query := url.Values{"epoch": {epoch.String()}, "afterSeq": {strconv.FormatUint(after, 10)}}
+	for item, err := range c.inbox(ctx, session, envelope.InboxOptions{}, query) {
+		if err != nil {
+			return cmp.Or(context.Cause(ctx), err)
+		}
+		handle(item)
+	}
+	return context.Cause(ctx)
+}
+
+func (c *Client) inbox(ctx context.Context, session string, options envelope.InboxOptions, query url.Values) iter.Seq2[envelope.InboxItem, error] {
 	return func(yield func(envelope.InboxItem, error) bool) {
 		path, err := sessionPath(session)
-		r := &inboxReader{client: c, path: path + "/inbox", options: options, yield: yield}
+		r := &inboxReader{client: c, path: path + "/inbox", query: query, options: options, yield: yield}
 		read := r.follow
 		if options.NoWait {
 			read = r.page
@@ -46,14 +63,16 @@ func (c *Client) Inbox(ctx context.Context, session string, options envelope.Inb
 type inboxReader struct {
 	client  *Client
 	path    string
+	query   url.Values
 	options envelope.InboxOptions
 	yield   func(envelope.InboxItem, error) bool
 	done    bool
 }
 
 func (r *inboxReader) get(ctx context.Context, media string) (io.ReadCloser, error) {
-	query := url.Values{"after": {r.options.After}, "all": {strconv.FormatBool(r.options.All)}}
-	response, err := r.client.do(ctx, http.MethodGet, r.path+"?"+query.Encode(), http.Header{"Accept": {media}}, nil)
+	r.query.Set("after", r.options.After)
+	r.query.Set("all", strconv.FormatBool(r.options.All))
+	response, err := r.client.do(ctx, http.MethodGet, r.path+"?"+r.query.Encode(), http.Header{"Accept": {media}}, nil)
 	if err != nil {
 		return nil, err
 	}

@@ -7,21 +7,26 @@ import (
 	"errors"
 	"io"
 	"net/http"
+	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/agentfold/agentfold/envelope"
 	"github.com/agentfold/agentfold/internal/base/jsonx"
+	"github.com/agentfold/agentfold/internal/write/pool"
 	"github.com/agentfold/agentfold/internal/write/publisher"
 )
 
 // Publisher sends one session's events through the gateway. It repeats a request under the same Idempotency-Key until
-// that is answered.
+// that is answered. Once the newest epoch of its events is fenced, it fails with pool.ErrFenced.
 type Publisher struct {
 	*publisher.Publisher
 	client  *Client
 	path    string
 	refused atomic.Pointer[refusalError] // the gateway's first refusal of single events
+
+	mu     sync.Mutex
+	sender pool.Sender
 }
 
 // Publisher returns a publisher for a session.
@@ -41,6 +46,23 @@ func (c *Client) Publisher(session string) (*Publisher, error) {
 	return p, nil
 }
 
+// Publish queues the events, all or none.
+func (p *Publisher) Publish(ctx context.Context, events ...*envelope.Event) error {
+	p.mu.Lock()
+	for _, e := range events {
+		p.sender.Note(e)
+	}
+	p.mu.Unlock()
+	return p.Publisher.Publish(ctx, events...)
+}
+
+// hasLeft reports whether the publisher's events have gone on to a newer epoch than this one.
+func (p *Publisher) hasLeft(epoch envelope.Epoch) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return !p.sender.Epoch.IsZero() && p.sender.Epoch != epoch
+}
+
 // Close flushes and stops. If the gateway has refused any event, it returns the first refusal; the others were stored.
 func (p *Publisher) Close(ctx context.Context) error {
 	err := p.Publisher.Close(ctx)
@@ -55,6 +77,8 @@ func (p *Publisher) post(ctx context.Context, id string, lines []byte) error {
 	response, err := p.client.do(ctx, http.MethodPost, p.path, header, bytes.Clone(lines)) // net/http may read it after do returns
 	if refusal, ok := errors.AsType[*refusalError](err); ok && (refusal.Code == "invalid_events" || refusal.Code == "forbidden_events") {
 		p.refused.CompareAndSwap(nil, refusal)
+		return nil
+	} else if errors.Is(err, pool.ErrFenced) && p.hasLeft(refusal.fenced) {
 		return nil
 	} else if err != nil {
 		return err

@@ -13,9 +13,11 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/agentfold/agentfold/envelope"
 	"github.com/agentfold/agentfold/internal/base/jsonx"
 	"github.com/agentfold/agentfold/internal/base/retry"
 	"github.com/agentfold/agentfold/internal/cli/transcript"
+	"github.com/agentfold/agentfold/internal/write/pool"
 	"github.com/agentfold/agentfold/internal/write/publisher"
 	"github.com/agentfold/agentfold/subjects"
 )
@@ -64,6 +66,16 @@ type refusalError struct {
 	Status  int    `json:"-"`
 	Code    string `json:"code"`
 	Message string `json:"message"`
+	// fenced is the epoch that a refused publisher has lost.
+	fenced envelope.Epoch
+}
+
+// Unwrap gives a lost claim and a fenced runtime the errors that they have on NATS.
+func (e *refusalError) Unwrap() error {
+	if e.Status != http.StatusConflict {
+		return nil
+	}
+	return map[string]error{envelope.ClaimTaken: pool.ErrTaken, envelope.ClaimBusy: pool.ErrBusy, envelope.ClaimFenced: pool.ErrFenced}[e.Code]
 }
 
 func (e *refusalError) Error() string {
@@ -103,13 +115,14 @@ func (c *Client) do(ctx context.Context, method, path string, header http.Header
 	}
 	defer response.Body.Close()
 	var reply struct {
-		Error refusalError `json:"error"`
+		Error  refusalError   `json:"error"`
+		Fenced envelope.Epoch `json:"fenced"`
 	}
 	text, _ := io.ReadAll(io.LimitReader(response.Body, 4<<20))
 	if jsonx.Unmarshal(text, &reply) == nil && reply.Error.Code != "" { // a proxy's page is no JSON
 		c.reached.Store(true)
 	}
-	reply.Error.Status = response.StatusCode
+	reply.Error.Status, reply.Error.fenced = response.StatusCode, reply.Fenced
 	return nil, &reply.Error
 }
 

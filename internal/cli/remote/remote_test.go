@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -19,6 +20,7 @@ import (
 	"github.com/agentfold/agentfold/gateway"
 	"github.com/agentfold/agentfold/internal/testkit/testbed"
 	"github.com/agentfold/agentfold/internal/web/auth"
+	"github.com/agentfold/agentfold/internal/write/pool"
 	"github.com/agentfold/agentfold/subjects"
 )
 
@@ -152,5 +154,39 @@ func TestInboxGoesOnAfterABrokenConnection(t *testing.T) {
 	}
 	if count != prompts {
 		t.Errorf("the pages have %d items", count)
+	}
+}
+
+func TestPoolRunsAPromptOnceThoughRepliesAreLost(t *testing.T) {
+	var seen sync.Map
+	c, direct, _ := start(t, func(g http.Handler, w http.ResponseWriter, r *http.Request) {
+		if _, again := seen.LoadOrStore(r.URL.Path, nil); !again && r.Method == http.MethodPost {
+			g.ServeHTTP(httptest.NewRecorder(), r)
+			w.WriteHeader(http.StatusBadGateway)
+			return
+		}
+		g.ServeHTTP(w, r)
+	})
+	ctx, cancel := context.WithTimeout(t.Context(), testbed.Patience)
+	defer cancel()
+	_, err := direct.Prompt(ctx, session, client.Prompt{Text: "hello"})
+	testbed.Check(t, err)
+	claims, served := make(chan *pool.Claim, 2), make(chan error)
+	go func() { served <- c.Serve(ctx, pool.Options{}, func(claim *pool.Claim) { claims <- claim }) }()
+	claim := <-claims
+	if _, err := c.AwaitClaim(ctx, pool.Options{}.NewRuntime(), claim.Item); !errors.Is(err, pool.ErrTaken) || claim.Item.Text != "hello" {
+		t.Fatalf("a second claim of %+v: %v", claim.Item, err)
+	}
+
+	testbed.Check(t, direct.Cancel(ctx, session, client.Cancel{}))
+	err = c.Listen(ctx, session, claim.Runtime.Epoch, claim.Seq, func(item envelope.InboxItem) {
+		if item.Kind != envelope.InboxCancel {
+			t.Errorf("heard %+v", item)
+		}
+		testbed.Check(t, publish(c, session, &envelope.Event{Type: envelope.TurnStarted, EventID: "a", Epoch: envelope.EpochLabel("successor")}))
+	})
+	late := publish(c, session, &envelope.Event{Type: envelope.TurnCompleted, EventID: "b", Epoch: claim.Runtime.Epoch})
+	if cancel(); !errors.Is(err, pool.ErrFenced) || !errors.Is(late, pool.ErrFenced) || !errors.Is(<-served, context.Canceled) || len(claims) > 0 {
+		t.Errorf("listening ended with %v and publishing with %v; %d more claims won", err, late, len(claims))
 	}
 }

@@ -9,7 +9,6 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"strconv"
 	"time"
 
 	"github.com/agentfold/agentfold/envelope"
@@ -27,9 +26,17 @@ var (
 	ErrFenced = errors.New("fenced: another runtime has opened it, or it was deleted")
 )
 
+// Lost reports whether an error is one of those verdicts.
+func Lost(err error) bool {
+	return errors.Is(err, ErrTaken) || errors.Is(err, ErrBusy) || errors.Is(err, ErrFenced)
+}
+
 // ErrUndecided is wrapped by the error of a claim that was sent, but whose verdict was not heard. It may have won. Its
 // runtime must give up its lease, or let that run out, so that the turn is interrupted.
 var ErrUndecided = errors.New("no verdict on the claim came; check that a worker is running")
+
+// MinLease is the shortest lease that a runtime may ask for.
+const MinLease = 100 * time.Millisecond
 
 // verdictGrace is how long a claim that was sent is seen through after its caller's context has ended.
 const verdictGrace = 3 * time.Second
@@ -41,6 +48,8 @@ type Runtime struct {
 	Lease time.Duration // the default is 15 s
 	// MaxAttempts above 1 lets the turn run again if it is interrupted.
 	MaxAttempts int
+	// ClaimID, if set, names the claim of a TryClaim. Calling that again with it gives a claim that has won its verdict again.
+	ClaimID string
 }
 
 // Claim is a claim that has won.
@@ -112,7 +121,7 @@ func (c *claimant) newEvent() *envelope.Event {
 		payload.AnswerID = c.item.ID
 	}
 	return &envelope.Event{
-		Type: envelope.TurnClaimed, EventID: "claim-" + newLabel(), RuntimeID: c.runtime.ID, Epoch: c.runtime.Epoch,
+		Type: envelope.TurnClaimed, EventID: "claim-" + cmp.Or(c.runtime.ClaimID, newLabel()), RuntimeID: c.runtime.ID, Epoch: c.runtime.Epoch,
 		ThreadID: c.item.ThreadID, TurnID: c.item.TurnID, ActionID: c.item.ActionID, Payload: jsonx.Must(&payload),
 	}
 }
@@ -137,7 +146,7 @@ func (c *claimant) decide(caller context.Context) (seq uint64, err error) {
 	var leaseEnd time.Time
 	for sends := 0; ctx.Err() == nil; sends++ {
 		sent := time.Now()
-		at, err := c.st.Append(ctx, c.item.SessionID, e.EventID+" "+strconv.Itoa(sends), e.AppendJSON(nil))
+		at, err := c.st.Append(ctx, c.item.SessionID, newLabel(), e.AppendJSON(nil))
 		if errors.Is(err, store.ErrUnavailable) || ctx.Err() != nil {
 			continue
 		} else if err != nil {

@@ -25,8 +25,8 @@ const (
 	DefaultConcurrency = 16
 	// headStart is how long an idle runtime that still holds a session gets to claim a prompt before a pool does.
 	headStart = 250 * time.Millisecond
-	// clockSkew is how far the clocks of the servers that lead the log and the inboxes may be apart.
-	clockSkew = 10 * time.Minute
+	// ClockSkew is how far the clocks of the servers that lead the log and the inboxes may be apart.
+	ClockSkew = 10 * time.Minute
 )
 
 // Options describe a replica of a pool. Replicas with the same Scope are one pool.
@@ -36,6 +36,12 @@ type Options struct {
 	Lease       time.Duration
 	MaxAttempts int
 	Concurrency int // for Serve
+}
+
+// NewRuntime returns a runtime with a new epoch and id, for one claim.
+func (o Options) NewRuntime() Runtime {
+	label := newLabel()
+	return Runtime{ID: strings.TrimPrefix(o.Name+"-"+label, "-"), Epoch: envelope.EpochLabel(label), Lease: o.Lease, MaxAttempts: o.MaxAttempts}
 }
 
 // Take waits until it has won a claim in the scope, under a new epoch and runtime id. A claim that has been sent when ctx
@@ -50,6 +56,16 @@ func Take(ctx context.Context, st *store.Store, o Options) (*Claim, error) {
 			return claim, err
 		}
 	}
+}
+
+// Next waits for a prompt or an answer that is worth a claim, and claims nothing. Until a claim for it has been decided, it
+// is offered again after every store.AckWait, so nothing is lost if the caller goes away.
+func Next(ctx context.Context, st *store.Store, scope subjects.Scope) (envelope.InboxItem, error) {
+	next, err := nextOffer(ctx, st, scope)
+	if err != nil {
+		return envelope.InboxItem{}, err
+	}
+	return *next.Item, nil
 }
 
 // Serve calls run, on a goroutine of its own, for each claim that it wins, with at most Concurrency at once. When ctx ends
@@ -127,14 +143,12 @@ func (next *offered) claim(ctx context.Context, st *store.Store, o Options) (*Cl
 			next.delivery.Extend()
 		}
 	}()
-	label := newLabel()
-	runtime := Runtime{ID: strings.TrimPrefix(o.Name+"-"+label, "-"), Epoch: envelope.EpochLabel(label), Lease: o.Lease, MaxAttempts: o.MaxAttempts}
-	claim, err := TryClaim(ctx, st, runtime, *next.Item)
+	claim, err := TryClaim(ctx, st, o.NewRuntime(), *next.Item)
 	decided()
 	switch {
 	case err == nil:
-		claim.Since = next.AsOf.Time.Add(-clockSkew)
-	case !errors.Is(err, ErrTaken) && !errors.Is(err, ErrBusy) && !errors.Is(err, ErrFenced):
+		claim.Since = next.AsOf.Time.Add(-ClockSkew)
+	case !Lost(err):
 		next.delivery.Return(0)
 		return nil, err
 	}

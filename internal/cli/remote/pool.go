@@ -1,0 +1,146 @@
+package remote
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"sync"
+	"time"
+
+	"github.com/agentfold/agentfold/client"
+	"github.com/agentfold/agentfold/envelope"
+	"github.com/agentfold/agentfold/internal/base/jsonx"
+	"github.com/agentfold/agentfold/internal/base/retry"
+	"github.com/agentfold/agentfold/internal/base/syncx"
+	"github.com/agentfold/agentfold/internal/write/pool"
+	"github.com/agentfold/agentfold/projection"
+)
+
+// verdictGrace is how long a claim that was sent is seen through after its caller's context has ended.
+const verdictGrace = 3 * time.Second
+
+// call makes a request with a JSON body, or a GET with none, until it is answered.
+func (c *Client) call(ctx context.Context, path string, request, reply any) error {
+	method, body, since := http.MethodGet, []byte(nil), time.Now()
+	if request != nil {
+		method, body = http.MethodPost, jsonx.Must(request)
+	}
+	return backoff.Do(ctx, func() (bool, error) {
+		response, err := c.do(ctx, method, path, http.Header{"Content-Type": {"application/json"}}, body)
+		if err == nil {
+			defer response.Body.Close()
+			var text []byte
+			if text, err = io.ReadAll(response.Body); err == nil && jsonx.Unmarshal(text, reply) != nil {
+				err = errNoGateway
+			}
+		}
+		return c.shouldRetry(err, since), err
+	})
+}
+
+// Serve is pool.Serve. A scope of all sessions means those of the token.
+func (c *Client) Serve(ctx context.Context, o pool.Options, run func(*pool.Claim)) error {
+	if o.Concurrency < 0 {
+		return errors.New("the concurrency cannot be negative")
+	}
+	var running sync.WaitGroup
+	defer running.Wait()
+	for slots := make(chan struct{}, cmp.Or(o.Concurrency, pool.DefaultConcurrency)); ; {
+		select {
+		case slots <- struct{}{}:
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+		claim, err := c.Take(ctx, o)
+		if err != nil {
+			return cmp.Or(context.Cause(ctx), err)
+		}
+		running.Go(func() {
+			defer func() { <-slots }()
+			run(claim)
+		})
+	}
+}
+
+// Take is pool.Take.
+func (c *Client) Take(ctx context.Context, o pool.Options) (*pool.Claim, error) {
+	if !c.reached.Load() { // or a gateway that restarts during the first long poll would be taken for a wrong URL
+		if err := c.call(ctx, "/v1/me", nil, &struct{}{}); err != nil {
+			return nil, err
+		}
+	}
+	for {
+		var work struct {
+			Item *envelope.InboxItem `json:"item"`
+		}
+		if err := c.call(ctx, "/v1/work", &o.Scope, &work); err != nil {
+			return nil, err
+		}
+		if work.Item == nil {
+			continue
+		}
+		if claim, err := c.TryClaim(ctx, o.NewRuntime(), *work.Item); !pool.Lost(err) {
+			return claim, err
+		}
+	}
+}
+
+// TryClaim is pool.TryClaim.
+func (c *Client) TryClaim(caller context.Context, runtime pool.Runtime, item envelope.InboxItem) (*pool.Claim, error) {
+	path, err := sessionPath(item.SessionID)
+	if err = cmp.Or(context.Cause(caller), err); err != nil {
+		return nil, err
+	}
+	ctx, release := syncx.Linger(caller, verdictGrace)
+	defer release()
+	runtime.Lease = cmp.Or(runtime.Lease, projection.DefaultLease)
+	request := map[string]any{
+		"claimId": rand.Text(), "epoch": runtime.Epoch, "runtimeId": runtime.ID, "leaseMs": runtime.Lease.Milliseconds(),
+		"maxAttempts": runtime.MaxAttempts, "item": &item,
+	}
+	for {
+		var won struct {
+			AfterSeq uint64 `json:"afterSeq"`
+			Since    int64  `json:"since"`
+		}
+		sent := time.Now()
+		switch err := c.call(ctx, path+"/claims", request, &won); {
+		case err != nil && ctx.Err() != nil:
+			return nil, fmt.Errorf("%w (%w)", context.Cause(caller), pool.ErrUndecided)
+		case err != nil:
+			return nil, err
+		case time.Since(sent) < runtime.Lease: // an older verdict may be void, and repeating the claim renews its lease
+			if item.Kind == envelope.InboxPrompt {
+				item.Attempt = max(item.Attempt, 1)
+			}
+			return &pool.Claim{Runtime: runtime, Item: item, Seq: won.AfterSeq, Since: time.UnixMilli(won.Since)}, nil
+		}
+	}
+}
+
+// AwaitClaim is pool.AwaitClaim.
+func (c *Client) AwaitClaim(ctx context.Context, runtime pool.Runtime, item envelope.InboxItem) (claim *pool.Claim, err error) {
+	err = retry.Backoff{Min: 100 * time.Millisecond, Max: 5 * time.Second}.Do(ctx, func() (again bool, err error) {
+		claim, err = c.TryClaim(ctx, runtime, item)
+		return errors.Is(err, pool.ErrBusy), err
+	})
+	return claim, err
+}
+
+// History is client.Client's History. The token needs the right to read.
+func (c *Client) History(ctx context.Context, session string, threadID ...string) ([]client.Message, error) {
+	path, err := sessionPath(session)
+	if err != nil {
+		return nil, err
+	}
+	var reply struct {
+		Messages []client.Message `json:"messages"`
+	}
+	err = c.call(ctx, path+"/history?"+url.Values{"threadId": threadID}.Encode(), nil, &reply)
+	return reply.Messages, err
+}
