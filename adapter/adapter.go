@@ -67,6 +67,9 @@ type Options struct {
 	Prompt string
 	// Growing says that the input is a file that may grow. Opening records at its end are then left for the next time.
 	Growing bool
+	// Recorded says that the input is not live. What it gives no time for then has none, instead of the time of the import.
+	// It does not apply to the format "events".
+	Recorded bool
 	// Validate, if set, sees each event of the format "events", with its session id. An error makes its line a bad one.
 	Validate func(*envelope.Event) error
 	// OnBadLine, if set, is called for each bad line as it is found.

@@ -37,6 +37,12 @@ var samples = map[string]string{
 {"type":"TEXT_MESSAGE_END","messageId":"m"}
 {"type":"RUN_FINISHED","threadId":"t","runId":"r"}
 `,
+	"aisdk": `{"type":"start"}
+{"type":"text-start","id":"0"}
+{"type":"text-delta","id":"0","delta":"REPLY <é>"}
+{"type":"text-end","id":"0"}
+{"type":"finish"}
+`,
 	"pi": `{"type":"agent_start"}
 {"type":"turn_start"}
 {"type":"message_update","assistantMessageEvent":{"type":"text_delta","contentIndex":0,"delta":"REPLY <é>"}}
@@ -45,7 +51,7 @@ var samples = map[string]string{
 `,
 }
 
-var adapters = []string{"claude", "agui", "pi"}
+var adapters = []string{"claude", "agui", "pi", "aisdk"}
 
 func lines(text string) []string { return slices.Collect(strings.Lines(text)) }
 
@@ -75,7 +81,8 @@ func TestHowAFileWasSavedChangesNothing(t *testing.T) {
 		}
 		for name, saved := range map[string]string{
 			"a byte-order mark": "\uFEFF" + clean, "CRLF": strings.ReplaceAll(clean, "\n", "\r\n"), "UTF-16": utf16,
-			"blank lines": "\n \n" + strings.ReplaceAll(clean, "\n", "\n\n"), "no final newline": strings.TrimSpace(clean),
+			"SSE with CR and unknown fields": strings.ReplaceAll("x-trace: 1\n"+longSSE+"event: ping\r\ndata: 1\r\n", "\r\n", "\r"),
+			"blank lines":                    "\n \n" + strings.ReplaceAll(clean, "\n", "\n\n"), "no final newline": strings.TrimSpace(clean),
 			"escapes": strings.ReplaceAll(clean, "é", `\u00e9`), "pretty objects": pretty, "an array": string(array),
 			"a pretty array": string(prettyArray), "SSE": sse + "data: [DONE]\n\n", "SSE with several data lines": longSSE,
 		} {
@@ -100,7 +107,7 @@ func TestDerivedIDsNeverChange(t *testing.T) {
 		log.Add(t, adapter.Options{Format: format, Prompt: "Hi"}, samples[format])
 		got = append(got, log.Events[len(log.Events)-1].EventID)
 	}
-	same(t, "the last ids", got, []string{"3l34op8xs6q9x", "2piycppdh6u5a", "qbvxg0m16oop"})
+	same(t, "the last ids", got, []string{"3l34op8xs6q9x", "2piycppdh6u5a", "qbvxg0m16oop", "teua5zvekm43"})
 }
 
 func TestALongLine(t *testing.T) {

@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strconv"
 
 	"github.com/agentfold/agentfold/adapter/internal/adapt"
 	"github.com/agentfold/agentfold/envelope"
@@ -35,7 +34,7 @@ type converter struct {
 	held      []envelope.Record // see Adapter.Opening
 	heldBytes int
 	sawRecord bool
-	// Nothing is published until a record has confirmed the format. The bad lines before that wait in early.
+	// Nothing is published until a record has confirmed the format. The events before that wait in early.
 	confirmed bool
 	early     []*envelope.Event
 
@@ -53,18 +52,23 @@ func newConverter(sink Sink, options Options) (*converter, error) {
 	c := &converter{Options: options, format: format, sink: sink, hash: hashText([]byte(options.Prompt)), confirmed: options.Adapter != nil}
 	if format.NewReader != nil {
 		out := adapt.NewOutput(options.Prompt)
+		out.Recorded = options.Recorded
 		c.Adapter = builtin{format.NewReader(out), out}
 	}
 	return c, nil
 }
 
 func (c *converter) read(ctx context.Context, r envelope.Record) error {
-	c.sawRecord = true
-	if c.Adapter == nil {
+	if string(r.Data) == doneRecord {
+		if r.Data = []byte(c.format.Done); c.format.Done == "" || !c.confirmed {
+			return nil
+		}
+	}
+	if c.sawRecord = true; c.Adapter == nil {
 		return c.readEvent(ctx, r)
 	}
 	if fault := c.parse(r); fault != nil {
-		return c.reject(ctx, r, fault, nil)
+		return c.rejectTorn(ctx, r, fault, nil)
 	}
 	if c.format.Recognize != nil { // a built-in format
 		if found := detect(c.members, c.format); found == c.format {
@@ -73,6 +77,8 @@ func (c *converter) read(ctx context.Context, r envelope.Record) error {
 			}
 		} else if found != nil {
 			return c.wrongFormat(ctx, r, found)
+		} else if !c.confirmed && mayBeEvent(c.members) {
+			return c.wrongFormat(ctx, r, eventsFormat)
 		}
 		if fault := adapt.RequireText(c.members, "a line", "type"); fault != nil {
 			return c.reject(ctx, r, fault, nil)
@@ -122,6 +128,11 @@ func (c *converter) hashRecord() {
 func (c *converter) confirm(ctx context.Context) error {
 	early := c.early
 	c.confirmed, c.early = true, nil
+	for _, e := range early {
+		if e.Type != envelope.Invalid {
+			c.result.Events++
+		}
+	}
 	return c.publish(ctx, early...)
 }
 
@@ -148,7 +159,7 @@ func (c *converter) reject(ctx context.Context, r envelope.Record, cause error, 
 	switch c.early = append(c.early, e); {
 	case !c.confirmed && len(c.early) <= maxHeld:
 		return nil
-	case !c.confirmed && c.Adapter != nil:
+	case !c.confirmed:
 		return &FormatError{Asked: c.format.Name}
 	}
 	return c.confirm(ctx)
@@ -175,22 +186,28 @@ func (c *converter) readEvent(ctx context.Context, r envelope.Record) error {
 	if plain := c.confirmed && fault == nil && e.EventID != ""; !plain && c.parse(r) == nil {
 		if found := detect(c.members, c.format); found != nil && found != c.format && (fault != nil || !c.confirmed) {
 			return c.wrongFormat(ctx, r, found)
+		} else if found == c.format || mayBeEvent(c.members) {
+			if err := c.confirm(ctx); err != nil {
+				return err
+			}
 		}
 	}
 	if fault == nil && c.Validate != nil {
 		fault = c.Validate(e)
 	}
 	if fault != nil {
-		return c.reject(ctx, r, fault, e)
+		return c.rejectTorn(ctx, r, fault, e)
 	}
 	if e.EventID != "" {
 		c.hash, c.badHash = c.hash.then(hashText([]byte(e.EventID))), 0
 	} else if c.hashRecord(); !e.Sequenced() || e.Type == envelope.Invalid {
 		e.EventID = c.hash.String()
 	}
-	e.SessionID = ""
-	if err := c.confirm(ctx); err != nil {
-		return err
+	if e.SessionID = ""; !c.confirmed { // many formats have records with a type and an id
+		if c.early = append(c.early, new(e.Clone())); len(c.early) > maxHeld {
+			return &FormatError{Asked: c.format.Name}
+		}
+		return nil
 	}
 	c.batch = append(c.batch[:0], e)
 	refusal, err := c.publishEach(ctx, c.batch)
@@ -232,10 +249,9 @@ func (c *converter) emit(ctx context.Context, id string, events []envelope.Event
 	for i := range c.events {
 		e := &c.events[i]
 		if e.RuntimeID = c.runtime; e.EventID == "" {
-			if e.EventID = id; i > 0 {
-				e.EventID += "." + strconv.Itoa(i)
-			}
+			e.EventID = adapt.EventID(id, i)
 		}
+		e.Untimed = c.Recorded && e.Timestamp.IsZero()
 		switch e.Type {
 		case envelope.TurnStarted, envelope.TurnCompleted, envelope.TurnFailed, envelope.TurnCanceled:
 			if e.SubagentID == "" {
@@ -271,7 +287,7 @@ func (c *converter) publishEach(ctx context.Context, events []*envelope.Event) (
 
 // end finishes an input that was read whole. It derives ids that no longer input would use.
 func (c *converter) end(ctx context.Context) error {
-	if c.Adapter != nil && c.sawRecord && !c.confirmed {
+	if c.sawRecord && !c.confirmed {
 		return &FormatError{Asked: c.format.Name}
 	}
 	if err := c.confirm(ctx); err != nil || c.Adapter == nil {

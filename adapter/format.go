@@ -8,6 +8,7 @@ import (
 
 	"github.com/agentfold/agentfold/adapter/internal/adapt"
 	"github.com/agentfold/agentfold/adapter/internal/agui"
+	"github.com/agentfold/agentfold/adapter/internal/aisdk"
 	"github.com/agentfold/agentfold/adapter/internal/claude"
 	"github.com/agentfold/agentfold/adapter/internal/pi"
 	"github.com/agentfold/agentfold/envelope"
@@ -16,7 +17,7 @@ import (
 
 // formats lists the built-in formats for Convert, the commands and the gateway. Detection tries them in this order,
 // because the agent:event shape has type names that Claude Code uses too.
-var formats = []*adapt.Format{eventsFormat, claude.Format, agui.Format, pi.Format}
+var formats = []*adapt.Format{eventsFormat, claude.Format, agui.Format, pi.Format, aisdk.Format}
 
 // eventsFormat is agentfold's own events in any of their three wire shapes. It needs no adapter.
 var eventsFormat = &adapt.Format{Name: "events", Title: "agentfold events", Recognize: func(record jsonx.Object) bool {
@@ -75,11 +76,13 @@ func detect(record jsonx.Object, asked *adapt.Format) *adapt.Format {
 			return f
 		}
 	}
-	// The execution shape needs no more than an id, a kind and a status.
-	if record.Get("id") != nil && (record.Get("kind", "payload") != nil || strings.Contains(record.Text("type"), ".")) {
-		return eventsFormat
-	}
 	return nil
+}
+
+// mayBeEvent reports whether a record that shows no format could be an event: the execution shape needs no more than an
+// id, a kind and a status.
+func mayBeEvent(record jsonx.Object) bool {
+	return record.Get("id") != nil && (record.Get("kind", "payload") != nil || strings.Contains(record.Text("type"), "."))
 }
 
 // FormatError says that an input is not in the built-in format that was asked for.
@@ -108,7 +111,7 @@ func (b builtin) Opening(record Record) bool { return b.Reader.Opening(record.me
 func (b builtin) Translate(record Record) ([]envelope.Event, error) {
 	b.out.Begin(record.ID)
 	err := b.Read(record.members)
-	return b.out.Events, err
+	return b.out.Finish(), err
 }
 
 func (b builtin) End(id string) []envelope.Event {
@@ -116,5 +119,5 @@ func (b builtin) End(id string) []envelope.Event {
 		b.out.OpenTurn()
 	}
 	b.Reader.End()
-	return b.out.Events
+	return b.out.Finish()
 }

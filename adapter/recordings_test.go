@@ -3,6 +3,7 @@ package adapter_test
 import (
 	"bytes"
 	"encoding/json"
+	"fmt"
 	"math"
 	"os"
 	"os/exec"
@@ -160,6 +161,7 @@ func TestClaudeRecordings(t *testing.T) {
 		Usage       struct {
 			Output int64 `json:"output_tokens"`
 		}
+		ModelUsage map[string]struct{ OutputTokens int64 }
 	}
 	eachRecording(t, "claude/*", func(t *testing.T, text string) {
 		var (
@@ -186,7 +188,12 @@ func TestClaudeRecordings(t *testing.T) {
 				actions = append(actions, projection.Resolved)
 			case "result":
 				turns = append(turns, map[bool]projection.Status{true: projection.Failed, false: projection.Completed}[l.IsError])
-				cost, tokens = l.Cost, tokens+l.Usage.Output
+				if cost, tokens = l.Cost, tokens+l.Usage.Output; len(l.ModelUsage) > 0 { // a running total, with the subagents
+					tokens = 0
+					for _, model := range l.ModelUsage {
+						tokens += model.OutputTokens
+					}
+				}
 			}
 			for _, b := range l.Message.Content {
 				switch {
@@ -283,8 +290,21 @@ func TestPiRecordings(t *testing.T) {
 	})
 }
 
-func TestAGUIRecordingsFoldAsInTheStockClient(t *testing.T) {
-	paths := testbed.Recordings(t, "ag-ui/*")
+// stockFold is what the stock AG-UI client holds after an input.
+type stockFold struct {
+	State      any
+	Interrupts []struct{ ID string }
+	Messages   []struct {
+		Role, ToolCallID, SubagentRunID string
+		Content                         any
+		ToolCalls                       []struct {
+			ID       string
+			Function struct{ Name, Arguments string }
+		}
+	}
+}
+
+func foldInStockClient(t *testing.T, paths []string) []stockFold {
 	dir := filepath.Dir(testbed.NodeModules(t, "@ag-ui/client"))
 	var stderr bytes.Buffer
 	node := exec.CommandContext(t.Context(), testbed.Need(t, "node"), append([]string{filepath.Join(dir, "adapters", "agui-fold.js")}, paths...)...)
@@ -293,36 +313,71 @@ func TestAGUIRecordingsFoldAsInTheStockClient(t *testing.T) {
 	if err != nil {
 		t.Fatalf("%v: %s", err, &stderr)
 	}
-	type folded struct {
-		State      any
-		Interrupts []struct{ ID string }
-		Messages   []struct {
-			Role, Content, ToolCallID string
-			ToolCalls                 []struct {
-				ID       string
-				Function struct{ Name, Arguments string }
+	stock := decodeAll[stockFold](t, string(out))
+	same(t, "files", len(stock), len(paths))
+	return stock
+}
+
+func (f stockFold) contents(t *testing.T) (texts []said, calls []*called) {
+	for _, m := range f.Messages {
+		text, _ := m.Content.(string)
+		blocks, _ := m.Content.([]any)
+		for _, block := range blocks {
+			if piece, ok := block.(map[string]any)["text"].(string); ok {
+				text += piece
 			}
 		}
+		switch {
+		case m.Role == "tool":
+			endCall(calls, m.ToolCallID, false, text)
+		case m.Role == "reasoning":
+			texts = append(texts, said{"reasoning", "assistant", m.SubagentRunID, text})
+		case text != "" || blocks != nil:
+			texts = append(texts, said{"text", m.Role, m.SubagentRunID, text})
+		}
+		for _, c := range m.ToolCalls {
+			calls = append(calls, &called{ID: c.ID, Name: c.Function.Name, Status: projection.Waiting, Input: decodeAll[any](t, c.Function.Arguments)[0]})
+		}
 	}
-	stock := decodeAll[folded](t, string(out))
-	same(t, "files", len(stock), len(paths))
-	for i, want := range stock {
-		t.Run(filepath.Base(paths[i]), func(t *testing.T) {
-			var texts []said
-			var calls []*called
-			for _, m := range want.Messages {
-				switch {
-				case m.Role == "tool":
-					endCall(calls, m.ToolCallID, false, m.Content)
-				case m.Role == "reasoning":
-					texts = append(texts, said{"reasoning", "assistant", "", m.Content})
-				case m.Content != "":
-					texts = append(texts, said{"text", m.Role, "", m.Content})
-				}
-				for _, c := range m.ToolCalls {
-					calls = append(calls, &called{ID: c.ID, Name: c.Function.Name, Status: projection.Waiting, Input: decodeAll[any](t, c.Function.Arguments)[0]})
-				}
+	return texts, calls
+}
+
+// The order is left out, since the stock client appends a prompt that a snapshot brings after its answer. A subagent's
+// prompt is on its node. The outlines in testdata hold both.
+func TestAGUIProducersTextAndArgumentsAreTheStockClients(t *testing.T) {
+	paths := testbed.Inputs(t, "agui-*/*")
+	for i, stock := range foldInStockClient(t, paths) {
+		texts, calls := stock.contents(t)
+		state := ingesttest.Fold(t, "agui", readFile(t, paths[i]))
+		got, want := map[any]int{}, map[any]int{}
+		for _, text := range texts {
+			want[text]++
+		}
+		for _, call := range calls {
+			want[fmt.Sprint(call.ID, call.Name, call.Input)] = 1 // it holds a call twice if a later run lists it in another message
+		}
+		for _, part := range state.Messages {
+			if part.Type == projection.PartText || part.Type == projection.PartReasoning {
+				got[said{part.Type, part.Role, part.SubagentID, part.Text}]++
 			}
+		}
+		for _, node := range state.TeamWorkbench.RosterNodes {
+			if node.Prompt != "" {
+				got[said{"text", "user", node.NodeID, node.Prompt}]++
+			}
+		}
+		for _, tool := range state.Tools {
+			got[fmt.Sprint(tool.ToolCallID, tool.Name, decodeAll[any](t, string(tool.Input))[0])]++
+		}
+		same(t, paths[i], got, want)
+	}
+}
+
+func TestAGUIRecordingsFoldAsInTheStockClient(t *testing.T) {
+	paths := testbed.Recordings(t, "ag-ui/*")
+	for i, want := range foldInStockClient(t, paths) {
+		t.Run(filepath.Base(paths[i]), func(t *testing.T) {
+			texts, calls := want.contents(t)
 			state := ingesttest.Fold(t, "agui", readFile(t, paths[i]))
 			checkText(t, state, texts)
 			checkTools(t, state, calls)

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 
 	"github.com/agentfold/agentfold/envelope"
 	"github.com/agentfold/agentfold/internal/base/jsonx"
@@ -23,7 +24,9 @@ type source struct {
 	started, sse bool
 	frame        envelope.Record // the data lines of an event that spans several
 	frameEnd     int             // the last of them
-	ahead        *envelope.Record
+	named        bool            // that event has a name
+	ahead        []envelope.Record
+	endedAhead   error // what follows those records
 }
 
 // largeRecord is the size from which a record counts against the memory budget.
@@ -60,33 +63,60 @@ func (s *source) next() (envelope.Record, error) {
 	return record, err
 }
 
+// doneRecord ends the server-sent events of many model APIs.
+const doneRecord = "[DONE]"
+
+// nextLine returns the next record as the reader cut it. The first that is not an unknown field decides whether the
+// input is server-sent events; if not, those before it are bad lines.
+func (s *source) nextLine() (envelope.Record, error) {
+	for !s.started {
+		record, err := s.records.Next()
+		name, _, isField := sseField(record.Data)
+		if s.sse = isField && slices.Contains([]string{"data", "", "event", "id", "retry"}, name); s.sse {
+			s.ahead = nil
+		}
+		if s.started = s.sse || !isField || len(s.ahead) == maxHeld; err != nil {
+			s.endedAhead = err
+			break
+		}
+		record.Data = bytes.Clone(record.Data)
+		s.ahead = append(s.ahead, record)
+	}
+	if len(s.ahead) > 0 {
+		record := s.ahead[0]
+		s.ahead = s.ahead[1:]
+		return record, nil
+	}
+	if s.endedAhead != nil {
+		return envelope.Record{}, s.endedAhead
+	}
+	return s.records.Next()
+}
+
 // unwrap returns the next record, without the framing of server-sent events.
 func (s *source) unwrap() (record envelope.Record, err error) {
 	for {
-		if s.ahead != nil {
-			record, s.ahead = *s.ahead, nil
-		} else {
-			record, err = s.records.Next()
-		}
-		if !s.started {
-			s.started = true
-			_, _, s.sse = sseField(record.Data)
-		}
-		if !s.sse {
+		if record, err = s.nextLine(); !s.sse {
 			return record, err
 		}
-		data, isData, isField := sseField(record.Data)
-		if s.frame.Line > 0 && (!isField || record.Line > s.frameEnd+1) { // a blank line ends an event
-			if err == nil {
-				s.ahead = new(record)
+		name, data, isField := sseField(record.Data)
+		if !isField || record.Line > s.frameEnd+1 { // a blank line ends an event
+			// An event with a name of its own, such as a ping, need not hold JSON.
+			if s.named && !jsonx.Value(s.frame.Data).IsObject() {
+				s.takeFrame()
 			}
-			return s.takeFrame(), nil
+			if s.named = false; s.frame.Line > 0 {
+				if err == nil {
+					s.ahead = append(s.ahead, record)
+				}
+				return s.takeFrame(), nil
+			}
 		}
 		if !isField {
 			return record, err
 		}
-		s.frameEnd = record.Line
-		if !isData || s.frame.Line == 0 && (len(data) == 0 || string(data) == "[DONE]") {
+		s.frameEnd, s.named = record.Line, s.named || name == "event" && string(data) != "message" && string(data) != "error"
+		if name != "data" || s.frame.Line == 0 && len(data) == 0 {
 			continue
 		}
 		first := s.frame.Line == 0
@@ -99,7 +129,7 @@ func (s *source) unwrap() (record envelope.Record, err error) {
 		}
 		s.frame.Data = append(append(s.frame.Data, data...), '\n')
 		// The reader shows no blank line until the next event comes, so a whole value does not wait for one.
-		if (first || string(data) == "}") && jsonx.Valid(s.frame.Data) {
+		if first && string(data) == doneRecord || (first || string(data) == "}") && s.frame.Data[0] == '{' && jsonx.Valid(s.frame.Data) {
 			return s.takeFrame(), nil
 		}
 	}
@@ -112,16 +142,12 @@ func (s *source) takeFrame() envelope.Record {
 	return frame
 }
 
-func sseField(line []byte) (value []byte, isData, isField bool) {
+// sseField splits a line of server-sent events. A comment is a field with no name.
+func sseField(line []byte) (name string, value []byte, isField bool) {
 	if len(line) == 0 || line[0] == '{' {
-		return nil, false, false
+		return "", nil, false
 	}
-	name, value, found := bytes.Cut(line, []byte(":"))
-	switch string(name) {
-	case "data":
-		return bytes.TrimPrefix(value, []byte(" ")), true, true
-	case "", "event", "id", "retry":
-		return nil, false, found
-	}
-	return nil, false, false
+	before, value, found := bytes.Cut(line, []byte(":"))
+	isField = (found || string(before) == "data") && !bytes.ContainsAny(before, " \t\"{[")
+	return string(before), bytes.TrimPrefix(value, []byte(" ")), isField
 }

@@ -57,7 +57,7 @@ func startsWord(data []byte) bool {
 // measure returns the length of the event that data starts with, or false if it needs more of the text.
 func (f *framer) measure(data []byte) (int, bool) {
 	if data[0] != '{' {
-		stop := "\n"
+		stop := "\n\r" // server-sent events may end their lines with a bare CR
 		if f.inArray {
 			stop = "\n,]"
 		}

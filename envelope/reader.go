@@ -28,6 +28,7 @@ type Reader struct {
 	framer   framer
 	line     int
 	record   Record
+	afterCR  bool // the last byte that was consumed
 	oversize bool // the rest of a record that is too large is being dropped
 }
 
@@ -63,7 +64,11 @@ func (r *Reader) Next() (Record, error) {
 }
 
 func (r *Reader) split(data []byte, atEOF bool) (advance int, token []byte, err error) {
-	defer func() { r.line += bytes.Count(data[:advance], []byte("\n")) }()
+	defer func() {
+		if r.line += r.lineEnds(data[:advance]); advance > 0 {
+			r.afterCR = data[advance-1] == '\r'
+		}
+	}()
 	start := 0
 	if r.oversize {
 		if start = bytes.Index(data, []byte("\n{")); start < 0 {
@@ -85,10 +90,22 @@ func (r *Reader) split(data []byte, atEOF bool) (advance int, token []byte, err 
 		}
 		r.framer.at, r.oversize = 0, !atEOF
 	}
-	r.record = Record{Line: r.line + bytes.Count(data[:start], []byte("\n")), Data: bytes.TrimSpace(rest[:length])}
+	r.record = Record{Line: r.line + r.lineEnds(data[:start]), Data: bytes.TrimSpace(rest[:length])}
 	if length > MaxEventBytes {
 		r.record.Data, r.record.Err = nil, errTooLarge
 	}
 	r.unread = rest[length:]
 	return start + length, rest[:length], nil
+}
+
+// lineEnds counts the LFs, CRLFs and bare CRs in the text that is consumed next.
+func (r *Reader) lineEnds(text []byte) int {
+	if r.afterCR {
+		text = bytes.TrimPrefix(text, []byte("\n"))
+	}
+	n := bytes.Count(text, []byte("\n"))
+	if bytes.IndexByte(text, '\r') >= 0 {
+		n += bytes.Count(text, []byte("\r")) - bytes.Count(text, []byte("\r\n"))
+	}
+	return n
 }

@@ -28,7 +28,7 @@ func (s *Server) publish(c *call) error {
 func (s *Server) publishStream(c *call) error {
 	var result receipt
 	options := ingest.Options{NewEpoch: c.flag("newEpoch"), Lease: projection.DefaultLease, Options: adapter.Options{
-		Format: c.query.Get("format"), Prompt: c.query.Get("prompt"),
+		Format: c.query.Get("format"), Prompt: c.query.Get("prompt"), Recorded: c.r.ContentLength > 0,
 		OnBadLine: func(bad adapter.BadLine) { result.reject(bad.Line, bad.Cause) },
 		Validate: func(e *envelope.Event) error {
 			if e.SessionID != "" && e.SessionID != c.session {

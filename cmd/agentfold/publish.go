@@ -62,7 +62,7 @@ func publishInput(cmd *cobra.Command, session, name string, follow bool, options
 			return err
 		}
 		defer in.close()
-		options.Growing = in.regular
+		options.Growing, options.Recorded = in.regular, in.regular
 		read = func(sink adapter.Sink) (adapter.Result, error) {
 			defer in.close() // takes the progress bar away before the summary is printed
 			return ingest.Run(ctx, in, sink, options)

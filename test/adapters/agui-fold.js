@@ -9,7 +9,9 @@ function read(path) {
 }
 
 for (const path of process.argv.slice(2)) {
-  const body = read(path).map((event) => `data: ${JSON.stringify(event)}\n\n`).join("");
+  // The client throws on anything but a new run after an error, though servers send a RUN_FINISHED there.
+  const events = read(path).filter((event, i, all) => event.type !== "RUN_FINISHED" || all[i - 1]?.type !== "RUN_ERROR");
+  const body = events.map((event) => `data: ${JSON.stringify(event)}\n\n`).join("");
   const agent = new HttpAgent({
     url: "http://127.0.0.1/unused",
     fetch: async () => new Response(body, { headers: { "content-type": "text/event-stream" } }),

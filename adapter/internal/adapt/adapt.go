@@ -4,6 +4,7 @@ package adapt
 
 import (
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/agentfold/agentfold/envelope"
@@ -19,6 +20,8 @@ type Format struct {
 	NewReader func(*Output) Reader
 	// Identity, if set, returns the part of a record that ids derive from.
 	Identity func(jsonx.Object) jsonx.Object
+	// Done, if set, is the record that the "[DONE]" of server-sent events stands for.
+	Done string
 	// EncodeInbox is set if the agent takes input. See adapter.InboxEncoder.
 	EncodeInbox func(*envelope.InboxItem) []byte
 }
@@ -39,11 +42,19 @@ type Output struct {
 	// Time is when the record was written, if it says so.
 	Time   time.Time
 	Events []envelope.Event
+	// Recorded says that the input is not live.
+	Recorded bool
+	// Unprompted says that the next turn answers no prompt. HistoryFollows says that it may list its prompt and the
+	// messages before that only later. Opening the turn clears both.
+	Unprompted, HistoryFollows bool
 
-	seed  string
-	ids   int
-	echo  string // Prompt, until the input has repeated it
-	calls map[string]*Call
+	seed    string
+	ids     int
+	asides  int
+	inAside bool
+	failed  bool   // LastTurn has
+	echo    string // Prompt, until the input has repeated it
+	calls   map[string]*Call
 }
 
 // NewOutput returns the output of an input whose first turn answers prompt, which may be "".
@@ -53,11 +64,52 @@ func NewOutput(prompt string) *Output {
 
 // Begin starts a record, whose ids all derive from seed.
 func (o *Output) Begin(seed string) {
-	o.Events, o.Time, o.seed, o.ids = o.Events[:0], time.Time{}, seed, 0
+	o.Events, o.Time, o.seed, o.ids, o.asides = o.Events[:0], time.Time{}, seed, 0, 0
+}
+
+// Finish gives the record's events their ids, and returns them.
+func (o *Output) Finish() []envelope.Event {
+	n := 0
+	for i := range o.Events {
+		e := &o.Events[i]
+		if strings.HasPrefix(e.EventID, o.seed+"+") {
+			continue
+		}
+		if e.EventID == "" && n < i {
+			e.EventID = EventID(o.seed, n)
+		}
+		n++
+	}
+	return o.Events
+}
+
+// EventID returns the id of a record's nth event, from 0.
+func EventID(record string, n int) string {
+	if n == 0 {
+		return record
+	}
+	return record + "." + strconv.Itoa(n)
+}
+
+// Aside numbers the events and ids that emit makes apart from the record's others. Sessions hold the ids that released
+// versions derived, so an event that those did not make must not shift the rest.
+func (o *Output) Aside(emit func()) {
+	was := o.inAside
+	o.inAside = true
+	emit()
+	o.inAside = was
+}
+
+func (o *Output) asideID() string {
+	o.asides++
+	return o.seed + "+" + strconv.Itoa(o.asides)
 }
 
 // NewID returns an id for a turn, a message or a step.
 func (o *Output) NewID() string {
+	if o.inAside {
+		return o.asideID()
+	}
 	o.ids++
 	return o.seed + "-" + strconv.Itoa(o.ids)
 }
@@ -67,6 +119,9 @@ func (o *Output) Emit(eventType, subagent string, payload Fields) *envelope.Even
 	e := envelope.Event{Type: eventType, SubagentID: subagent, Timestamp: o.Time, Payload: payload.JSON()}
 	if subagent == "" {
 		e.TurnID = o.Turn
+	}
+	if o.inAside {
+		e.EventID = o.asideID()
 	}
 	o.Events = append(o.Events, e)
 	return &o.Events[len(o.Events)-1]
@@ -82,14 +137,15 @@ func (o *Output) open(prompt Fields) {
 		o.LastTurn = o.Turn
 	}
 	if o.Prompt != "" {
-		o.Emit(envelope.TurnSubmitted, "", Fields{}.Text("messageId", o.NewID()).Text("text", o.Prompt))
+		o.Emit(envelope.TurnSubmitted, "", Fields{}.Text("messageId", o.NewID()).Text("text", o.Prompt).Flag("historyFollows", o.HistoryFollows))
 		o.Prompt = ""
 	}
 	if prompt != nil {
 		o.Emit(envelope.TurnSubmitted, "", prompt)
 	}
 	if opens {
-		o.Emit(envelope.TurnStarted, "", nil)
+		o.Emit(envelope.TurnStarted, "", Fields{}.Flag("unprompted", o.Unprompted).Flag("historyFollows", o.HistoryFollows))
+		o.Unprompted, o.HistoryFollows = false, false
 	}
 }
 
@@ -101,17 +157,60 @@ func (o *Output) Submit(messageID string, content jsonx.Value) {
 		o.OpenTurn()
 		return
 	}
-	if messageID == "" {
+	own := messageID != "" // so another input may state the same message again
+	if !own {
 		messageID = o.NewID()
 	}
-	o.open(Fields{}.Text("messageId", messageID).Text("text", text).Raw("attachments", attachments))
+	o.open(Fields{}.Text("messageId", messageID).Flag("once", own).Text("text", text).Raw("attachments", attachments))
 }
 
 // EndTurn ends the open turn, which it first starts if that line was missing.
 func (o *Output) EndTurn(eventType string, payload Fields) {
 	o.OpenTurn()
 	o.Emit(eventType, "", payload)
-	o.Turn, o.echo = "", ""
+	o.Turn, o.echo, o.failed = "", "", eventType == envelope.TurnFailed
+}
+
+// EndRun is EndTurn for a format whose producers repeat an ending, or send two. The turn has one outcome: a failure if
+// either ending is one, and otherwise the first.
+func (o *Output) EndRun(eventType string, payload Fields) {
+	if o.Turn == "" && o.LastTurn != "" {
+		if o.failed || eventType != envelope.TurnFailed {
+			return
+		}
+		o.resume()
+	}
+	o.EndTurn(eventType, payload)
+}
+
+// Retry goes on with the last turn if that has failed, and reports whether it did.
+func (o *Output) Retry() bool {
+	retries := o.Turn == "" && o.failed
+	if retries {
+		o.resume()
+	}
+	return retries
+}
+
+func (o *Output) resume() {
+	o.Turn = o.LastTurn
+	o.Aside(func() { o.Emit(envelope.TurnStarted, "", Fields{}.Flag("resumed", true)) })
+}
+
+// Result keeps the value that a run returns beside its messages, if there is one.
+func (o *Output) Result(value jsonx.Value) {
+	if value != nil {
+		o.Aside(func() { o.Emit(envelope.SessionUpdated, "", Fields{}.Raw("structuredOutput", value)) })
+	}
+}
+
+// Spend reports usage and cost that no turn's end includes.
+func (o *Output) Spend(subagent string, usage Usage, cost float64) {
+	if usage != (Usage{}) || cost > 0 {
+		o.Aside(func() {
+			o.Emit(envelope.UsageReported, subagent, Fields{}.Raw("usage", usage.JSON()).Number("costUsd", cost))
+		})
+	}
 }
 
 // FailOpenTurn fails a turn that is still open when the next one begins.

@@ -45,3 +45,15 @@ func (o *Output) Complete(b *Block, text jsonx.Value) {
 	}
 	o.Emit(b.Kind.completed, b.Subagent, o.show(b).Raw("text", text).Flag("continues", b.Kind == Text))
 }
+
+// Retract withdraws a block of a failed attempt, or the call that the block made.
+func (o *Output) Retract(b *Block, call *Call) {
+	payload := Fields{}.Text("messageId", b.ID)
+	if call != nil {
+		call.Ended = true
+		payload = payload.Raw("toolCallIds", jsonx.Must([]string{call.ID}))
+	} else if !b.Shown {
+		return
+	}
+	o.Emit(envelope.MessageRetracted, b.Subagent, payload)
+}

@@ -56,6 +56,29 @@ func (o *Output) Input(c *Call, input jsonx.Value) {
 	}
 }
 
+// CorrectInput gives a call the arguments with which it really runs, if input is not nil.
+func (o *Output) CorrectInput(c *Call, input jsonx.Value) {
+	if input != nil {
+		o.Aside(func() { o.EmitCall(envelope.ToolArgs, c, Fields{}.Raw("input", input).Flag("replaces", true)) })
+	}
+}
+
+// Shell shows a command that the person ran themselves.
+func (o *Output) Shell(command string, output jsonx.Value, failed bool) {
+	o.Aside(func() {
+		c := o.StartCall(o.NewID(), "shell", "", "", Fields{}.Text("command", command).JSON())
+		o.endCall(c, failed, output, nil)
+	})
+}
+
+// CorrectCall is EndCall for a result that replaces any earlier one, which may have been a placeholder.
+func (o *Output) CorrectCall(id, subagent string, failed bool, output jsonx.Value) {
+	if o.calls[id] == nil {
+		o.calls[id] = &Call{ID: id, Subagent: subagent}
+	}
+	o.endCall(o.calls[id], failed, output, Fields{}.Flag("replaces", true))
+}
+
 // EndCall gives a call its result, unless it has one. The call may have started in an earlier input; about then holds
 // what else is known of it.
 func (o *Output) EndCall(id, subagent string, failed bool, output jsonx.Value, about Fields) {
@@ -69,6 +92,10 @@ func (o *Output) EndCall(id, subagent string, failed bool, output jsonx.Value, a
 	default:
 		about = nil
 	}
+	o.endCall(c, failed, output, about)
+}
+
+func (o *Output) endCall(c *Call, failed bool, output jsonx.Value, about Fields) {
 	c.Ended = true
 	if blocks := output.Items(); len(blocks) == 1 {
 		if block := blocks[0].Object(); block.Text("type") == "text" {

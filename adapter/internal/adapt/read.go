@@ -38,11 +38,9 @@ func Content(content jsonx.Value) (text string, attachments jsonx.Value) {
 			continue
 		}
 		block = append(block.Get("source").Object(), block...)
-		about := Fields{}.Text("type", block.Text("type")).Text("mimeType", block.Text("mimeType", "media_type")).
+		about := Fields{}.Text("type", block.Text("type")).Text("mimeType", block.Text("mimeType", "media_type", "mediaType")).
 			Text("name", block.Text("filename", "title"))
-		if url := block.Text("url", "value"); strings.HasPrefix(url, "https://") || strings.HasPrefix(url, "http://") {
-			about = about.Text("url", url)
-		}
+		about = about.Text("url", WebURL(block.Text("url", "value")))
 		if len(about) > 0 {
 			others = append(others, string(about.JSON()))
 		}
@@ -51,6 +49,30 @@ func Content(content jsonx.Value) (text string, attachments jsonx.Value) {
 		attachments = jsonx.Value("[" + strings.Join(others, ",") + "]")
 	}
 	return strings.Join(texts, "\n"), attachments
+}
+
+// WebURL returns a URL that points to the web, and "" for any other, such as one with inline data.
+func WebURL(url string) string {
+	if strings.HasPrefix(url, "https://") || strings.HasPrefix(url, "http://") {
+		return url
+	}
+	return ""
+}
+
+// Describe returns a string's text, and any other value as JSON.
+func Describe(v jsonx.Value) string {
+	if v.IsString() {
+		return v.Text()
+	}
+	return string(jsonx.Compact(v))
+}
+
+// LastLine keeps progress small: each update repeats all the output so far.
+func LastLine(text string) string {
+	const most = 200
+	text = strings.TrimSpace(text)
+	text = text[strings.LastIndexByte(text, '\n')+1:]
+	return strings.ToValidUTF8(text[:min(len(text), most)], "")
 }
 
 // ReadTime reads RFC 3339, or Unix milliseconds or seconds, and gives the zero time for anything else.

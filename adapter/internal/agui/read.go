@@ -3,7 +3,6 @@ package agui
 
 import (
 	"cmp"
-	"fmt"
 	"strings"
 
 	"github.com/agentfold/agentfold/adapter/internal/adapt"
@@ -30,9 +29,35 @@ type reader struct {
 	texts   map[textKey]*textBlock // of this run
 	args    map[string][]byte      // of the calls whose arguments stream: the inside of a JSON string
 	steps   map[[2]string]string   // the id of each open step, by subagent and name
-	agents  map[string]bool        // the subagents that have started
-	known   map[string]bool        // the ids of the messages that need not be added from a list
-	chunked struct{ family, id string }
+	agents  map[string]agentState
+	known   map[string]bool   // the ids of the messages that need not be added from a list
+	chunked []chunked         // at most one for each agent
+	guarded map[string]string // the call that each pending interrupt is about
+	renamed map[string]string // the id under which a call was streamed, by its id in a list
+
+	// The current run.
+	runID        string
+	said         []*textBlock
+	made         []*streamedCall
+	announced    []jsonx.Value // see announce
+	placeholders []jsonx.Value // see merge
+}
+
+type agentState int
+
+const (
+	running agentState = iota
+	ended
+)
+
+// chunked is the message or call that an agent is sending in chunks.
+type chunked struct{ subagent, family, id string }
+
+type streamedCall struct {
+	*adapt.Call
+	id      string      // as the input has it
+	input   jsonx.Value // nil while it streams
+	claimed bool        // a list has it under another id
 }
 
 type textKey struct {
@@ -43,13 +68,15 @@ type textKey struct {
 type textBlock struct {
 	adapt.Block
 	content []byte // the inside of a JSON string
+	id      string // as the input has it
 	ended   bool
+	claimed bool // a list has it under another id
 }
 
 func newReader(out *adapt.Output) adapt.Reader {
 	return &reader{
 		out: out, texts: map[textKey]*textBlock{}, args: map[string][]byte{}, steps: map[[2]string]string{},
-		agents: map[string]bool{}, known: map[string]bool{},
+		agents: map[string]agentState{}, known: map[string]bool{}, guarded: map[string]string{}, renamed: map[string]string{},
 	}
 }
 
@@ -94,15 +121,15 @@ func (r *reader) Read(event jsonx.Object) error {
 	case "TEXT_MESSAGE", "REASONING_MESSAGE", "THINKING_TEXT_MESSAGE", "TOOL_CALL":
 		return r.streamed(family, phase, event)
 	case "RUN":
-		r.endChunks()
+		r.endAllChunks()
 		return r.run(phase, event)
 	case "STEP":
-		r.endChunks()
+		r.endChunks(event.Text("subagentRunId"))
 		r.step(phase, event)
 	case "SUBAGENT":
 		r.subagentEvent(phase, event)
 	case "MESSAGES":
-		r.endChunks()
+		r.endAllChunks()
 		return r.snapshot(event.Get("messages"))
 	case "STATE":
 		switch phase {
@@ -112,6 +139,9 @@ func (r *reader) Read(event jsonx.Object) error {
 			o.Emit(envelope.StateSnapshot, "", adapt.Fields{}.Raw("state", jsonx.Value(cmp.Or(string(event.Get("snapshot")), "null"))))
 		}
 	default:
+		if kind == "CUSTOM" && event.Text("name") == "on_interrupt" {
+			r.announce(event.Get("value"))
+		}
 		if family == "ACTIVITY" || kind == "CUSTOM" { // the app's own: kept for a replay, under their name
 			e := o.Emit(envelope.RuntimeNotice, r.subagent(event), nil)
 			e.Title, e.Payload = event.Text("activityType", "name"), event.Set("rawEvent", nil).Append(nil)
@@ -126,31 +156,35 @@ func (r *reader) End() {}
 // subagent returns the subagent that an event belongs to, or "". It starts one whose opening event is missing.
 func (r *reader) subagent(event jsonx.Object) string {
 	id := event.Text("subagentRunId")
-	if id != "" && !r.agents[id] {
+	if _, known := r.agents[id]; id != "" && !known {
 		r.startSubagent(id, nil)
 	}
 	return id
 }
 
 func (r *reader) startSubagent(id string, event jsonx.Object) {
-	r.agents[id] = true
+	resumed := r.agents[id] == ended
+	r.agents[id] = running
 	r.out.OpenTurn()
-	e := r.out.Emit(envelope.SubagentStarted, id, adapt.Fields{}.Text("role", event.Text("name")).
+	e := r.out.Emit(envelope.SubagentStarted, id, adapt.Fields{}.Text("role", event.Text("name")).Flag("resumed", resumed).
 		Text("description", event.Text("description", "name")).Text("parentSubagentId", event.Text("parentSubagentRunId")))
 	e.TurnID, e.ToolCallID = r.out.Turn, r.out.CallID(event.Text("parentToolCallId"))
 }
 
 func (r *reader) subagentEvent(phase string, event jsonx.Object) {
-	r.endChunks()
+	id := event.Text("subagentRunId")
+	r.endChunks(id)
 	switch o := r.out; {
 	case phase == "STARTED":
-		r.startSubagent(event.Text("subagentRunId"), event)
+		r.startSubagent(id, event)
 	case phase == "ERROR":
 		o.Emit(envelope.SubagentFailed, r.subagent(event), adapt.Fields{}.Text("summary", event.Text("message")).Text("message", event.Text("message")))
+		r.agents[id] = ended
 	case event.Get("outcome").Object().Text("type") == "suspended":
 		o.Emit(envelope.SubagentProgress, r.subagent(event), adapt.Fields{}.Text("summary", "Waiting for an answer"))
 	case phase == "FINISHED":
-		o.Emit(envelope.SubagentCompleted, r.subagent(event), adapt.Fields{}.Text("summary", event.Text("result")))
+		o.Emit(envelope.SubagentCompleted, r.subagent(event), adapt.Fields{}.Text("summary", adapt.Describe(event.Get("result"))))
+		r.agents[id] = ended
 	}
 }
 
@@ -165,119 +199,5 @@ func (r *reader) step(phase string, event jsonx.Object) {
 	}
 	if id != "" {
 		o.Emit(eventType, key[0], adapt.Fields{}.Text("name", key[1])).StepID = id
-	}
-}
-
-// streamed reads a piece of a message or of a call. A chunk is a start and content in one, and ends when something
-// else begins.
-func (r *reader) streamed(family, phase string, event jsonx.Object) error {
-	id := event.Text("messageId")
-	if family == "TOOL_CALL" {
-		id = event.Text("toolCallId")
-	}
-	continues := phase == "CHUNK" && family == r.chunked.family && (id == "" || id == r.chunked.id)
-	if continues {
-		id = r.chunked.id
-	} else {
-		r.endChunks()
-	}
-	if phase != "CHUNK" {
-		r.piece(family, phase, id, event)
-		return nil
-	}
-	if id == "" {
-		return fmt.Errorf("the first %s_CHUNK needs an id", family)
-	}
-	if !continues {
-		r.chunked.family, r.chunked.id = family, id
-		r.piece(family, "START", id, event)
-	}
-	r.piece(family, "CONTENT", id, event)
-	return nil
-}
-
-func (r *reader) endChunks() {
-	if open := r.chunked; open.family != "" {
-		r.chunked.family = ""
-		r.piece(open.family, "END", open.id, nil)
-	}
-}
-
-func (r *reader) piece(family, phase, id string, event jsonx.Object) {
-	if phase != "END" && (phase != "RESULT" || r.out.LastTurn == "") {
-		r.out.OpenTurn()
-	}
-	switch family {
-	case "TOOL_CALL":
-		r.callPiece(phase, id, event)
-	case "TEXT_MESSAGE":
-		r.textPiece(phase, textKey{adapt.Text, id}, event)
-	default:
-		r.textPiece(phase, textKey{adapt.Reasoning, id}, event)
-	}
-}
-
-func (r *reader) textPiece(phase string, key textKey, event jsonx.Object) {
-	t := r.texts[key]
-	if phase == "END" {
-		if t != nil && !t.ended {
-			t.ended = true
-			r.out.Complete(&t.Block, nil)
-		}
-		return
-	}
-	if t == nil || t.ended {
-		next := &textBlock{Block: adapt.Block{Kind: key.kind, ID: key.id, Subagent: r.subagent(event)}}
-		if key.kind == adapt.Text {
-			next.Role = event.Text("role")
-		}
-		if t != nil && t.Shown { // a part that has ended stays ended, so a message that is opened again gets another
-			next.ID, next.content = "", t.content
-		}
-		t, r.texts[key] = next, next
-	}
-	if delta := event.Get("delta"); adapt.HasText(delta) && phase != "START" {
-		r.known[key.id] = true
-		t.content = append(t.content, delta[1:len(delta)-1]...)
-		r.out.Delta(&t.Block, delta)
-	}
-}
-
-// joinStrings turns the insides of JSON strings into one string, which also joins an emoji that was split between them.
-func joinStrings(inside []byte) jsonx.Value { return jsonx.Value(`"` + string(inside) + `"`) }
-
-// readArguments returns the value that a JSON string holds as text, or else that string.
-func readArguments(text jsonx.Value) jsonx.Value {
-	switch value := text.Bytes(); {
-	case len(value) == 0:
-		return jsonx.Value("{}")
-	case jsonx.Valid(value):
-		return jsonx.Compact(value)
-	}
-	return text
-}
-
-func (r *reader) callPiece(phase, id string, event jsonx.Object) {
-	o := r.out
-	content, streaming := r.args[id]
-	switch phase {
-	case "START", "ARGS", "CONTENT":
-		if !streaming {
-			o.StartCall(id, event.Text("toolCallName"), r.subagent(event), "", nil)
-		}
-		if delta := event.Get("delta"); adapt.HasText(delta) && phase != "START" {
-			content = append(content, delta[1:len(delta)-1]...)
-			o.Args(o.Call(id), delta)
-		}
-		r.args[id] = content
-	case "END", "RESULT":
-		if streaming {
-			delete(r.args, id)
-			o.Input(o.Call(id), readArguments(joinStrings(content)))
-		}
-		if phase == "RESULT" {
-			r.known["result "+event.Text("messageId")] = true
-			o.EndCall(id, r.subagent(event), false, event.Get("content"), nil)
-		}
 	}
 }

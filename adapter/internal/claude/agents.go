@@ -13,8 +13,9 @@ import (
 // agents tracks the subagents and the other tasks, such as shell commands in the background. A subagent's lines name
 // the call that started it, so that call's id is the subagent's, also in the next process.
 type agents struct {
-	byCall map[string]*task // every call that may start a subagent
-	byTask map[string]*task
+	byCall   map[string]*task // every call that may start a subagent
+	byTask   map[string]*task
+	commands map[string]string // a description of each shell command of the open turn, by call
 }
 
 type task struct {
@@ -23,6 +24,9 @@ type task struct {
 	description, role, prompt string
 	background, announced     bool // announced: by a task_started that did not say which, so only its notification ends it
 	started, ended            bool
+	run                       string // the id of its current run; ids sort in the order of the runs
+	resumed                   bool   // it has had an earlier run
+	durationMs                float64
 }
 
 func (a *agents) subagent(call string) *task {
@@ -37,6 +41,8 @@ func (a *agents) subagent(call string) *task {
 func (a *agents) noteCall(id, name string, input jsonx.Value) {
 	if name == "Agent" || name == "Task" {
 		a.subagent(id).describe(input.Object())
+	} else if name == "Bash" || name == "PowerShell" {
+		a.commands[id] = input.Object().Text("description", "command")
 	}
 }
 
@@ -79,7 +85,7 @@ func (r *reader) start(t *task) {
 	}
 	t.started = true
 	r.allowed(t.call)
-	payload := adapt.Fields{}.Text("description", t.description).Text("role", t.role).Text("prompt", t.prompt).Flag("background", t.background)
+	payload := adapt.Fields{}.Text("description", t.description).Text("role", t.role).Text("prompt", t.prompt).Flag("background", t.background).Flag("resumed", t.resumed)
 	if call := r.out.Call(t.call); call != nil && t.subagent {
 		payload = payload.Text("parentSubagentId", call.Subagent)
 	}
@@ -111,7 +117,7 @@ func (r *reader) finish(t *task, status, summary string) {
 	t.started, t.ended = true, true // an earlier process may have started it
 	delete(r.streams, t.id)
 	// Without a summary, the last progress message would remain as the summary.
-	r.emitTask(t, ending[0], ending[1], adapt.Fields{}.Text("summary", cmp.Or(summary, t.description)))
+	r.emitTask(t, ending[0], ending[1], adapt.Fields{}.Text("summary", cmp.Or(summary, t.description)).Number("durationMs", t.durationMs))
 }
 
 // shellTask matches the ids that Claude Code gives to shell commands in the background.
@@ -148,6 +154,14 @@ func (r *reader) task(subtype string, line jsonx.Object) {
 		return // it does not say whose it is; the notification that follows does
 	}
 	t := r.findTask(id, line.Text("tool_use_id"), taskType, subtype == "task_started")
+	run := line.Text("run_id")
+	if run != "" && run < t.run {
+		return // it is late, and about an earlier run
+	}
+	if subtype == "task_started" && t.ended && (run == "" || run != t.run) {
+		t.started, t.ended, t.resumed = false, false, true
+	}
+	t.run = cmp.Or(run, t.run)
 	switch patch := line.Get("patch").Object(); subtype {
 	case "task_started":
 		if r.out.LastTurn == "" {
@@ -169,6 +183,7 @@ func (r *reader) task(subtype string, line jsonx.Object) {
 		}
 		r.finish(t, patch.Text("status"), patch.Text("error"))
 	default:
+		r.process.notified, t.durationMs = true, adapt.Amount(line.Get("usage").Object().Get("duration_ms"))
 		r.finish(t, line.Text("status"), line.Text("summary"))
 		if other := r.agents.byCall[t.call]; other != nil && other.started { // a task that turned out to have lines of its own
 			r.finish(other, line.Text("status"), line.Text("summary"))
@@ -188,6 +203,7 @@ func (r *reader) agentResult(call string, failed bool, line jsonx.Object) {
 			t.id = id // its own transcript uses only this id
 		}
 	}
+	t.durationMs = adapt.Amount(result.Get("totalDurationMs"))
 	switch status := result.Text("status"); {
 	case failed:
 		if t.started {
@@ -200,6 +216,17 @@ func (r *reader) agentResult(call string, failed bool, line jsonx.Object) {
 		r.start(t)
 		r.finish(t, "completed", "")
 	}
+}
+
+// shellResult starts the task of a command that has moved to the background. A transcript has no task_started.
+func (r *reader) shellResult(call string, line jsonx.Object) {
+	id := line.Get("tool_use_result", "toolUseResult").Object().Text("backgroundTaskId")
+	if id == "" || r.agents.byTask[id] != nil || !isTranscript(line) {
+		return
+	}
+	t := &task{id: id, call: call, background: true, description: r.agents.commands[call]}
+	r.agents.byTask[id] = t
+	r.out.Aside(func() { r.start(t) })
 }
 
 // notification reads the text with which Claude Code tells the model that a task has ended.

@@ -42,34 +42,40 @@ func (r *reader) request(line jsonx.Object) error {
 	} else if t := r.agents.byTask[body.Text("agent_id")]; t != nil && t.subagent {
 		pending.subagent = t.id
 	}
-	if pending.subagent == "" {
+	nonBlocking := body.Get("non_blocking") // it is about a call in a turn that has ended
+	if pending.subagent == "" && !nonBlocking.True() {
 		o.OpenTurn()
 	}
 	r.requests[id] = pending
 
-	name, actionType, prompt := body.Get("tool_name"), "tool_confirmation", body.Get("title", "description")
+	name, actionType, prompt := body.Get("tool_name"), adapt.Approval, body.Get("title", "description")
 	if subtype == elicitation {
 		actionType, prompt = elicitation, body.Get("message")
 	} else if name.Text() == askUserQuestion {
-		actionType = "ask_user"
+		actionType = adapt.Question
 		if questions := body.Get("input").Object().Get("questions").Items(); len(questions) > 0 {
 			prompt = questions[0].Object().Get("question")
 		}
 	}
-	e := o.Emit(envelope.ActionRequired, pending.subagent, nil)
-	e.ActionID, e.ToolCallID = id, o.CallID(pending.call)
-	e.Payload = body.Set("actionType", jsonx.String(actionType)).Set("name", name).Set("prompt", prompt).Append(nil)
+	if actionType == adapt.Approval && !nonBlocking.True() {
+		body = body.Set("editable", adapt.True)
+	}
+	o.Ask(id, pending.call, pending.subagent, body.Set("actionType", jsonx.String(actionType)).Set("name", name).Set("prompt", prompt).Set("nonBlocking", nonBlocking))
 	return nil
 }
 
 // endRequest reads a withdrawal, or an answer in a recording of both directions.
 func (r *reader) endRequest(line jsonx.Object) {
 	response := line.Get("response").Object()
-	if id := line.Text("request_id"); response == nil {
+	id, answer := cmp.Or(response.Text("request_id"), line.Text("request_id")), response.Get("response").Object()
+	if response == nil {
 		r.resolve(id, envelope.ActionCancelled, "")
-	} else {
-		r.resolve(cmp.Or(response.Text("request_id"), id), envelope.ActionResolved, response.Get("response").Object().Text("behavior", "action"))
+		return
 	}
+	if call := r.out.Call(r.requests[id].call); call != nil && !call.Ended && call.Name != askUserQuestion {
+		r.out.CorrectInput(call, answer.Get("updatedInput"))
+	}
+	r.resolve(id, envelope.ActionResolved, answer.Text("behavior", "action"))
 }
 
 func (r *reader) resolve(id, outcome, decision string) {

@@ -128,14 +128,23 @@ func (r *reader) restart(s *stream, message string) {
 
 func (r *reader) retract(b *block) {
 	b.delivered = true
-	payload := adapt.Fields{}.Text("messageId", b.ID)
-	if b.call != nil {
-		b.call.Ended = true
-		payload = payload.Raw("toolCallIds", jsonx.Must([]string{b.call.ID}))
-	} else if !b.Shown {
+	r.out.Retract(&b.Block, b.call)
+}
+
+// abandon retracts the blocks that Claude Code gives up when a response breaks off, although they have been closed.
+func (r *reader) abandon(which jsonx.Object, subagent string) {
+	if which == nil {
 		return
 	}
-	r.out.Emit(envelope.MessageRetracted, b.Subagent, payload)
+	s := r.stream(subagent)
+	if id := which.Text("api_message_id"); id != "" && s.message != "" && id != s.message {
+		return
+	}
+	for _, b := range s.blocks {
+		if b.index >= int64(adapt.Amount(which.Get("from_block_index"))) {
+			r.retract(b)
+		}
+	}
 }
 
 // retractLines retracts the blocks of the lines that a list of uuids names.
@@ -214,7 +223,7 @@ func (r *reader) deliver(s *stream, content, line jsonx.Object, subagent string)
 	b.delivered = true
 	text := content.Get("text", "thinking")
 	switch {
-	case !line.Get("aborted").True():
+	case !aborted(line):
 		o.Complete(&b.Block, text)
 	case !b.Shown: // the turn's end will mark it as interrupted
 		o.Delta(&b.Block, text)
@@ -222,6 +231,8 @@ func (r *reader) deliver(s *stream, content, line jsonx.Object, subagent string)
 	r.turn.hasText = r.turn.hasText || subagent == "" && kind == adapt.Text && b.Shown
 	return b, nil
 }
+
+func aborted(line jsonx.Object) bool { return line.Get("aborted", "isAbortedMidStream").True() }
 
 func (r *reader) deliverCall(s *stream, content jsonx.Object, subagent string) (*block, error) {
 	if err := adapt.RequireText(content, "a tool call", "id"); err != nil {

@@ -4,6 +4,7 @@ package claude
 import (
 	"cmp"
 	"strings"
+	"time"
 
 	"github.com/agentfold/agentfold/adapter/internal/adapt"
 	"github.com/agentfold/agentfold/envelope"
@@ -39,6 +40,8 @@ type reader struct {
 	streams    map[string]*stream // by subagent; "" is the main agent
 	agents     agents
 	requests   map[string]request // pending, by request id
+	process    process
+	lastTime   time.Time // that any line has had
 	turn       turn
 	transcript transcript
 }
@@ -53,9 +56,9 @@ type turn struct {
 func newReader(out *adapt.Output) adapt.Reader {
 	return &reader{
 		out: out, facts: map[string]string{}, streams: map[string]*stream{}, requests: map[string]request{},
-		agents:     agents{byCall: map[string]*task{}, byTask: map[string]*task{}},
+		agents:     agents{byCall: map[string]*task{}, byTask: map[string]*task{}, commands: map[string]string{}},
 		turn:       turn{lines: map[string][]*block{}},
-		transcript: transcript{seen: map[string]bool{}, sidechains: map[string]string{}},
+		transcript: transcript{counted: map[string]adapt.Usage{}, seen: map[string]bool{}, sidechains: map[string]string{}},
 	}
 }
 
@@ -78,7 +81,12 @@ func (r *reader) Opening(line jsonx.Object) bool {
 func (r *reader) Read(line jsonx.Object) error {
 	o, kind := r.out, line.Text("type")
 	if kind == "stream_event" {
-		return r.streamEvent(line.Get("event").Object(), r.ownerOrOpenTurn(line))
+		subagent := r.ownerOrOpenTurn(line)
+		r.abandon(line.Get("abandoned_blocks").Object(), subagent)
+		return r.streamEvent(line.Get("event").Object(), subagent)
+	}
+	if o.Time = adapt.ReadTime(line.Get("timestamp", "written_at")); !o.Time.IsZero() {
+		r.lastTime = o.Time
 	}
 	if isTranscript(line) {
 		return r.readTranscript(kind, line)
@@ -96,6 +104,8 @@ func (r *reader) Read(line jsonx.Object) error {
 		return r.request(line)
 	case "control_response", "control_cancel_request":
 		r.endRequest(line)
+	case "command_lifecycle":
+		r.process.queues = true
 	case "tool_progress":
 		r.allowed(line.Text("tool_use_id"))
 	case "rate_limit_event":
@@ -141,9 +151,7 @@ func (r *reader) system(line jsonx.Object) {
 	o := r.out
 	switch subtype := line.Text("subtype"); subtype {
 	case "init":
-		r.setFacts(line, "model", "model", "cwd", "cwd", "permissionMode", "permissionMode",
-			"claudeSessionId", "session_id", "claudeCodeVersion", "claude_code_version")
-		o.OpenTurn()
+		r.init(line)
 	case "status":
 		r.setFacts(line, "permissionMode", "permissionMode")
 		if line.Text("status") == "requesting" && o.Turn != "" {
@@ -169,8 +177,6 @@ func (r *reader) system(line jsonx.Object) {
 	}
 }
 
-const interruptMarker = "[Request interrupted by user"
-
 // user reads tool results and prompts. A subagent's text is its own prompt or comes from its tools, and is never the user's.
 func (r *reader) user(line jsonx.Object, subagent string) error {
 	content := line.Get("message").Object().Get("content")
@@ -186,26 +192,8 @@ func (r *reader) user(line jsonx.Object, subagent string) error {
 			}
 		}
 	}
-	if results || subagent != "" {
-		return nil
-	}
-	text, _ := adapt.Content(content)
-	origin := line.Get("origin").Object().Text("kind")
-	switch {
-	case strings.HasPrefix(text, interruptMarker):
-		r.turn.interrupted = r.out.Turn != ""
-	case strings.HasPrefix(text, "<task-notification>"):
-		r.notification(text)
-	case line.Get("isSynthetic").True(), line.Get("isMeta").True(), line.Get("isCompactSummary").True():
-	case origin != "" && origin != "human", r.localCommand(text):
-	case line.Get("isReplay").True() && fromInbox(line.Text("uuid")):
-		r.out.OpenTurn() // the session has had this prompt since it was sent
-	default:
-		if isTranscript(line) {
-			r.endTranscriptTurn()
-			r.transcript.command = ""
-		}
-		r.out.Submit("", content)
+	if !results && subagent == "" {
+		r.userText(line, content)
 	}
 	return nil
 }
@@ -220,54 +208,16 @@ func (r *reader) toolResult(block, line jsonx.Object, subagent string) error {
 		r.out.OpenTurn()
 	}
 	r.agentResult(id, failed, line)
+	r.shellResult(id, line)
 	r.closeRequests(id)
 	r.out.EndCall(id, subagent, failed, content, nil)
 	return nil
 }
 
-var usageNames = []string{"input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens"}
-
-func (r *reader) result(line jsonx.Object) {
-	o := r.out
-	o.OpenTurn()
-	outcome, reason := envelope.TurnCompleted, line.Text("terminal_reason")
-	payload := adapt.Fields{}.Number("totalCostUsd", adapt.Amount(line.Get("total_cost_usd"))).
-		Raw("usage", adapt.Usage{}.Plus(line.Get("usage").Object(), usageNames...).JSON())
-	switch subtype := line.Text("subtype"); {
-	case strings.HasPrefix(reason, "aborted") || r.turn.interrupted && subtype != "success":
-		outcome, payload = envelope.TurnCanceled, payload.Text("stopReason", cmp.Or(reason, "interrupted"))
-	case line.Get("is_error").True() || strings.HasPrefix(subtype, "error"):
-		var faults []string
-		for _, fault := range line.Get("errors").Items() {
-			faults = append(faults, fault.Text())
-		}
-		if subtype == "success" {
-			subtype = "error"
-		}
-		outcome = envelope.TurnFailed
-		payload = payload.Text("stopReason", cmp.Or(reason, subtype)).Text("message", cmp.Or(strings.Join(faults, "\n"), line.Text("result"), subtype))
-	default:
-		payload = payload.Text("stopReason", line.Text("stop_reason"))
-		if !r.turn.hasText { // --output-format json prints this line alone
-			o.Complete(&adapt.Block{Kind: adapt.Text}, line.Get("result"))
-		}
-	}
-	r.endTurn(outcome, payload)
-
-	// Claude Code answers prompts that came close together in one turn, but the session queued a turn for each.
-	prompts := 0
-	for _, uuid := range line.Get("user_message_uuids").Items() {
-		if fromInbox(uuid.Text()) {
-			if prompts++; prompts > 1 {
-				o.EndTurn(outcome, adapt.Fields{}.Text("stopReason", "merged"))
-			}
-		}
-	}
-}
-
 func (r *reader) endTurn(outcome string, payload adapt.Fields) {
 	r.out.EndTurn(outcome, payload)
 	delete(r.streams, "")
+	clear(r.agents.commands)
 	for id, pending := range r.requests {
 		if pending.subagent == "" {
 			delete(r.requests, id)

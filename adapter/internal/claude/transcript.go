@@ -2,7 +2,7 @@ package claude
 
 import (
 	"cmp"
-	"strings"
+	"slices"
 	"time"
 
 	"github.com/agentfold/agentfold/adapter/internal/adapt"
@@ -13,7 +13,10 @@ import (
 // transcript is what an on-disk transcript needs beyond the stream. It has the prompts, but no init and no result lines,
 // so the ends of its turns are inferred.
 type transcript struct {
-	command string // a slash command, which becomes a prompt if the model answers it
+	command   string                 // a slash command, which becomes a prompt if the model answers it
+	shell     string                 // a command that the person ran with "!", until its output comes
+	titleRank int                    // see title
+	counted   map[string]adapt.Usage // what has been reported of each subagent's messages
 	// Every line of a message repeats the message's usage, so it is counted once the next message begins.
 	message             string
 	usage, earlierUsage adapt.Usage // of the turn, with and without that message
@@ -32,7 +35,6 @@ func isTranscript(line jsonx.Object) bool {
 
 func (r *reader) readTranscript(kind string, line jsonx.Object) error {
 	o := r.out
-	o.Time = adapt.ReadTime(line.Get("timestamp"))
 	if uuid := line.Get("uuid"); adapt.LooksRandom(uuid) {
 		if r.transcript.seen[uuid.Text()] { // a resumed session may write its history again
 			return nil
@@ -59,11 +61,7 @@ func (r *reader) readTranscript(kind string, line jsonx.Object) error {
 		r.system(line)
 	case "attachment": // what the user typed while the model worked
 		if queued := line.Get("attachment").Object(); queued.Text("type") == "queued_command" {
-			if text, _ := adapt.Content(queued.Get("prompt")); strings.HasPrefix(text, "<task-notification>") {
-				r.notification(text)
-			} else if text != "" {
-				o.Submit("", queued.Get("prompt"))
-			}
+			r.queuedCommand(queued)
 		}
 	case "progress": // some versions repeat a subagent's lines here
 		if data := line.Get("data").Object(); data.Text("type") == "agent_progress" && line.Text("parentToolUseID") != "" {
@@ -80,26 +78,13 @@ func (r *reader) readTranscript(kind string, line jsonx.Object) error {
 	return nil
 }
 
+// title sets the session's title. Claude Code writes its automatic titles again after the person has chosen one.
 func (r *reader) title(kind string, line jsonx.Object) {
-	switch kind {
-	case "summary":
-		r.setFacts(line, "title", "summary")
-	case "custom-title", "ai-title":
-		r.setFacts(line, "title", strings.TrimSuffix(kind, "-title")+"Title")
+	rank := slices.Index([]string{"summary", "ai-title", "custom-title"}, kind)
+	if rank >= r.transcript.titleRank {
+		r.transcript.titleRank = rank
+		r.setFacts(line, "title", []string{"summary", "aiTitle", "customTitle"}[rank])
 	}
-}
-
-// localCommand reports whether a user line only records a command that Claude Code ran itself.
-func (r *reader) localCommand(text string) bool {
-	switch name, _, _ := strings.Cut(text, ">"); name {
-	case "<command-name", "<command-message":
-		r.transcript.command = strings.TrimSpace(tag(text, "command-name") + " " + tag(text, "command-args"))
-	case "<local-command-stdout", "<local-command-stderr", "<local-command-caveat", "<bash-input", "<bash-stdout", "<bash-stderr":
-		r.transcript.command = ""
-	default:
-		return false
-	}
-	return true
 }
 
 func (r *reader) transcriptReply(line jsonx.Object) error {
@@ -134,6 +119,8 @@ func (r *reader) transcriptReply(line jsonx.Object) error {
 	d.endID, d.endTime = o.NewID(), o.Time
 	if ends, d.replied = endsInText(message); failed {
 		r.closeTranscriptTurn(envelope.TurnFailed, fault)
+	} else if aborted(line) {
+		d.replied = false
 	} else if ends {
 		r.closeTranscriptTurn(envelope.TurnCompleted, "")
 	}
@@ -212,10 +199,25 @@ func (r *reader) sidechain(kind string, line jsonx.Object) error {
 		}
 	}
 	err := r.subagentLine(kind, line, t)
+	r.countSubagent(t, message)
 	if ends, _ := endsInText(message); ends && kind == "assistant" && t.call == "" {
 		r.finish(t, "completed", "")
 	}
 	return err
+}
+
+// countSubagent reports what a line adds to the usage of its message, which every line of that message repeats.
+func (r *reader) countSubagent(t *task, message jsonx.Object) {
+	id, usage := message.Text("id"), adapt.Usage{}.Plus(message.Get("usage").Object(), usageNames...)
+	counted := r.transcript.counted[id]
+	for i := range usage {
+		usage[i] = max(usage[i]-counted[i], 0)
+		counted[i] += usage[i]
+	}
+	if id != "" {
+		r.transcript.counted[id] = counted
+	}
+	r.out.Spend(t.id, usage, 0)
 }
 
 func (r *reader) subagentLine(kind string, line jsonx.Object, t *task) error {

@@ -2,12 +2,8 @@
 package pi
 
 import (
-	"cmp"
-	"errors"
-	"maps"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/agentfold/agentfold/adapter/internal/adapt"
 	"github.com/agentfold/agentfold/envelope"
@@ -20,7 +16,7 @@ var Format = &adapt.Format{Name: "pi", Title: "pi events", Recognize: recognize,
 func recognize(record jsonx.Object) bool {
 	switch record.Text("type") {
 	case "agent_start", "agent_end", "turn_start", "turn_end", "message_update",
-		"tool_execution_start", "tool_execution_update", "tool_execution_end":
+		"tool_execution_start", "tool_execution_update", "tool_execution_end", "extension_ui_request":
 		return true
 	case "message_start", "message_end", "message":
 		return record.Get("message").Object().Get("timestamp").Present()
@@ -29,7 +25,7 @@ func recognize(record jsonx.Object) bool {
 	case "session":
 		return record.Get("cwd").IsString()
 	}
-	return false
+	return record.Get("id").IsString() && record.Get("parentId") != nil && !strings.Contains(record.Text("type"), ".") && record.Get("eventId", "eventClass", "payload") == nil
 }
 
 // identity returns the record without the two copies of the whole message that each update carries.
@@ -42,14 +38,18 @@ func identity(record jsonx.Object) jsonx.Object {
 
 // reader translates one input. What pi calls a turn is one model call; a turn here is agent_start to agent_end.
 type reader struct {
-	out   *adapt.Output
-	model string
+	out       *adapt.Output
+	model     string
+	dialogs   []dialog
+	executing []string // the calls that are running
 	// The assistant message that is streaming, by content index.
 	blocks map[int64]*block
 	// The open turn so far.
 	usage             adapt.Usage
 	cost              float64
 	stopReason, fault string
+	failed            []*block // of a message that ended in an error, which pi may try again
+	retrying          bool     // pi has announced another agent_start for this turn
 }
 
 type block struct {
@@ -60,6 +60,10 @@ type block struct {
 
 func newReader(out *adapt.Output) adapt.Reader { return &reader{out: out, blocks: map[int64]*block{}} }
 
+var contentTypes = []string{
+	"agent_end", "turn_end", "message", "message_update", "message_end", "tool_execution_start", "tool_execution_update", "tool_execution_end",
+}
+
 // Opening holds everything up to a run's first message, which has a timestamp. pi has no ids.
 func (r *reader) Opening(record jsonx.Object) bool {
 	if r.out.Turn != "" {
@@ -68,26 +72,46 @@ func (r *reader) Opening(record jsonx.Object) bool {
 	switch record.Text("type") {
 	case "agent_start", "turn_start":
 		return true
+	case "extension_ui_request":
+		return false
 	case "message_start":
 		return record.Get("message").Object().Text("role") != "assistant"
 	case "response":
 		return r.out.LastTurn == "" && record.Get("success").True()
 	}
-	return r.out.LastTurn == "" && (record.Text("type") == "session" || !recognize(record))
+	return r.out.LastTurn == "" && !slices.Contains(contentTypes, record.Text("type"))
 }
 
 // Read translates one record.
 func (r *reader) Read(record jsonx.Object) error {
-	o := r.out
-	switch kind := record.Text("type"); kind {
+	o, kind := r.out, record.Text("type")
+	if o.Time = adapt.ReadTime(record.Get("timestamp")); len(r.dialogs) > 0 {
+		r.afterDialogs(kind, record)
+	}
+	switch kind {
+	case "extension_ui_request":
+		return r.dialog(record)
+	case "session_info":
+		o.Emit(envelope.SessionUpdated, "", adapt.Fields{}.Raw("title", record.Get("name")))
+	case "usage", "branch_summary":
+		r.spend(record)
+	case "custom_message":
+		r.custom(record)
+	case "auto_retry_end", "agent_settled":
+		if r.retrying && o.Turn != "" { // the retry was called off
+			r.endTurn()
+		}
 	case "session":
 		o.Emit(envelope.SessionUpdated, "", adapt.Fields{}.Raw("cwd", record.Get("cwd")))
 	case "agent_start":
-		o.FailOpenTurn()
-		r.reset()
+		if !r.retrying {
+			o.FailOpenTurn()
+			r.reset()
+		}
+		r.retrying = false
 		o.OpenTurn()
 	case "agent_end":
-		if o.Turn != "" || o.LastTurn == "" {
+		if r.retrying = record.Get("willRetry").True() && o.Turn != ""; !r.retrying && (o.Turn != "" || o.LastTurn == "") {
 			r.endTurn()
 		}
 	case "message_start":
@@ -101,6 +125,9 @@ func (r *reader) Read(record jsonx.Object) error {
 		return r.message(record.Get("message").Object())
 	case "message": // a session file has no agent_start or agent_end
 		message := record.Get("message").Object()
+		if message.Text("role") == "assistant" && o.Retry() {
+			r.retract()
+		}
 		err := r.message(message)
 		if message.Text("role") == "assistant" && r.stopReason != "toolUse" {
 			r.endTurn()
@@ -112,12 +139,15 @@ func (r *reader) Read(record jsonx.Object) error {
 		}
 		r.execution(kind, record)
 	case "auto_retry_start":
+		r.retrying = o.Retry() || r.retrying // older versions end the run without saying that they will
+		r.retract()
 		o.Emit(envelope.RuntimeWarning, "", adapt.Fields{}.Text("code", "api_retry").Raw("message", record.Get("errorMessage"))).
 			Title = "Retrying the model request"
 	case "auto_compaction_end", "compaction_end", "compaction":
 		if !record.Get("aborted").True() && record.Get("errorMessage") == nil {
 			o.Emit(envelope.HistoryCompacted, "", nil)
 		}
+		r.spend(append(record.Get("result").Object(), record...))
 	case "response":
 		if fault := record.Get("error"); fault != nil {
 			o.Emit(envelope.RuntimeWarning, "", adapt.Fields{}.Text("code", "command_failed").Raw("message", fault))
@@ -131,7 +161,35 @@ func (r *reader) End() {}
 
 func (r *reader) reset() {
 	clear(r.blocks)
-	*r = reader{out: r.out, model: r.model, blocks: r.blocks}
+	*r = reader{out: r.out, model: r.model, blocks: r.blocks, dialogs: r.dialogs}
+}
+
+// retract withdraws the text of the attempt that failed.
+func (r *reader) retract() {
+	r.out.Aside(func() {
+		for _, b := range r.failed {
+			r.out.Retract(&b.Block, b.call)
+		}
+	})
+	r.failed = nil
+}
+
+func readUsage(of jsonx.Object) (adapt.Usage, float64) {
+	usage := of.Get("usage").Object()
+	return adapt.Usage{}.Plus(usage, "input", "output", "cacheRead", "cacheWrite"), adapt.Amount(usage.Get("cost").Object().Get("total"))
+}
+
+// spend counts the model calls that pi makes beside the conversation, such as for a summary.
+func (r *reader) spend(record jsonx.Object) {
+	usage, cost := readUsage(record)
+	r.out.Spend("", usage, cost)
+}
+
+// custom shows what an extension has put into the conversation for the person to see.
+func (r *reader) custom(message jsonx.Object) {
+	if text, _ := adapt.Content(message.Get("content")); message.Get("display").True() {
+		r.out.Aside(func() { r.out.Complete(&adapt.Block{Kind: adapt.Text, Role: "system"}, jsonx.String(text)) })
+	}
 }
 
 func (r *reader) endTurn() {
@@ -144,145 +202,8 @@ func (r *reader) endTurn() {
 	}
 	r.out.EndTurn(outcome, adapt.Fields{}.Text("stopReason", r.stopReason).Text("message", r.fault).
 		Raw("usage", r.usage.JSON()).Number("costUsd", r.cost))
-	r.reset()
-}
-
-func (r *reader) block(index int64, kind adapt.Kind) *block {
-	b := r.blocks[index]
-	if b == nil {
-		b = &block{Block: adapt.Block{Kind: kind}}
-		r.blocks[index] = b
-	}
-	return b
-}
-
-func (r *reader) update(update jsonx.Object) error {
-	if update == nil {
-		return errors.New(`message_update needs the object "assistantMessageEvent"`)
-	}
-	o := r.out
-	o.OpenTurn()
-	index := int64(adapt.Amount(update.Get("contentIndex")))
-	kind := adapt.Text
-	switch name := update.Text("type"); name {
-	case "thinking_delta":
-		kind = adapt.Reasoning
-		fallthrough
-	case "text_delta":
-		if !update.Get("delta").IsString() {
-			return adapt.RequireText(update, name, "delta")
-		}
-		o.Delta(&r.block(index, kind).Block, update.Get("delta"))
-	case "thinking_end":
-		kind = adapt.Reasoning
-		fallthrough
-	case "text_end":
-		r.complete(r.block(index, kind), update.Get("content"))
-	case "toolcall_start":
-		// Only the copy of the message names the call. Without it, the call starts when its arguments are whole.
-		call := update
-		if content := update.Get("partial").Object().Get("content").Items(); index < int64(len(content)) {
-			call = content[index].Object()
-		}
-		if id, name := call.Text("id"), call.Text("name", "toolName"); id != "" && name != "" {
-			r.block(index, kind).call = o.StartCall(id, name, "", "", nil)
-		}
-	case "toolcall_delta":
-		if call := r.block(index, kind).call; call != nil {
-			o.Args(call, update.Get("delta"))
-		}
-	case "toolcall_end":
-		return r.call(r.block(index, kind), update.Get("toolCall").Object())
-	}
-	return nil
-}
-
-func (r *reader) complete(b *block, text jsonx.Value) {
-	if !b.done {
-		r.out.Complete(&b.Block, text)
-		b.done = b.Shown
-	}
-}
-
-func (r *reader) call(b *block, call jsonx.Object) error {
-	if err := adapt.RequireText(call, "a tool call", "id"); err != nil {
-		return err
-	}
-	if b.call == nil {
-		b.call = r.out.StartCall(call.Text("id"), call.Text("name"), "", "", call.Get("arguments"))
-	}
-	r.out.Input(b.call, call.Get("arguments"))
-	b.done = true
-	return nil
-}
-
-func (r *reader) message(message jsonx.Object) error {
-	o := r.out
-	o.Time = adapt.ReadTime(message.Get("timestamp"))
-	switch message.Text("role") {
-	case "user":
-		o.Submit("", message.Get("content"))
-	case "assistant":
-		return r.assistant(message)
-	case "toolResult":
-		if err := adapt.RequireText(message, "a tool result", "toolCallId"); err != nil {
-			return err
-		}
-		o.EndCall(message.Text("toolCallId"), "", message.Get("isError").True(), message.Get("content"),
-			adapt.Fields{}.Raw("name", message.Get("toolName")))
-	}
-	return adapt.RequireText(message, "a message", "role")
-}
-
-// assistant adds whatever the updates have not shown of a finished message.
-func (r *reader) assistant(message jsonx.Object) (err error) {
-	o := r.out
-	if len(r.blocks) > 0 {
-		o.Time = time.Time{} // the message's time is that of its start, which is earlier than its deltas
-	}
-	o.OpenTurn()
-	if model := message.Text("model"); model != r.model && model != "" {
-		r.model = model
-		o.Emit(envelope.SessionUpdated, "", adapt.Fields{}.Text("model", model).Raw("provider", message.Get("provider")))
-	}
-	r.stopReason, r.fault = message.Text("stopReason"), message.Text("errorMessage")
-	cut := r.stopReason == "error" || r.stopReason == "aborted"
-	for i, item := range message.Get("content").Items() {
-		content, kind := item.Object(), adapt.Text
-		switch content.Text("type") {
-		case "thinking":
-			kind = adapt.Reasoning
-			fallthrough
-		case "text":
-			b, text := r.block(int64(i), kind), content.Get("text", "thinking")
-			if !cut {
-				r.complete(b, text)
-			} else if !b.Shown {
-				o.Delta(&b.Block, text)
-			}
-		case "toolCall":
-			if !cut {
-				err = cmp.Or(err, r.call(r.block(int64(i), kind), content))
-			}
-		}
-	}
-	if !cut {
-		clear(r.blocks)
-	} else if r.stopReason == "error" {
-		r.interrupt(r.fault)
-	}
-	usage := message.Get("usage").Object()
-	r.usage = r.usage.Plus(usage, "input", "output", "cacheRead", "cacheWrite")
-	r.cost += adapt.Amount(usage.Get("cost").Object().Get("total"))
-	return err
-}
-
-// interrupt gives up the blocks of a message that was cut short.
-func (r *reader) interrupt(reason string) {
-	for _, i := range slices.Sorted(maps.Keys(r.blocks)) {
-		if b := r.blocks[i]; b.Shown && !b.done {
-			r.out.Emit(envelope.ModelFailed, "", adapt.Fields{}.Text("messageId", b.ID).Text("message", reason))
-		}
+	if r.retrying = false; outcome != envelope.TurnFailed { // a retry goes on from a failure, with its usage
+		r.reset()
 	}
 	clear(r.blocks)
 }
@@ -297,23 +218,17 @@ func (r *reader) execution(kind string, record jsonx.Object) {
 	switch kind {
 	case "tool_execution_start":
 		o.Input(call, record.Get("args"))
+		r.executing = append(r.executing, id)
 	case "tool_execution_update":
 		if text, _ := adapt.Content(record.Get("partialResult").Object().Get("content")); text != "" {
-			o.EmitCall(envelope.ToolProgress, call, adapt.Fields{}.Text("message", lastLine(text)))
+			o.EmitCall(envelope.ToolProgress, call, adapt.Fields{}.Text("message", adapt.LastLine(text)))
 		}
 	default:
+		r.executing = slices.DeleteFunc(r.executing, func(other string) bool { return other == id })
 		output := record.Get("result")
 		if content := output.Object().Get("content"); content != nil {
 			output = content
 		}
 		o.EndCall(id, "", record.Get("isError").True(), output, nil)
 	}
-}
-
-// lastLine keeps progress small: each update repeats all the output so far.
-func lastLine(text string) string {
-	const most = 200
-	text = strings.TrimSpace(text)
-	text = text[strings.LastIndexByte(text, '\n')+1:]
-	return strings.ToValidUTF8(text[:min(len(text), most)], "")
 }

@@ -81,10 +81,21 @@ func Root() string {
 // the repository, in ../shared/recordings.
 func Recordings(t testing.TB, glob string) []string {
 	t.Helper()
-	files, err := filepath.Glob(filepath.Join(Root(), "..", "shared", "recordings", glob))
+	return sharedFiles(t, "recordings/"+glob)
+}
+
+// Inputs is Recordings for the small inputs that show what real producers do.
+func Inputs(t testing.TB, glob string) []string {
+	t.Helper()
+	return sharedFiles(t, "faults/inputs/"+glob)
+}
+
+func sharedFiles(t testing.TB, glob string) []string {
+	t.Helper()
+	files, err := filepath.Glob(filepath.Join(Root(), "..", "shared", glob))
 	Check(t, err)
 	if len(files) == 0 {
-		Missing(t, "../shared/recordings/"+glob)
+		Missing(t, "../shared/"+glob)
 	}
 	return files
 }
