@@ -101,15 +101,15 @@ func newMetrics(w *Worker, registerer prometheus.Registerer) (*metrics, error) {
 	live("lag_seconds", "About the age of the oldest such message.", func() float64 { return w.heartbeat().LagSeconds })
 	live("partitions", "Partitions that it owns.", func() float64 { return float64(len(w.heartbeat().Partitions)) })
 	live("sessions", "Sessions in memory.", func() float64 { return float64(w.heartbeat().Sessions) })
-	if registerer == nil {
-		return m, nil
-	}
 	if w.definition == nil {
 		all = append(all, events)
 	} else {
 		builtinOnly := []prometheus.Collector{m.rebuilds, m.ticks, m.forwarded, m.erased, m.orphans, m.replays}
 		m.delivered = counter("events_total", "Events given to the projection's function, with those that were given again.")
 		all = slices.DeleteFunc(all, func(c prometheus.Collector) bool { return slices.Contains(builtinOnly, c) })
+	}
+	if registerer == nil {
+		return m, nil
 	}
 	var err error
 	for _, c := range append(all, m.delay) {

@@ -122,10 +122,10 @@ func startTrial(t *testing.T, binary string) *trial {
 	return &trial{system: s, witness: startWitness(s), load: startLoad(s, *seed), started: time.Now(), injected: map[string]int{}}
 }
 
-// deal injects each fault of a deck once, in a random order, and calls then after each.
-func (r *trial) deal(deck []fault, random *rand.Rand, then func()) {
+// deal injects each fault of a deck once, in a random order and into any of the targets, and calls then after each.
+func (r *trial) deal(deck []fault, targets int, random *rand.Rand, then func()) {
 	for _, n := range random.Perm(len(deck)) {
-		deck[n].inject(r.system, random.IntN(3), time.Duration(random.IntN(2000))*time.Millisecond)
+		deck[n].inject(r.system, random.IntN(targets), time.Duration(random.IntN(2000))*time.Millisecond)
 		r.mu.Lock()
 		r.injected[deck[n].name]++
 		r.total++
@@ -158,11 +158,12 @@ func (r *trial) awaitSnapshots() {
 func TestFaults(t *testing.T) {
 	t.Parallel()
 	r := startTrial(t, testbed.Binary(t))
+	r.startProjection()
 	forWorkers, forServers := rand.New(rand.NewPCG(*seed, 1)), rand.New(rand.NewPCG(*seed, 2))
 	for r.total < *faults && !t.Failed() {
 		var wg sync.WaitGroup
-		wg.Go(func() { r.deal(slices.Repeat(workerFaults, 3), forWorkers, r.supervise) })
-		wg.Go(func() { r.deal(serverFaults, forServers, r.awaitCommit) })
+		wg.Go(func() { r.deal(slices.Repeat(workerFaults, 3), len(r.workers), forWorkers, r.supervise) })
+		wg.Go(func() { r.deal(serverFaults, len(r.servers), forServers, r.awaitCommit) })
 		wg.Wait()
 		r.awaitSnapshots()
 		seen, violation := r.witness.report()
@@ -176,6 +177,7 @@ func TestFaults(t *testing.T) {
 	var events, prompts, abandoned, pages int64
 	for _, s := range r.load.sessions {
 		r.check(s)
+		r.checkProjection(s.id)
 		keys, err := r.st.Snapshots.Keys(t.Context(), subjects.PageKey(s.id, "*"))
 		testbed.Check(t, err)
 		events, prompts, pages = events+s.events, prompts+int64(len(s.prompts)), pages+int64(len(keys))
@@ -254,7 +256,7 @@ func TestFaultsCatchAWorkerWithoutCompareAndSet(t *testing.T) {
 	random := rand.New(rand.NewPCG(*seed, 1))
 	for r.total < 200 {
 		r.awaitSnapshots()
-		r.deal(workerFaults, random, r.supervise)
+		r.deal(workerFaults, len(r.workers), random, r.supervise)
 		if _, violation := r.witness.report(); violation != "" {
 			t.Logf("caught within %d faults: %s", r.total, violation)
 			return

@@ -26,7 +26,8 @@ type system struct {
 
 type worker struct {
 	*testbed.Process
-	link link
+	link    link
+	command func() *exec.Cmd // nil for a built-in worker
 }
 
 // link is one client's way to every server.
@@ -81,6 +82,10 @@ func (s *system) newLink() (l link) {
 }
 
 func (s *system) start(w *worker) {
+	if w.command != nil {
+		w.Process = testbed.StartCmd(s.t, w.command())
+		return
+	}
 	cmd := exec.Command(s.binary, "worker")
 	// So little memory that sessions are evicted and restored all the time.
 	cmd.Env = testbed.Environ(s.t, "AGENTFOLD_NATS_URL="+w.link.url(), "AGENTFOLD_WORKER_MEMORY=1048576")
