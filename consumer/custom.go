@@ -70,6 +70,7 @@ func (c *custom) fold(s *projections.Session, j *job) (_ *projections.Session, e
 			return nil, err
 		}
 	}
+	s.TrimmedThrough = j.trimmedThrough
 	for _, m := range j.Messages[j.Folded:] {
 		if err := s.Apply(j.owned, m); err != nil {
 			return nil, err
@@ -106,6 +107,7 @@ func (c *custom) catchUp(s *projections.Session, j *job, fromLog bool) (_ *proje
 		}
 		c.metrics.restores.Inc()
 	}
+	s.TrimmedThrough = j.trimmedThrough
 	return s, s.Advance(j.owned)
 }
 

@@ -45,11 +45,10 @@ type Event struct {
 	session   string
 }
 
-func newEvent(a projections.Accepted) Event {
-	e := Event{
-		Event: a.Event.Clone(), Number: a.Number, SessionEpoch: a.Epoch, Usage: a.Usage, CostUSD: a.CostUSD,
-		deletedAt: a.DeletedAt, id: a.EventID, session: a.Session,
-	}
+func newEvent(a projections.Accepted) (e Event) {
+	e.Event = a.Event.Clone()
+	e.Number, e.SessionEpoch, e.Usage, e.CostUSD = a.Number, a.Epoch, a.Usage, a.CostUSD
+	e.deletedAt, e.id, e.session = a.DeletedAt, a.EventID, a.Session
 	e.EventID, e.SessionID, e.TurnID, e.PayloadRef = a.EventID, a.Session, cmp.Or(a.TurnID, e.TurnID), ""
 	if e.Timestamp.IsZero() {
 		e.Timestamp = a.LoggedAt.UTC()

@@ -223,6 +223,20 @@ func TestAProjectionBuildsItselfAgainWhenItsBucketOrAValueIsDeleted(t *testing.T
 	r.expectProjected(1, "s", counting(1, 4))
 }
 
+func TestAProjectionSaysThatTheLogWasTrimmedWhileItWasDown(t *testing.T) {
+	r := newRig(t)
+	builtin, w := r.start(), r.project(1, joinText)
+	r.count("s", 1, 2)
+	r.expectProjected(1, "s", counting(1, 2))
+	r.expect("s", counting(1, 2))
+	builtin.stop() // so the snapshot is exactly where the projection is, and shows no gap
+	w.stop()
+	r.check(r.st.Purge(r.ctx, r.st.NS.LogStream(), ">", r.count("s", 3, 4)))
+	r.project(1, joinText)
+	r.expectProjected(1, "s", "1,2,4,")
+	r.projected(1, "s", func(v projections.Value) bool { return v.Partial })
+}
+
 func TestAHandlerGoesOnFromTheEventThatFailed(t *testing.T) {
 	r := newRig(t)
 	r.start()

@@ -1,14 +1,12 @@
 package sequencer
 
 import (
-	"fmt"
 	"strconv"
 	"time"
 
 	"github.com/zeebo/xxh3"
 
 	"github.com/agentfold/agentfold/envelope"
-	"github.com/agentfold/agentfold/internal/base/jsonx"
 	"github.com/agentfold/agentfold/internal/fold/rowstore"
 )
 
@@ -145,48 +143,8 @@ func (s *Sequencer) InUse(r rowstore.Record) bool {
 	return false
 }
 
-// BeginSave brings State up to date and lets go of all input. Call it before saving a row store that is shared.
+// BeginSave brings State up to date and lets go of all input. Call it before saving the row store.
 func (s *Sequencer) BeginSave() {
 	s.SavedDeadline, s.lastStream, s.lastCounter = s.Deadline(), nil, nil
 	s.releaseInput()
-}
-
-type head struct {
-	State   State           `json:"core"`
-	Paging  rowstore.Paging `json:"paging"`
-	Records Records         `json:"records,omitzero"`
-}
-
-// Save saves a sequencer that Open made, at the cost of what changed since the last save. It returns a head of a bounded
-// size, and the new pages and index block, which the archive must serve before the next event.
-func (s *Sequencer) Save() (data []byte, pages []rowstore.Page, block []byte) {
-	s.BeginSave()
-	budget := 4 << 10
-	s.rows.Spill(func(rowstore.Record) *int { return &budget }, func(records []rowstore.Record) []byte {
-		var page Records
-		page.Add(records...)
-		return jsonx.Must(&page)
-	})
-	h := head{State: s.State, Paging: s.rows.Paging}
-	h.Records.Add(s.rows.Hot()...)
-	pages, block = s.rows.EndSave()
-	return jsonx.Must(&h), pages, block
-}
-
-// Open returns a sequencer with a row store of its own, from the head that Save returned or, for nil, from the start.
-// It reads the archive only when an event needs to.
-func Open(data []byte, archive rowstore.Archive, reducer Reducer) (*Sequencer, error) {
-	var h head
-	if data != nil && jsonx.Unmarshal(data, &h) != nil {
-		return nil, fmt.Errorf("%w: the sequencer's head is not valid JSON", rowstore.ErrCorrupt)
-	}
-	rows := rowstore.New(h.Paging, archive, func(data []byte) ([]rowstore.Record, error) {
-		var page Records
-		err := jsonx.Unmarshal(data, &page)
-		return page.AppendTo(nil), err
-	})
-	for _, r := range h.Records.AppendTo(nil) {
-		rows.Put(r)
-	}
-	return New(h.State, rows, reducer), nil
 }

@@ -60,7 +60,7 @@ type Reducer struct {
 	// Apply gets each accepted event, once and in order. State.Count does not include it yet.
 	Apply func(*Arrival)
 	// Refuse says why a control event does not apply to the reducer's state, or returns "". What it refuses is not
-	// counted, so reducers agree on State.Count, and on a deletion with "ifEventCount", only if they refuse alike.
+	// counted. That is why users' projections follow the agent views, and have no sequencer of their own.
 	Refuse func(*Arrival) (reason string)
 	Claims Claims
 	// Observe is told the verdict on each event, when that is decided.

@@ -8,21 +8,18 @@ import (
 	"time"
 
 	"github.com/agentfold/agentfold/envelope"
+	"github.com/agentfold/agentfold/internal/fold/rowstore"
 	"github.com/agentfold/agentfold/internal/fold/sequencer"
 )
 
-// session is a sequencer with no views. It is saved and restored after every message.
+// session is a sequencer with no views.
 type session struct {
-	t            *testing.T
-	reducer      sequencer.Reducer
-	head         []byte
-	pages, index [][]byte
-	last         envelope.Message
-	log          []string
+	t       *testing.T
+	reducer sequencer.Reducer
+	seq     *sequencer.Sequencer
+	last    envelope.Message
+	log     []string
 }
-
-func (s *session) Page(number int64) ([]byte, error) { return s.pages[number-1], nil }
-func (s *session) Index() ([][]byte, error)          { return s.index, nil }
 
 func newSession(t *testing.T) *session {
 	s := &session{t: t, last: envelope.Message{Time: time.Unix(1e9, 0)}}
@@ -41,21 +38,13 @@ func newSession(t *testing.T) *session {
 // send folds one message, a second after the last, and returns what the reducer was told.
 func (s *session) send(events ...string) []string {
 	s.t.Helper()
-	seq, err := sequencer.Open(s.head, s, s.reducer)
-	if err != nil {
-		s.t.Fatal(err)
+	if s.seq == nil {
+		s.seq = sequencer.New(sequencer.State{}, rowstore.New(rowstore.Paging{}, nil, nil), s.reducer)
 	}
 	s.log = nil
 	s.last = envelope.Message{Seq: s.last.Seq + 1, Time: s.last.Time.Add(time.Second), Data: []byte(strings.Join(events, "\n"))}
-	if err := seq.ApplyMessage(s.last); err != nil {
+	if err := s.seq.ApplyMessage(s.last); err != nil {
 		s.t.Fatal(err)
-	}
-	head, pages, block := seq.Save()
-	for _, page := range pages {
-		s.pages = append(s.pages[:page.Number-1], page.Data)
-	}
-	if s.head = head; block != nil {
-		s.index = append(s.index, block)
 	}
 	return s.log
 }
@@ -102,21 +91,4 @@ func TestALeaseRunsOutOnlyWhileWorkIsOpen(t *testing.T) {
 	s.expect(tick)
 	s.expect(tick, "lost")
 	s.expect(event("b", "e", 3), "returned", "apply b")
-}
-
-func TestTheHeadStaysSmallAndForgetsNothing(t *testing.T) {
-	s := newSession(t)
-	s.expect(event("held", "e", 2))
-	for batch := range 30 {
-		var events []string
-		for i := 100 * batch; i < 100*(batch+1); i++ {
-			events = append(events, fmt.Sprintf(`{"eventId":"id%d","runtimeId":"r%[1]d","epoch":"e","sequence":1,"type":"model.delta"}`, i))
-		}
-		if applied := len(s.send(events...)); applied != 100 || len(s.head) > 10<<10 {
-			t.Fatalf("batch %d: %d events applied, and the head has %d bytes", batch, applied, len(s.head))
-		}
-	}
-	s.expect(event("first", "e", 1), "apply first", "apply held")
-	s.expect(`{"eventId":"id0","runtimeId":"r0","epoch":"e","sequence":1,"type":"model.delta"}`, "duplicate id0")
-	s.expect(`{"eventId":"next","runtimeId":"r0","epoch":"e","sequence":2,"type":"model.delta"}`, "apply next")
 }

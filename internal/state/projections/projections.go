@@ -65,7 +65,7 @@ type Value struct {
 	EventCount int64     `json:"eventCount"` // as in the snapshot at the same place in the log
 	UpdatedAt  time.Time `json:"updatedAt"`
 	Deleted    bool      `json:"deleted,omitzero"` // no event has followed the session's last deletion
-	Partial    bool      `json:"partial,omitzero"` // the log lost events before the projection got them
+	Partial    bool      `json:"partial,omitzero"` // the log may have lost events before the projection got them
 	Error      string    `json:"error,omitempty"`  // why the session has stopped
 
 	Log snapshot.Coverage `json:"log"`

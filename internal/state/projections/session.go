@@ -79,6 +79,8 @@ type Session struct {
 	*Source
 	// Applied counts the events that the reducer has had. The owner may reset it.
 	Applied int
+	// TrimmedThrough, if set, says that the log lost its messages through this sequence before they were read.
+	TrimmedThrough uint64
 
 	id       string
 	reducer  Reducer
@@ -177,6 +179,9 @@ func (s *Session) Apply(ctx context.Context, m envelope.Message) error {
 	before := s.Coverage()
 	if before.Covers(m) || before.Messages == 0 && m.Seq <= before.Seq {
 		return nil
+	}
+	if before.Messages > 0 && before.Seq < s.TrimmedThrough && s.TrimmedThrough < m.Seq {
+		s.partial = true // there is no telling whether any of them were this session's
 	}
 	count := s.fold.Projector().Hydration().EventCount
 	s.message = messageState{ctx: ctx}

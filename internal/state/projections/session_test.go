@@ -59,6 +59,9 @@ func newBed(t *testing.T, st *store.Store, id string) *bed {
 		Store: st, Bucket: bucket, NewReducer: func() projections.Reducer { return new(trace) }, BeforeCommit: func() error { return nil },
 	}}
 	b.reference = projection.New(projection.Options{SessionID: id, Observe: func(o *projection.Outcome) {
+		if o.Event.Type == envelope.TurnClaimed {
+			b.verdicts["claim "+o.Verdict]++
+		}
 		if b.verdicts[o.Verdict]++; o.Verdict == projection.Applied {
 			b.want = append(b.want, describe(o))
 		} else if o.Verdict == projection.Silent && o.Event.Type == envelope.SessionDeleted {
@@ -122,6 +125,18 @@ func (b *bed) value() projections.Value {
 	return v
 }
 
+// contest publishes a prompt and two claims on it, of which at most one can win.
+func (b *bed) contest(i int, random *rand.Rand) {
+	b.publish(fmt.Sprintf(`{"eventId":"stop%d","type":"prompt.sent","turnId":"p%[1]d","payload":{"text":"Go","ifBusy":"interrupt"}}`, i))
+	if random.IntN(2) == 0 {
+		b.publish(fmt.Sprintf(`{"eventId":"rewind%d","type":"rewind.requested","payload":{"fromEventId":"stop%d"}}`, i, i-random.IntN(2)))
+	}
+	for _, runtime := range []string{"x", "y"} {
+		b.publish(fmt.Sprintf(`{"eventId":"claim%d%s","type":"turn.claimed","turnId":"p%[1]d","runtimeId":%[2]q,"epoch":"%[2]s%[1]d"}`, i, runtime))
+	}
+	b.publish(fmt.Sprintf(`{"eventId":"after%d","type":"turn.completed","runtimeId":"x","epoch":"x%[1]d"}`, i))
+}
+
 // Whichever of the two is ahead, and wherever the projection leaves memory, it gets what the built-in fold accepts.
 func TestAProjectionAgreesWithTheBuiltinFold(t *testing.T) {
 	t.Parallel()
@@ -134,6 +149,8 @@ func TestAProjectionAgreesWithTheBuiltinFold(t *testing.T) {
 			case n < 3:
 				count := b.reference.Hydration().EventCount + int64(random.IntN(2))
 				b.publish(fmt.Sprintf(`{"eventId":"delete%d","type":"session.deleted","payload":{"ifEventCount":%d}}`, i, count))
+			case n < 7:
+				b.contest(i, random)
 			case n < 25:
 				b.runBuiltin()
 			case n < 40:
@@ -148,7 +165,7 @@ func TestAProjectionAgreesWithTheBuiltinFold(t *testing.T) {
 			verdicts[verdict] += n
 		}
 	}
-	for _, verdict := range []projection.Verdict{projection.Duplicate, projection.Fenced, projection.Invalid, projection.Refused} {
+	for _, verdict := range []projection.Verdict{projection.Duplicate, projection.Fenced, projection.Invalid, projection.Refused, "claim applied", "claim refused"} {
 		if verdicts[verdict] == 0 {
 			t.Errorf("the sessions have no event with the verdict %s", verdict)
 		}

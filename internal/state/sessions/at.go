@@ -41,6 +41,14 @@ func At(ctx context.Context, st *store.Store, id string, at snapshot.Coverage, o
 		f.fetchSlots, f.payloadBytes, f.listed = o.FetchSlots, payloadBytes, snapshot.Summary{}
 		return f
 	}
+	if at.Messages == 0 { // a new reader of an intact session need not pay for decoding its state
+		first, err := eventlog.Next(ctx, st, id, 0)
+		if h, _, headErr := getHead(ctx, st, id, false); err == nil && (errors.Is(headErr, store.ErrNotFound) || headErr == nil && h.Log.Origin.Equal(first.Time)) {
+			f := prepare(Blank(st, id, observe))
+			f.head.Log.Seq = first.Seq - 1
+			return f, nil
+		}
+	}
 	stored, err := Load(ctx, st, id, observe)
 	if errors.Is(err, snapshot.ErrDamaged) {
 		stored, err = Blank(st, id, observe), nil
