@@ -31,6 +31,8 @@ type Config struct {
 	URL string
 	// Namespace defaults to "agent".
 	Namespace subjects.Namespace
+	// Domain is the JetStream domain that holds the streams. Set it when connecting through a leaf node.
+	Domain string
 	// NATS holds options for the connection, such as credentials and TLS. New ignores them.
 	NATS []nats.Option
 
@@ -104,7 +106,7 @@ func New(conn *nats.Conn, config Config) (*Client, error) {
 	if config.MaxInFlight < 0 || config.BufferBytes < 0 {
 		return nil, errors.New("MaxInFlight and BufferBytes cannot be negative; leave them 0 for the defaults")
 	}
-	names, err := store.Bind(conn, config.Namespace)
+	names, err := store.Bind(conn, config.Namespace, config.Domain)
 	if err != nil {
 		return nil, err
 	}
@@ -120,6 +122,9 @@ func (c *Client) Conn() *nats.Conn { return c.conn }
 
 // Namespace returns the namespace.
 func (c *Client) Namespace() subjects.Namespace { return c.ns }
+
+// Domain returns the JetStream domain, or "" for that of the connected server.
+func (c *Client) Domain() string { return c.names.Domain }
 
 // Close ends the client, and the connection if Connect made it. It first waits up to 5 s for events that are not
 // acknowledged yet, and reports those that it has to give up. To wait longer, close the sessions and publishers first.
@@ -143,7 +148,7 @@ func (c *Client) open(ctx context.Context) (*store.Store, error) {
 		return st, nil
 	}
 	ctx, done := c.denials.Guard(ctx, "STREAM.INFO."+c.ns.LogStream(), "STREAM.INFO."+c.names.Snapshots.Stream)
-	st, err := store.Open(ctx, c.conn, c.ns)
+	st, err := store.Open(ctx, c.conn, c.ns, c.Domain())
 	if err = done(err); err != nil {
 		return nil, err
 	}

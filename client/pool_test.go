@@ -54,7 +54,7 @@ func (d *deployment) untilTurns(session string, want ...projection.Status) proje
 	})
 }
 
-func (d *deployment) store() *store.Store { return must(store.Open(d.ctx, d.client.Conn(), ""))(d) }
+func (d *deployment) store() *store.Store { return must(store.Open(d.ctx, d.client.Conn(), "", ""))(d) }
 
 // ledger notes what handlers have run.
 type ledger struct {

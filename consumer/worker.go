@@ -38,9 +38,14 @@ const DefaultMemoryBytes = 128 << 20
 // Config configures a Worker. The zero value works.
 type Config struct {
 	Namespace subjects.Namespace
+	// Domain is the JetStream domain that holds the streams. Set it when connecting through a leaf node.
+	Domain string
 	// Partitions and Replicas apply to streams that do not exist yet, and must match those that do. Zero takes what is
 	// there, or else 32 partitions and, on a cluster, 3 replicas.
 	Partitions, Replicas int
+	// MaxBytes is what new streams divide among them on an account that requires each to have a size. Zero takes what
+	// the account has left.
+	MaxBytes int64
 	// Retention deletes the sessions that have been idle for this long. Zero keeps them all. It is for New alone.
 	Retention time.Duration
 	// MemoryBytes bounds the sessions kept in memory; messages on their way to a snapshot take what they leave, and a
@@ -50,6 +55,10 @@ type Config struct {
 	Logger *slog.Logger
 	// Metrics, if set, receives the worker's collectors.
 	Metrics prometheus.Registerer
+}
+
+func (c *Config) streams(partitions int) store.Config {
+	return store.Config{Namespace: c.Namespace, Domain: c.Domain, Partitions: partitions, Replicas: c.Replicas, MaxBytes: c.MaxBytes}
 }
 
 // Worker folds its share of one namespace's sessions.
@@ -90,7 +99,7 @@ func newWorker(ctx context.Context, nc *nats.Conn, config Config, d *definition)
 		return nil, errors.New("a worker's retention and memory cannot be negative; use 0 for the default")
 	}
 	config.MemoryBytes = cmp.Or(config.MemoryBytes, DefaultMemoryBytes)
-	st, err := store.Ensure(ctx, nc, store.Config{Namespace: config.Namespace, Partitions: config.Partitions, Replicas: config.Replicas})
+	st, err := store.Ensure(ctx, nc, config.streams(config.Partitions))
 	if err != nil {
 		return nil, err
 	}
@@ -150,7 +159,7 @@ func (w *Worker) runUntilStopped(ctx context.Context) error {
 		if isStreamReset(err) {
 			w.log.Warn("a stream was deleted or recreated; creating what is missing and folding the log again", "cause", err)
 			var fresh *store.Store
-			fresh, err = store.Ensure(ctx, w.conn, store.Config{Namespace: st.NS, Partitions: st.Log.Partitions, Replicas: w.config.Replicas})
+			fresh, err = store.Ensure(ctx, w.conn, w.config.streams(st.Log.Partitions))
 			st = cmp.Or(fresh, st)
 		}
 		started := time.Now()

@@ -135,7 +135,7 @@ func testRoles(t *testing.T, d *deployment, token string) {
 
 	// The gateway has a worker mend a snapshot that it cannot read.
 	d.operate(t, "get", "--json", "acme.piped")
-	st, err := store.Open(t.Context(), d.connect(t, "operator"), "agent")
+	st, err := store.Open(t.Context(), d.connect(t, "operator"), "agent", "")
 	testbed.Check(t, err)
 	testbed.Check(t, st.Snapshots.Put(t.Context(), subjects.SessionKey("acme.piped"), []byte("{")))
 	call("GET", "/v1/sessions/acme.piped", "", "Hello")

@@ -12,7 +12,7 @@ import (
 
 // testKnownLimits holds what docs/deploy.md admits to. If the server comes to prevent one, the page can drop it.
 func testKnownLimits(t *testing.T, d *deployment) {
-	st, err := store.Open(t.Context(), d.connect(t, "operator"), "agent")
+	st, err := store.Open(t.Context(), d.connect(t, "operator"), "agent", "")
 	testbed.Check(t, err)
 	const event = `{"eventId":"1","type":"runtime.notice"}`
 	publish := func(user, subject string, header nats.Header) string {

@@ -27,7 +27,7 @@ func testProjection(t *testing.T, d *deployment, token string) {
 	done := make(chan error, 1)
 	go func() { done <- w.Run(ctx) }()
 
-	st, err := store.Open(t.Context(), d.connect(t, "operator"), "agent")
+	st, err := store.Open(t.Context(), d.connect(t, "operator"), "agent", "")
 	testbed.Check(t, err)
 	await := func(what string, cond func(projections.Value) bool) {
 		testbed.Eventually(t, func() bool {

@@ -29,7 +29,7 @@ func testTenant(t *testing.T, d *deployment) {
 	for _, session := range []string{"other.s", "acme.s"} {
 		testbed.Check(t, operator.Await(t.Context(), session))
 	}
-	st, err := store.Open(t.Context(), operator.Conn(), "agent")
+	st, err := store.Open(t.Context(), operator.Conn(), "agent", "")
 	testbed.Check(t, err)
 	before, _, err := st.Snapshots.Get(t.Context(), "session.other.s")
 	testbed.Check(t, err)

@@ -95,7 +95,7 @@ func New(ctx context.Context, c *client.Client, cfg Config) (*Server, error) {
 	if min(cfg.MaxConnections, cfg.MaxViewers) < 0 || cfg.MemoryBytes < 0 || min(cfg.StallTimeout, cfg.KeepAlive) < 0 {
 		return nil, errors.New("the gateway's limits cannot be negative; leave them 0 for the defaults")
 	}
-	st, err := store.Open(ctx, c.Conn(), c.Namespace())
+	st, err := store.Open(ctx, c.Conn(), c.Namespace(), c.Domain())
 	if err != nil {
 		return nil, err
 	}

@@ -119,7 +119,7 @@ func (a *app) close() {
 // withStore makes a RunE of a function that needs a namespace that is set up. It creates nothing.
 func withStore(run func(cmd *cobra.Command, st *store.Store, args []string) error) func(*cobra.Command, []string) error {
 	return connected(func(cmd *cobra.Command, a *app, args []string) error {
-		st, err := store.Open(cmd.Context(), a.conn, a.settings.Namespace)
+		st, err := store.Open(cmd.Context(), a.conn, a.settings.Namespace, a.settings.NATSDomain)
 		if err != nil {
 			return err
 		}
@@ -129,7 +129,7 @@ func withStore(run func(cmd *cobra.Command, st *store.Store, args []string) erro
 
 // openClient creates a client on the app's connection. It is closed with the app.
 func (a *app) openClient() (err error) {
-	a.client, err = client.New(a.conn, client.Config{Namespace: a.settings.Namespace})
+	a.client, err = client.New(a.conn, client.Config{Namespace: a.settings.Namespace, Domain: a.settings.NATSDomain})
 	return err
 }
 

@@ -66,6 +66,8 @@ Settings come from AGENTFOLD_ variables; a flag wins over its variable. docs/set
 		},
 	}
 	settingFlag(root.PersistentFlags(), "NATS_URL", `the NATS servers, separated by commas (default: that of "agentfold serve")`)
+	settingFlag(root.PersistentFlags(), "NATS_CONTEXT", `a context of the nats CLI, which gives the servers and the credentials`)
+	settingFlag(root.PersistentFlags(), "NATS_DOMAIN", `the JetStream domain that holds the streams, when connecting through a leaf node`)
 	settingFlag(root.PersistentFlags(), "NAMESPACE", `the prefix of every subject, stream and bucket (default "agent")`)
 	settingFlag(root.PersistentFlags(), "LOG_LEVEL", `debug, info, warn or error (default "info")`)
 	root.AddCommand(

@@ -87,7 +87,7 @@ func (a *app) startEmbedded() (server *embedded.Server, addresses string, err er
 	if err != nil {
 		return nil, "", err
 	}
-	s.NATSURL = server.URL
+	s.NATSURL, s.NATSDomain = server.URL, ""
 	addresses = fmt.Sprintf("  NATS       %s\n", server.URL)
 	if s.NATSWSListen != "" {
 		addresses += fmt.Sprintf("  WebSocket  %s\n", server.WebSocketURL)

@@ -59,7 +59,7 @@ func runWorker(cmd *cobra.Command, a *app, _ []string) error {
 func (a *app) newWorker(ctx context.Context, registry prometheus.Registerer) (*consumer.Worker, error) {
 	s := a.settings
 	return consumer.New(ctx, a.conn, consumer.Config{
-		Namespace: s.Namespace, Partitions: s.Partitions, Replicas: s.Replicas,
+		Namespace: s.Namespace, Domain: s.NATSDomain, Partitions: s.Partitions, Replicas: s.Replicas, MaxBytes: int64(s.MaxStore),
 		Retention: s.Retention, MemoryBytes: int64(s.WorkerMemory), Logger: a.log, Metrics: registry,
 	})
 }

@@ -34,6 +34,7 @@ func run(ctx context.Context, id string) error {
 	c, err := client.Connect(ctx, client.Config{
 		URL:       os.Getenv("AGENTFOLD_NATS_URL"),
 		Namespace: subjects.Namespace(os.Getenv("AGENTFOLD_NAMESPACE")),
+		Domain:    os.Getenv("AGENTFOLD_NATS_DOMAIN"),
 	})
 	if err != nil {
 		return err

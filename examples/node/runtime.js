@@ -17,11 +17,12 @@ if (!/^[\w-]+(\.[\w-]+)*$/.test(session)) {
 }
 const ns = process.env.AGENTFOLD_NAMESPACE || "agent";
 const nc = await connect({ servers: (process.env.AGENTFOLD_NATS_URL || "127.0.0.1:4222").split(","), maxReconnectAttempts: -1 });
-const js = jetstream(nc);
+const domain = process.env.AGENTFOLD_NATS_DOMAIN || undefined;
+const js = jetstream(nc, { domain });
 
 // The server remembers which items this consumer has acknowledged, so a restart goes on with the next one.
 const consumerName = `example-${Buffer.from(session).toString("base64url")}`;
-const manager = await jetstreamManager(nc);
+const manager = await jetstreamManager(nc, { domain });
 await manager.consumers.add(`${ns}_inbox`, { durable_name: consumerName, filter_subject: `${ns}.inbox.${session}`, ack_policy: AckPolicy.Explicit });
 const inbox = await js.consumers.get(`${ns}_inbox`, consumerName);
 

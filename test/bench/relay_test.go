@@ -35,7 +35,7 @@ func relay(role string) error {
 	if err != nil {
 		return err
 	}
-	st, err := store.Open(context.Background(), conn, subjects.DefaultNamespace)
+	st, err := store.Open(context.Background(), conn, subjects.DefaultNamespace, "")
 	if err == nil && role == "kv" {
 		err = relayToKV(st)
 	}

@@ -44,11 +44,11 @@ func selfSigned(t *testing.T) (cert, key string) {
 		writeFile(t, pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: must(x509.MarshalPKCS8PrivateKey(private))}))
 }
 
-// operatorMode returns a server's configuration and the credentials file of a user whose account has few consumers.
-func operatorMode(t *testing.T) (config, creds string) {
+// operatorMode returns a server's configuration and the credentials file of a user whose account has some limits.
+func operatorMode(t *testing.T, limit func(*jwt.OperatorLimits)) (config, creds string) {
 	operator, system, account, user := must(nkeys.CreateOperator()), must(nkeys.CreateAccount()), must(nkeys.CreateAccount()), must(nkeys.CreateUser())
 	claims := jwt.NewAccountClaims(must(account.PublicKey()))
-	claims.Limits.JetStreamLimits = jwt.JetStreamLimits{MemoryStorage: -1, DiskStorage: -1, Streams: -1, Consumer: 50}
+	limit(&claims.Limits)
 	config = fmt.Sprintf("operator: %q\nsystem_account: %[2]s\nresolver: MEMORY\nresolver_preload: {%[2]s: %q, %s: %q}",
 		must(jwt.NewOperatorClaims(must(operator.PublicKey())).Encode(operator)),
 		must(system.PublicKey()), must(jwt.NewAccountClaims(must(system.PublicKey())).Encode(operator)), claims.Subject, must(claims.Encode(operator)))
@@ -59,7 +59,9 @@ func TestServeUsesAServerThatAsksWhoItIs(t *testing.T) {
 	t.Parallel()
 	nkey := must(nkeys.CreateUser())
 	cert, key := selfSigned(t)
-	accounts, creds := operatorMode(t)
+	accounts, creds := operatorMode(t, func(limits *jwt.OperatorLimits) {
+		limits.JetStreamLimits = jwt.JetStreamLimits{MemoryStorage: -1, DiskStorage: -1, Streams: -1, Consumer: 50}
+	})
 	tls := fmt.Sprintf("tls { cert_file: %q, key_file: %q, ca_file: %[1]q, timeout: 30, verify: ", cert, key)
 	for name, c := range map[string]struct{ config, right, wrong, hint string }{
 		"password":   {"authorization { user: me, password: hunter2 }", "USER=me PASSWORD=hunter2", "USER=me PASSWORD=hunter22", "refused the credentials"},

@@ -129,7 +129,7 @@ func TestADiskThatRefusesWritesLosesNothing(t *testing.T) {
 	cmd := exec.Command("sh", "-c", `ulimit -f 2048 && exec "$0" serve --http-addr 127.0.0.1:0`, testbed.Binary(t))
 	cmd.Env = testbed.Environ(t, dir)
 	served := testbed.AwaitServe(testbed.StartCmd(t, cmd))
-	st := must(store.Open(t.Context(), testbed.Connect(t, served.NATS, nats.NoReconnect()), ""))
+	st := must(store.Open(t.Context(), testbed.Connect(t, served.NATS, nats.NoReconnect()), "", ""))
 	acked, err := fill(t, st)
 	if code := served.Wait(); err == nil || code != 1 {
 		t.Fatalf("exit code %d, after %v", code, err)

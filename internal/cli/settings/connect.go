@@ -65,6 +65,9 @@ func (s *Settings) Connect(name string, log *slog.Logger) (*nats.Conn, error) {
 			}
 		}),
 	)
+	if s.tlsFirst {
+		options = append(options, nats.TLSHandshakeFirst())
+	}
 	if s.NATSInbox != "" {
 		options = append(options, nats.CustomInboxPrefix(s.NATSInbox))
 	}

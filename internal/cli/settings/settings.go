@@ -35,6 +35,8 @@ type Settings struct {
 	NATSCert     string `env:"NATS_CERT"`
 	NATSKey      string `env:"NATS_KEY"`
 	NATSInbox    string `env:"NATS_INBOX_PREFIX"`
+	NATSDomain   string `env:"NATS_DOMAIN"`
+	NATSContext  string `env:"NATS_CONTEXT"`
 
 	// The streams.
 	Namespace  subjects.Namespace `env:"NAMESPACE" envDefault:"agent"`
@@ -75,6 +77,8 @@ type Settings struct {
 	// Unknown names the variables that have the prefix but are not settings. They are not an error, since Kubernetes makes
 	// such names for a service called agentfold.
 	Unknown []string
+
+	tlsFirst bool // from a context
 }
 
 // Load reads the settings from environ, in which a later entry wins, and checks them.
@@ -94,6 +98,9 @@ func Load(environ []string) (*Settings, error) {
 		return nil, err
 	}
 	s.Unknown = unknown(values)
+	if err := s.applyContext(values); err != nil {
+		return nil, err
+	}
 	return s, s.check()
 }
 
@@ -166,6 +173,9 @@ func (b Bytes) MarshalText() ([]byte, error) { return []byte(humanize.IBytes(uin
 func (s *Settings) check() error {
 	if err := s.Namespace.Check(); err != nil {
 		return fmt.Errorf("%sNAMESPACE: %w", Prefix, err)
+	}
+	if err := store.CheckDomain(s.NATSDomain); err != nil {
+		return fmt.Errorf("%sNATS_DOMAIN: %w", Prefix, err)
 	}
 	switch {
 	case s.Partitions < 0 || s.Partitions > store.MaxPartitions:

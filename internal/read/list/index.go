@@ -226,6 +226,11 @@ func (x *Index) page(s *selection, q snapshot.SessionQuery, after *sortKey) Page
 // Wait returns once the index holds every session, or with the reason why it has stopped.
 func (x *Index) Wait(ctx context.Context) error {
 	select {
+	case <-time.After(time.Second):
+		if err := cmp.Or(x.store.Sessions.Refusal(), x.store.Marks.Refusal()); err != nil {
+			return err
+		}
+		return x.Wait(ctx)
 	case <-x.loaded:
 	case <-x.stopped:
 	case <-ctx.Done():

@@ -138,7 +138,7 @@ func TestTailGetsALastMessageStoredWhileItWasCutOff(t *testing.T) {
 	st := srv.Store()
 	publish(t, st, "s", "1", "2")
 	back := make(chan struct{})
-	away, err := store.Open(t.Context(), srv.Connect(nats.CustomReconnectDelay(func(int) time.Duration { <-back; return 0 })), st.NS)
+	away, err := store.Open(t.Context(), srv.Connect(nats.CustomReconnectDelay(func(int) time.Duration { <-back; return 0 })), st.NS, "")
 	testbed.Check(t, err)
 	seen := tail(t, away, "s", 1)
 	testbed.Receive(t, seen, "2", "caught up")

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"strconv"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -28,8 +29,9 @@ type Bucket struct {
 	// ID names the bucket's creation, as it was when the Store was opened. Open sets it only for Snapshots.
 	ID string
 
-	store  *Store
-	prefix string
+	store   *Store
+	prefix  string
+	refusal atomic.Pointer[error]
 }
 
 func (s *Store) bucket(name string) *Bucket {
@@ -52,7 +54,7 @@ func (b *Bucket) Get(ctx context.Context, key string) (value []byte, revision ui
 
 // GetAny reads a key whose value never changes: from any replica, and from the leader if that one lacks it.
 func (b *Bucket) GetAny(ctx context.Context, key string) ([]byte, error) {
-	if msg, err := b.store.request(ctx, &nats.Msg{Subject: apiPrefix + "DIRECT.GET." + b.Stream + "." + b.prefix + key}, time.Second); err == nil {
+	if msg, err := b.store.request(ctx, &nats.Msg{Subject: b.store.apiSubject("DIRECT.GET." + b.Stream + "." + b.prefix + key)}, time.Second); err == nil {
 		if r, _, ok := Stamped(msg); ok && !removed(&r) {
 			return r.Data, nil
 		}
@@ -130,13 +132,28 @@ func (b *Bucket) Watch(ctx context.Context, filter string, fn func(key string, v
 		failed = fn(key, value, revision)
 		return failed
 	})
-	if caughtUp != nil {
-		reader.CaughtUp = func() error { caughtUp(); return nil }
+	reader.CaughtUp = func() error {
+		if b.refusal.Store(nil); caughtUp != nil {
+			caughtUp()
+		}
+		return nil
 	}
 	return retry.Backoff{Min: 250 * time.Millisecond}.Do(ctx, func() (bool, error) {
 		err := b.store.Follow(ctx, reader)
+		if _, atLimit := errors.AsType[consumerLimitError](err); atLimit && failed == nil {
+			b.refusal.Store(&err)
+			return true, err
+		}
 		return failed == nil && (errors.Is(err, ErrRewound) || errors.Is(err, ErrNotSetUp)), err
 	})
+}
+
+// Refusal says why a Watch cannot start, if it is waiting for a place among the bucket's consumers.
+func (b *Bucket) Refusal() error {
+	if err := b.refusal.Load(); err != nil {
+		return *err
+	}
+	return nil
 }
 
 func (b *Bucket) reader(filter string, fn func(key string, value []byte, revision uint64) error) Reader {

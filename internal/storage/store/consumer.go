@@ -34,6 +34,7 @@ type consumer struct {
 // consume creates a consumer that starts at a sequence. Every attempt has a name of its own, because an unanswered one
 // may have been placed on a dead server, where its name stays taken.
 func (s *Store) consume(ctx context.Context, r *Reader, from uint64) (c *consumer, err error) {
+	inherited := s.inheritReplicas.Load()
 	err = withRetries(ctx, func(timeout time.Duration) error {
 		c = &consumer{
 			store: s, stream: r.Stream, name: "agentfold-" + rand.Text()[:16], reconnects: s.Conn.Stats().Reconnects,
@@ -45,6 +46,10 @@ func (s *Store) consume(ctx context.Context, r *Reader, from uint64) (c *consume
 		}
 		return err
 	})
+	if errorCode(err) == codeNoTier && !inherited {
+		s.inheritReplicas.Store(true)
+		return s.consume(ctx, r, from)
+	}
 	return c, err
 }
 
@@ -69,6 +74,9 @@ func (c *consumer) create(ctx context.Context, r *Reader, from uint64, timeout t
 	}
 	if r.Scoped && !r.Since.IsZero() {
 		config.DeliverPolicy, config.OptStartSeq, config.OptStartTime = jetstream.DeliverByStartTimePolicy, 0, &r.Since
+	}
+	if c.store.inheritReplicas.Load() {
+		config.Replicas, config.Durable = 0, c.name // only a durable one has its stream's replicas; it still expires
 	}
 	endpoint := "CONSUMER.CREATE." + c.stream + "." + c.name
 	if len(r.Filters) == 1 {
@@ -99,7 +107,7 @@ func (c *consumer) close() {
 	}
 	_ = c.sub.Unsubscribe()
 	if nc := c.store.Conn; nc.IsConnected() {
-		_ = nc.PublishRequest(apiPrefix+"CONSUMER.DELETE."+c.stream+"."+c.name, c.sub.Subject, nil)
+		_ = nc.PublishRequest(c.store.apiSubject("CONSUMER.DELETE."+c.stream+"."+c.name), c.sub.Subject, nil)
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/agentfold/agentfold/envelope"
+	"github.com/agentfold/agentfold/internal/base/retry"
 )
 
 // Reader says what Follow reads and whom it tells. The callbacks run one at a time on Follow's goroutine, and an error
@@ -86,8 +87,16 @@ func (s *Store) follow(ctx context.Context, r Reader, forever bool) error {
 		if !errors.Is(err, errLost) && (!forever || !errors.Is(err, ErrUnavailable)) {
 			return err
 		}
+		// At the limit of consumers a new reader is refused, and one that has been reading waits for a place.
+		_, atLimit := errors.AsType[consumerLimitError](err)
+		if atLimit && !f.started {
+			return err
+		}
 		if r.Interrupted != nil {
 			r.Interrupted(err)
+		}
+		if atLimit {
+			_ = retry.Sleep(ctx, r.Heartbeat) // the next read returns the context's error
 		}
 	}
 }
@@ -98,6 +107,7 @@ type follower struct {
 	store *Store
 
 	at       envelope.Position // everything through here has been handled
+	started  bool              // it has had a consumer
 	caughtUp bool
 	target   uint64 // a consumer on a replica has not caught up before it gets here, whatever it has pending
 
@@ -119,6 +129,7 @@ func (f *follower) read(ctx context.Context) error {
 		return err
 	}
 	defer c.close()
+	f.started = true
 	if c.empty {
 		if err := f.reached(f.at.Seq); err != nil {
 			return err

@@ -57,6 +57,11 @@ func (s *Store) Get(ctx context.Context, stream string, q Query) (Record, error)
 	if s.scoped && q.Last != "" {
 		return s.directLast(ctx, stream, q.Last)
 	}
+	if stream == s.NS.LogStream() && s.overLeaf() { // only the log's messages can be as large as max_payload
+		if r, err := s.getRaw(ctx, stream, q); !errors.Is(err, ErrNotFound) {
+			return r, err
+		}
+	}
 	if err := s.api(ctx, stream, "STREAM.MSG.GET."+stream, q, &reply); err != nil {
 		return Record{}, err
 	}
@@ -71,7 +76,7 @@ func (s *Store) Get(ctx context.Context, stream string, q Query) (Record, error)
 // directLast reads the last message on a subject from any replica.
 func (s *Store) directLast(ctx context.Context, stream, subject string) (r Record, err error) {
 	err = withRetries(ctx, func(timeout time.Duration) error {
-		msg, err := s.request(ctx, &nats.Msg{Subject: apiPrefix + "DIRECT.GET." + stream + "." + subject}, timeout)
+		msg, err := s.request(ctx, &nats.Msg{Subject: s.apiSubject("DIRECT.GET." + stream + "." + subject)}, timeout)
 		if err != nil {
 			return err
 		}
@@ -116,37 +121,48 @@ func (s *Store) Batch(ctx context.Context, stream, subject string, from uint64) 
 }
 
 // directBatch returns as much of a batch as arrives in order. Batches are small because one blocks the stream's writes.
-func (s *Store) directBatch(ctx context.Context, stream string, q Query) (records []Record) {
+func (s *Store) directBatch(ctx context.Context, stream string, q Query) []Record {
 	const batch, maxBytes = 1024, 1 << 20
-	replies := make(chan *nats.Msg, batch+1)
-	sub, err := s.Conn.ChanSubscribe(s.Conn.NewInbox(), replies)
-	if err != nil {
-		return nil
-	}
-	defer func() { _ = sub.Unsubscribe() }()
-	request, err := json.Marshal(struct {
+	records, _ := s.direct(ctx, stream, struct {
 		Query
 		Batch    int `json:"batch"`
 		MaxBytes int `json:"max_bytes"`
-	}{q, batch, maxBytes})
-	if err != nil || s.Conn.PublishRequest(apiPrefix+"DIRECT.GET."+stream, sub.Subject, request) != nil {
-		return nil
+	}{q, batch, maxBytes}, 2*time.Second, batch+1)
+	return records
+}
+
+// direct sends a direct get, and returns the messages that arrive in order, and the status that ends them if that arrives
+// too. It waits for no more than a number of replies.
+func (s *Store) direct(ctx context.Context, stream string, request any, timeout time.Duration, most int) (records []Record, end *nats.Msg) {
+	replies := make(chan *nats.Msg, most)
+	sub, err := s.Conn.ChanSubscribe(s.Conn.NewInbox(), replies)
+	if err != nil {
+		return nil, nil
 	}
-	timeout := time.After(2 * time.Second)
-	for last := uint64(0); ; {
+	defer func() { _ = sub.Unsubscribe() }()
+	data, err := json.Marshal(request)
+	if err != nil || s.Conn.PublishRequest(s.apiSubject("DIRECT.GET."+stream), sub.Subject, data) != nil {
+		return nil, nil
+	}
+	late := time.After(timeout)
+	for last := uint64(0); len(records) < most; {
 		select {
 		case msg := <-replies:
 			r, previous, ok := Stamped(msg)
-			if !ok || previous != last {
-				return records
+			if !ok {
+				return records, msg
+			}
+			if most > 1 && previous != last {
+				return records, nil
 			}
 			records, last = append(records, r), r.Seq
-		case <-timeout:
-			return records
+		case <-late:
+			return records, nil
 		case <-ctx.Done():
-			return nil
+			return nil, nil
 		}
 	}
+	return records, nil
 }
 
 // Locate checks that a stream continues from a position, and fills in the position's time if it lacks one. id, unless it

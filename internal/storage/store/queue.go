@@ -82,7 +82,7 @@ func (s *Store) pullOnce(ctx context.Context, q Queue) (*Delivery, error) {
 		return nil, err
 	}
 	defer sub.Unsubscribe() //nolint:errcheck // it fails only on a closed connection
-	subject := apiPrefix + "CONSUMER.MSG.NEXT." + q.Stream + "." + q.Name
+	subject := s.apiSubject("CONSUMER.MSG.NEXT." + q.Stream + "." + q.Name)
 	var msg *nats.Msg
 	if err = s.Conn.PublishRequest(subject, sub.Subject, fmt.Appendf(nil, `{"batch":1,"expires":%d}`, pullWait)); err == nil {
 		wait, cancel := context.WithTimeout(ctx, pullWait+AckWait)

@@ -26,27 +26,29 @@ const (
 	retryFor = 30 * time.Second
 	// electionTime is how long a stream may be without a leader after a crash.
 	electionTime = 12 * time.Second
-
-	apiPrefix = jetstream.DefaultAPIPrefix
 )
 
 // The server's error codes, from its errors.json.
 const (
-	codeAccountFull     jetstream.ErrorCode = 10002
-	codeNoPeers         jetstream.ErrorCode = 10005
-	codeNoResources     jetstream.ErrorCode = 10023
-	codeNoMessage       jetstream.ErrorCode = 10037
-	codeNoAccount       jetstream.ErrorCode = 10039
-	codeNoStorage       jetstream.ErrorCode = 10047
-	codeNameInUse       jetstream.ErrorCode = 10058
-	codeNoStream        jetstream.ErrorCode = 10059
-	codeSubjectsOverlap jetstream.ErrorCode = 10065
-	codeWrongSequence   jetstream.ErrorCode = 10071
-	codeNotClustered    jetstream.ErrorCode = 10074
-	codeStoreFailed     jetstream.ErrorCode = 10077
-	codeStreamOffline   jetstream.ErrorCode = 10118
-	codeDuplicateBusy   jetstream.ErrorCode = 10158
-	codeSubjectBusy     jetstream.ErrorCode = 10164
+	codeAccountFull      jetstream.ErrorCode = 10002
+	codeNoPeers          jetstream.ErrorCode = 10005
+	codeNoResources      jetstream.ErrorCode = 10023
+	codeTooManyConsumers jetstream.ErrorCode = 10026
+	codeTooManyStreams   jetstream.ErrorCode = 10027
+	codeNoMessage        jetstream.ErrorCode = 10037
+	codeNoAccount        jetstream.ErrorCode = 10039
+	codeNoStorage        jetstream.ErrorCode = 10047
+	codeInvalidConfig    jetstream.ErrorCode = 10052
+	codeNameInUse        jetstream.ErrorCode = 10058
+	codeNoStream         jetstream.ErrorCode = 10059
+	codeSubjectsOverlap  jetstream.ErrorCode = 10065
+	codeWrongSequence    jetstream.ErrorCode = 10071
+	codeNotClustered     jetstream.ErrorCode = 10074
+	codeStoreFailed      jetstream.ErrorCode = 10077
+	codeStreamOffline    jetstream.ErrorCode = 10118
+	codeNoTier           jetstream.ErrorCode = 10120
+	codeDuplicateBusy    jetstream.ErrorCode = 10158
+	codeSubjectBusy      jetstream.ErrorCode = 10164
 )
 
 func errorCode(err error) jetstream.ErrorCode {
@@ -63,8 +65,10 @@ func translateError(stream string, api *jetstream.APIError) error {
 		return fmt.Errorf("there is no stream %s; %w", stream, ErrNotSetUp)
 	case codeNoMessage:
 		return ErrNotFound
+	case codeTooManyConsumers:
+		return consumerLimitError(stream)
 	case codeNoAccount:
-		return unfit("JetStream is not enabled for this account")
+		return unfit("JetStream is not enabled for this account; enable it, or on a leaf node set AGENTFOLD_NATS_DOMAIN to the domain of its hub")
 	case codeStoreFailed:
 		if strings.Contains(api.Description, "closed") { // the server is shutting down
 			return api
@@ -85,6 +89,15 @@ func (e deletedError) Error() string {
 }
 
 func (deletedError) Is(target error) bool { return target == ErrNotSetUp }
+
+// consumerLimitError is the ErrUnavailable of a stream that has all the consumers that it may have.
+type consumerLimitError string
+
+func (e consumerLimitError) Error() string {
+	return "the stream " + string(e) + " has reached its limit of consumers; try again, or raise max_consumers on the account and on the stream"
+}
+
+func (consumerLimitError) Is(target error) bool { return target == ErrUnavailable }
 
 // isRetryable reports whether the same request may succeed in a moment.
 func isRetryable(err error) bool {
@@ -173,7 +186,7 @@ func (s *Store) api(ctx context.Context, stream, endpoint string, request any, r
 }
 
 func (s *Store) apiOnce(ctx context.Context, stream, endpoint string, request any, reply replier, timeout time.Duration) (err error) {
-	msg := &nats.Msg{Subject: apiPrefix + endpoint}
+	msg := &nats.Msg{Subject: s.apiSubject(endpoint)}
 	if request != nil {
 		if msg.Data, err = json.Marshal(request); err != nil {
 			return err
@@ -181,13 +194,12 @@ func (s *Store) apiOnce(ctx context.Context, stream, endpoint string, request an
 	}
 	answer, err := s.request(ctx, msg, timeout)
 	if errors.Is(err, nats.ErrNoResponders) {
-		if enabled, _ := s.Conn.ConnectedServerJetStream(); !enabled && s.Conn.IsConnected() && s.Conn.ConnectedClusterName() == "" {
-			return unfit(`JetStream is not enabled on it; start it with "nats-server --jetstream"`)
-		}
+		err = cmp.Or(s.explainSilence(), err)
 	}
 	if err != nil {
 		return err
 	}
+	s.answered.Store(true)
 	decode := json.Unmarshal // which the client library's types are made for
 	if _, large := reply.(*messageReply); large {
 		decode = jsonx.Unmarshal
@@ -206,6 +218,7 @@ func (s *Store) apiOnce(ctx context.Context, stream, endpoint string, request an
 
 // publish stores a message, with retries. maybeStored says that an attempt went unanswered, and so may have been stored too.
 func (s *Store) publish(ctx context.Context, stream string, msg *nats.Msg) (seq uint64, maybeStored bool, err error) {
+	msg.Subject = s.writeSubject(msg.Subject)
 	err = withRetries(ctx, func(timeout time.Duration) error {
 		answer, err := s.request(ctx, msg, timeout)
 		if errors.Is(err, nats.ErrNoResponders) {

@@ -26,9 +26,9 @@ const (
 	format = 1
 	// The oldest server that has all that is used here: per-message TTLs, batched direct gets, and a partition transform
 	// over the whole subject.
-	minMajor, minMinor = 2, 12
-	// maxConsumers replaces the server's default of 1,000 a stream: every runtime that waits on its inbox is a consumer.
-	maxConsumers = 100_000
+	minMajor, minMinor, minAPILevel = 2, 12, 2
+	// minPayload holds the largest value that is written in one message, a piece of a page or an inbox item, in base64.
+	minPayload = 768 << 10
 
 	// Stream metadata. The id is random rather than the creation time, which a restore would change.
 	metaFormat     = "agentfold.format"
@@ -39,8 +39,10 @@ const (
 // Config says how Ensure sets a namespace up.
 type Config struct {
 	Namespace  subjects.Namespace
-	Partitions int // 0: as found, or defaultPartitions
-	Replicas   int // 0: as found, or 3 on a cluster and 1 elsewhere
+	Domain     string // of JetStream; empty for that of the connected server
+	Partitions int    // 0: as found, or defaultPartitions
+	Replicas   int    // 0: as found, or 3 on a cluster and 1 elsewhere
+	MaxBytes   int64  // what new streams divide, if the account requires sizes; 0: what the account has left
 }
 
 // ID names the creation of one of the namespace's streams.
@@ -49,21 +51,16 @@ func ID(info *jetstream.StreamInfo) string { return info.Config.Metadata[metaID]
 // Ensure creates the streams that are missing and refuses, with ErrUnfit, those that do not fit. It changes none that
 // exists. Any number of processes may call it at once.
 func Ensure(ctx context.Context, nc *nats.Conn, cfg Config) (*Store, error) {
-	s, err := Bind(nc, cfg.Namespace)
+	s, err := Bind(nc, cfg.Namespace, cfg.Domain)
 	if err != nil {
 		return nil, err
 	}
 	if cfg.Partitions < 0 || cfg.Partitions > MaxPartitions {
 		return nil, unfit("the partition count must be 1 to %d, not %d", MaxPartitions, cfg.Partitions)
 	}
-	var account struct {
-		apiReply
-		jetstream.AccountInfo
-	}
-	if err := s.api(ctx, "", "INFO", nil, &account); err != nil {
-		return nil, err
-	}
-	if err := checkVersion(nc.ConnectedServerVersion()); err != nil {
+	s.budget = cfg.MaxBytes
+	account, err := s.checkServer(ctx)
+	if err != nil {
 		return nil, err
 	}
 
@@ -84,11 +81,20 @@ func Ensure(ctx context.Context, nc *nats.Conn, cfg Config) (*Store, error) {
 		}
 		replicas = cmp.Or(replicas, info.Config.Replicas)
 	}
+	if err := checkRoomFor(account, len(missing), replicas); err != nil {
+		return nil, err
+	}
+	var created []string
 	for _, want := range missing {
-		want.MaxConsumers = consumerLimit(account.AccountInfo)
 		info, err := s.create(ctx, want, replicas)
 		if err == nil {
+			if ID(info) == want.Metadata[metaID] {
+				created = append(created, want.Name)
+			}
 			err = s.checkSettings(info, cfg)
+		}
+		if errors.Is(err, ErrUnfit) {
+			s.deleteUnused(ctx, created)
 		}
 		if err != nil {
 			return nil, err
@@ -96,6 +102,25 @@ func Ensure(ctx context.Context, nc *nats.Conn, cfg Config) (*Store, error) {
 		replicas = info.Config.Replicas
 	}
 	return s, nil
+}
+
+// checkServer refuses a server that cannot work, and returns the account's limits and usage.
+func (s *Store) checkServer(ctx context.Context) (*jetstream.AccountInfo, error) {
+	account, err := s.account(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if limit := s.Conn.MaxPayload(); limit > 0 && limit < minPayload {
+		return nil, unfit("its max_payload is %d KiB, and a snapshot's page needs %d KiB; raise it to the default of 1MB, on the server and the account",
+			limit>>10, minPayload>>10)
+	}
+	if s.Domain == "" || s.Domain == s.Conn.ConnectedDomain() {
+		return account, checkVersion(s.Conn.ConnectedServerVersion())
+	}
+	if account.API.Level < minAPILevel { // the streams are on another server than the one whose version is known
+		return nil, unfit("the servers of the domain %q are older than %d.%d; upgrade them", s.Domain, minMajor, minMinor)
+	}
+	return account, nil
 }
 
 func unfit(format string, args ...any) error {
@@ -108,21 +133,6 @@ func checkVersion(version string) error {
 		return unfit("it is version %s; upgrade it to %d.%d or later", version, minMajor, minMinor)
 	}
 	return nil
-}
-
-// consumerLimit stays within the account's own limit, which a stream may not exceed.
-func consumerLimit(account jetstream.AccountInfo) int {
-	limit := maxConsumers
-	lower := func(tier jetstream.Tier) {
-		if tier.Limits.MaxConsumers > 0 {
-			limit = min(limit, tier.Limits.MaxConsumers)
-		}
-	}
-	lower(account.Tier)
-	for _, tier := range account.Tiers {
-		lower(tier)
-	}
-	return limit
 }
 
 // layout returns the configuration of every stream, the log first. Each refuses writes when full, rather than drop what
@@ -164,34 +174,13 @@ func (s *Store) layout(partitions int) []jetstream.StreamConfig {
 	}
 }
 
-// create makes a stream, or returns the one that another process made meanwhile.
-func (s *Store) create(ctx context.Context, want jetstream.StreamConfig, replicas int) (*jetstream.StreamInfo, error) {
-	want.Replicas = cmp.Or(replicas, 3)
-	var reply infoReply
-	err := s.api(ctx, "", "STREAM.CREATE."+want.Name, want, &reply)
-	switch code := errorCode(err); {
-	case err == nil:
-		return &reply.StreamInfo, nil
-	case code == codeNameInUse:
-		return s.Info(ctx, want.Name)
-	case code == codeNotClustered && replicas == 0:
-		return s.create(ctx, want, 1)
-	case code == codeNotClustered:
-		return nil, unfit("it is no cluster, so it cannot keep %d replicas; unset AGENTFOLD_REPLICAS", replicas)
-	case code == codeNoPeers:
-		return nil, fmt.Errorf("cannot place %d replicas of the stream %s; start more servers, or lower AGENTFOLD_REPLICAS: %w", want.Replicas, want.Name, err)
-	case code == codeSubjectsOverlap:
-		return nil, unfit("another stream already takes the subjects %s; set AGENTFOLD_NAMESPACE to another name", want.Subjects[0])
-	}
-	return nil, fmt.Errorf("creating the stream %s: %w", want.Name, err)
-}
-
 // checkSettings adopts an existing stream, and checks it against the settings.
 func (s *Store) checkSettings(info *jetstream.StreamInfo, cfg Config) error {
 	if err := s.adopt(info); err != nil {
 		return err
 	}
 	have := info.Config
+	s.reserved += max(have.MaxBytes, 0)
 	if have.Name == s.NS.LogStream() && cfg.Partitions != 0 && cfg.Partitions != s.Log.Partitions {
 		return unfit("the log %s has %d partitions, and that cannot change to %d; unset AGENTFOLD_PARTITIONS, or use a new AGENTFOLD_NAMESPACE",
 			have.Name, s.Log.Partitions, cfg.Partitions)

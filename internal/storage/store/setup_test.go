@@ -35,7 +35,7 @@ func TestProcessesThatStartTogetherAgreeOnOneLog(t *testing.T) {
 		})
 	}
 	testbed.Check(t, g.Wait())
-	opened, err := store.Open(t.Context(), srv.Connect(), "")
+	opened, err := store.Open(t.Context(), srv.Connect(), "", "")
 	testbed.Check(t, err)
 	for _, st := range stores {
 		if st.LogID == "" || st.LogID != opened.LogID || st.Snapshots.ID != opened.Snapshots.ID || opened.Log.Partitions != 8 {
@@ -47,7 +47,7 @@ func TestProcessesThatStartTogetherAgreeOnOneLog(t *testing.T) {
 func TestOpenCreatesNothing(t *testing.T) {
 	t.Parallel()
 	srv := testbed.Server(t)
-	_, err := store.Open(t.Context(), srv.Connect(), "")
+	_, err := store.Open(t.Context(), srv.Connect(), "", "")
 	wantError(t, err, store.ErrNotSetUp, "agentfold serve")
 }
 
@@ -121,7 +121,7 @@ func TestMissingPermissionIsNamed(t *testing.T) {
 			Publish: &server.SubjectPermission{Allow: []string{"agent.events.>"}},
 		}}}
 	})
-	_, err := store.Open(t.Context(), srv.Connect(nats.UserInfo("u", "p")), "")
+	_, err := store.Open(t.Context(), srv.Connect(nats.UserInfo("u", "p")), "", "")
 	wantError(t, err, nats.ErrPermissionViolation, "$JS.API.STREAM.INFO.agent_events")
 }
 

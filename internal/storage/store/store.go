@@ -3,10 +3,12 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -39,6 +41,8 @@ type Store struct {
 	JS   jetstream.JetStream
 	NS   subjects.Namespace
 	Log  subjects.Log
+	// Domain is the JetStream domain that holds the streams, or "" for that of the connected server.
+	Domain string
 
 	// LogID names the creation of the log, as it was when the Store was opened. It survives a backup and restore.
 	LogID string
@@ -52,6 +56,11 @@ type Store struct {
 	scoped bool
 	queues sync.Map // the keys are the Queues that are known to exist
 
+	budget, reserved int64 // Config.MaxBytes, and how much of it the streams have taken
+	answered         atomic.Bool
+	silentSince      atomic.Pointer[time.Time] // when the JetStream API first had no listener
+	inheritReplicas  atomic.Bool               // the account has no tier for consumers with one replica
+
 	recent struct {
 		sync.Mutex
 		info *jetstream.StreamInfo
@@ -61,18 +70,21 @@ type Store struct {
 
 // Bind asks the server nothing. The Store that it returns knows the names but not Log or any ID, which is enough to
 // append, to read an inbox and to read a bucket.
-func Bind(nc *nats.Conn, ns subjects.Namespace) (*Store, error) {
+func Bind(nc *nats.Conn, ns subjects.Namespace, domain string) (*Store, error) {
 	if ns == "" {
 		ns = subjects.DefaultNamespace
 	}
-	if err := ns.Check(); err != nil {
+	if err := cmp.Or(ns.Check(), CheckDomain(domain)); err != nil {
 		return nil, err
 	}
 	js, err := jetstream.New(nc)
+	if domain != "" {
+		js, err = jetstream.NewWithDomain(nc, domain)
+	}
 	if err != nil {
 		return nil, err
 	}
-	s := &Store{Conn: nc, JS: js, NS: ns, ids: map[string]string{}}
+	s := &Store{Conn: nc, JS: js, NS: ns, Domain: domain, ids: map[string]string{}}
 	s.Snapshots, s.Sessions, s.Marks = s.bucket(string(ns)+"_snapshots"), s.bucket(string(ns)+"_sessions"), s.bucket(string(ns)+"_marks")
 	s.Offers = &Bucket{Stream: ns.OffersStream(), store: s, prefix: ns.OfferPrefix()}
 	return s, nil
@@ -81,14 +93,14 @@ func Bind(nc *nats.Conn, ns subjects.Namespace) (*Store, error) {
 // Scoped is Bind for a user who may read only some keys. Its buckets ask any replica, whose answer may be old: only that
 // call names the key in its subject, where a permission can see it.
 func (s *Store) Scoped() *Store {
-	scoped := &Store{Conn: s.Conn, JS: s.JS, NS: s.NS, scoped: true}
+	scoped := &Store{Conn: s.Conn, JS: s.JS, NS: s.NS, Domain: s.Domain, scoped: true}
 	scoped.Snapshots, scoped.Sessions, scoped.Marks = scoped.bucket(s.Snapshots.Name), scoped.bucket(s.Sessions.Name), scoped.bucket(s.Marks.Name)
 	return scoped
 }
 
 // Open binds to a namespace that Ensure has set up, and creates nothing.
-func Open(ctx context.Context, nc *nats.Conn, ns subjects.Namespace) (*Store, error) {
-	s, err := Bind(nc, ns)
+func Open(ctx context.Context, nc *nats.Conn, ns subjects.Namespace, domain string) (*Store, error) {
+	s, err := Bind(nc, ns, domain)
 	if err != nil {
 		return nil, err
 	}

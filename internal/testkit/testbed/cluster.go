@@ -26,6 +26,8 @@ type Node struct {
 	Dir  string
 
 	config string
+	binary string
+	flags  []string
 }
 
 // Standalone starts one nats-server process with JetStream. config is added to its configuration file.
@@ -36,10 +38,36 @@ func Standalone(t testing.TB, config string) *Node {
 	return n
 }
 
+// Release is Standalone for the "oldest" or the "newest" release of nats-server that is supported. .ci/run installs both.
+func Release(t testing.TB, which, config string) *Node {
+	t.Helper()
+	n := newNode(t, "n0", config)
+	n.binary = Need(t, "nats-server-"+which)
+	n.Start()
+	return n
+}
+
+// Hub returns the configuration of a server that has the JetStream domain "hub", and the address for its leaf nodes.
+func Hub(t testing.TB) (config, addr string) {
+	addr = FreeAddr(t)
+	return fmt.Sprintf("jetstream { domain: hub }\nleafnodes { listen: %q }", addr), addr
+}
+
+// Leaf starts a leaf node without JetStream, and waits until it has reached its hub.
+func Leaf(t testing.TB, hubAddr string) *Node {
+	t.Helper()
+	n := newNode(t, "leaf", fmt.Sprintf(`leafnodes { remotes: [{url: "nats://%s"}] }`, hubAddr))
+	n.flags = nil
+	n.Start()
+	n.Await("JetStream using domains")
+	return n
+}
+
 func newNode(t testing.TB, name, config string) *Node {
 	t.Helper()
 	addr := FreeAddr(t)
 	n := &Node{endpoint: endpoint{"nats://" + addr, t}, Name: name, Dir: t.TempDir()}
+	n.binary, n.flags = NATSBinary(t), []string{"--jetstream", "--store_dir", n.Dir}
 	n.config = filepath.Join(n.Dir, "nats.conf")
 	config = fmt.Sprintf("server_name: %s\nlisten: %q\n%s\n", name, addr, config)
 	Check(t, os.WriteFile(n.config, []byte(config), 0o600))
@@ -49,7 +77,7 @@ func newNode(t testing.TB, name, config string) *Node {
 // Start starts a node that is not running, on its old port and data, and waits until it takes connections.
 func (n *Node) Start() {
 	n.endpoint.t.Helper()
-	n.Process = StartCmd(n.endpoint.t, exec.Command(NATSBinary(n.endpoint.t), "--config", n.config, "--jetstream", "--store_dir", n.Dir))
+	n.Process = StartCmd(n.endpoint.t, exec.Command(n.binary, append([]string{"--config", n.config}, n.flags...)...))
 	n.Await("Server is ready")
 }
 
