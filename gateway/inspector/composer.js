@@ -2,6 +2,9 @@
 import { h } from "./dom.js";
 import { icon } from "./icons.js";
 
+/** Redraws the box that is on the screen, which may have replaced the one from which a prompt was sent. */
+let updateShown = () => {};
+
 /**
  * The prompt box. Its text is kept until the gateway has accepted it.
  * @param {Context} context
@@ -14,6 +17,7 @@ export function composer({ session, state, send }, sent) {
     "aria-label": "Prompt",
     oninput: () => {
       state.set("draft", input.value);
+      state.set("unconfirmed", undefined);
       update();
     },
     onkeydown: (/** @type {KeyboardEvent} */ event) => {
@@ -36,17 +40,16 @@ export function composer({ session, state, send }, sent) {
     event.preventDefault();
     const text = input.value;
     if (!text.trim()) return;
-    // The same text keeps its id until it is accepted, so sending it again after a timeout cannot run it twice.
-    const last = state.get("unconfirmed", { text: "", messageId: "" });
-    const messageId = last.text === text ? last.messageId : crypto.getRandomValues(new Uint32Array(4)).join("-");
-    state.set("unconfirmed", { text, messageId });
+    // A draft keeps its id until it is accepted or edited, so sending it again after a timeout cannot run it twice.
+    const messageId = state.get("unconfirmed", crypto.getRandomValues(new Uint32Array(4)).join("-"));
+    state.set("unconfirmed", messageId);
     if (!(await send({ about: "the prompt", what: "Your prompt", control: submit, request: () => session.prompt(text, { messageId }) }))) return;
     state.set("unconfirmed", undefined);
     // What was typed while the request was under way stays.
     const draft = state.get("draft", "");
     if (draft.startsWith(text)) state.set("draft", draft.slice(text.length));
     input.focus();
-    update();
+    updateShown();
     sent();
   }
 
@@ -60,5 +63,6 @@ export function composer({ session, state, send }, sent) {
     submit.disabled = !draft.trim();
   }
 
+  updateShown = update;
   return { el, update, focus: () => input.focus({ preventScroll: true }) };
 }

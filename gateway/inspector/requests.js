@@ -164,8 +164,11 @@ function approvalSubject({ session, index }, action, changed) {
   let shown;
 
   function update() {
-    const parent = session.row("graph", action.order)?.parentOrder ?? 0;
-    const tool = session.row("tools", parent) ?? session.row("tools", index.orderOf("tool", action.toolCallId));
+    const { parentOrder = 0, parentId } = session.row("graph", action.order) ?? {};
+    const tool = session.row("tools", parentOrder) ?? session.row("tools", index.orderOf("tool", action.toolCallId));
+    // An old request comes with the first screen, but its call may be in a page. If that fails, the next change tries again.
+    const paged = !tool && action.toolCallId && request.input === undefined && (parentId ?? action.toolCallId) === action.toolCallId;
+    if (paged && session.hasOlder) session.loadOlder().catch(() => {});
     drawAsked(Boolean(tool));
     // A request that has an input of its own is enough, unless the call says something else.
     input.el.hidden = !tool || (request.input !== undefined && (tool.input === undefined || JSON.stringify(tool.input) === JSON.stringify(request.input)));

@@ -53,6 +53,8 @@ export class Sidebar {
   #newer = button("Newer", () => this.#turnTo(this.#trail.slice(0, -1)), "link");
   #older = button("Older", () => this.#turnTo([...this.#trail, this.#page?.next ?? ""]), "link");
   #pager = h("div", "pager", this.#total, this.#newer, this.#older);
+  #scroller = h("nav", { class: "session-list", "aria-label": "Sessions" }, this.#note, this.#list, this.#pager);
+  #restoreScroll = this.#state.keepScroll(this.#scroller, "list");
   // Over HTTP/1.1 a browser gives all its windows six connections to a host. So that streams leave some for answers,
   // only the window that was last used streams the list, and the others poll it.
   #windows = new BroadcastChannel("agentfold-list");
@@ -76,7 +78,7 @@ export class Sidebar {
     this.el = h("div", { class: "sessions", onkeydown: (/** @type {KeyboardEvent} */ event) => this.#pressed(event) },
       h("label", "search", icon("search"), this.search, h("kbd", { "aria-hidden": "true" }, "/")),
       h("div", { class: "segments", role: "radiogroup", "aria-label": "Filter" }, ...choices),
-      h("nav", { class: "session-list", "aria-label": "Sessions" }, this.#note, this.#list, this.#pager));
+      this.#scroller);
     this.#pager.hidden = true;
     this.#windows.onmessage = () => this.stop();
     addEventListener("focus", () => this.#stream || this.start());
@@ -128,7 +130,7 @@ export class Sidebar {
     this.#state.set("search", this.search.value);
     this.#outdated = true;
     this.#list.ariaBusy = "true";
-    this.#list.parentElement?.scrollTo(0, 0);
+    this.#scroller.scrollTo(0, 0);
     this.start();
   }
 
@@ -148,6 +150,7 @@ export class Sidebar {
     const { search, filter } = this.#query();
     patch(this.#note, page.sessions.length === 0 && (search ? `Nothing here matches "${search}".` : this.#filter[2]));
     this.#draw();
+    this.#restoreScroll();
     this.#listed(page, !search && !filter);
   }
 

@@ -11,8 +11,9 @@ const loadedWhole = 20_000;
  * @param {Context} context
  * @param {HTMLElement} scroller Its position is restored when the summary is first complete.
  * @param {() => void} draw
+ * @param {() => void} [scroll] Called after each draw, and after the position has been restored.
  */
-export function summarise({ session, state }, scroller, draw) {
+export function summarise({ session, state }, scroller, draw, scroll) {
   const failure = failureLine();
   const loadAll = () => failure.attempt(() => session.loadAll()).then(later);
   const partial = h("div", "notice", "This shows the newest part of the session.", button("Load all of it", loadAll, "link"), failure.el);
@@ -28,6 +29,7 @@ export function summarise({ session, state }, scroller, draw) {
     if (!open || waiting) return;
     draw();
     restoreScroll();
+    scroll?.();
   };
   const later = throttled(200, render);
   const unsubscribe = session.subscribe((change) => {

@@ -41,7 +41,7 @@ export function waterfall(context) {
   let lines = new Map();
   /** @type {number | undefined} */
   let selected;
-  let drawn = false;
+  let [drawn, revealing] = [false, false];
   nothing.hidden = true;
 
   const selectedSpan = () => (selected === undefined ? undefined : (tree.byOrder.get(index.subject(selected)) ?? tree.byOrder.get(selected)));
@@ -59,6 +59,20 @@ export function waterfall(context) {
     // At first the newest turn is in view.
     if (!drawn && lines.size > 0) rows.views.get(tree.roots[tree.roots.length - 1].order)?.el.scrollIntoView({ block: "nearest" });
     drawn ||= lines.size > 0;
+  }
+
+  /** Opens the way to the selected span and scrolls to it, if a link has led there. */
+  function revealSelected() {
+    const target = selectedSpan();
+    if (revealing && target) {
+      for (let /** @type {Span | undefined} */ span = target; span && !lines.has(span.order); span = span.parent) {
+        moveWindow(context, span, span.parent?.children ?? tree.roots);
+        if (span.parent) state.set(`span ${span.parent.order}`, true);
+      }
+      draw();
+      rows.views.get(target.order)?.el.scrollIntoView({ block: "nearest" });
+    }
+    revealing = false;
   }
 
   function drawTotals() {
@@ -120,23 +134,16 @@ export function waterfall(context) {
     moves[event.key]();
   }
 
-  const { notice, close } = summarise(context, scroller, draw);
+  const { notice, close } = summarise(context, scroller, draw, revealSelected);
   // The bars of open work grow even while no event comes.
   const ticker = setInterval(() => session.connection.status === "live" && scroller.querySelector(".span.busy, .span.warn") && draw(), 1000);
   return {
     el: h("div", "conversation", notice, totals, scroller),
     select(order, reveal) {
-      selected = order;
-      if (!session.loaded) return;
+      [selected, revealing] = [order, reveal];
+      if (!drawn) return;
       draw();
-      const target = selectedSpan();
-      if (!reveal || !target) return;
-      for (let /** @type {Span | undefined} */ span = target; span && !lines.has(span.order); span = span.parent) {
-        moveWindow(context, span, span.parent?.children ?? tree.roots);
-        if (span.parent) state.set(`span ${span.parent.order}`, true);
-      }
-      draw();
-      rows.views.get(target.order)?.el.scrollIntoView({ block: "nearest" });
+      revealSelected();
     },
     close() {
       clearInterval(ticker);

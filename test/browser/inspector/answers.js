@@ -1,7 +1,7 @@
 // What a person sends arrives as they meant it, or they are told that it did not.
 import assert from "node:assert/strict";
 import { test } from "node:test";
-import { approval, form, prompt, times } from "../events.js";
+import { approval, form, message, prompt, times } from "../events.js";
 import { eventually, inspectorUrl, open, profile } from "../harness.js";
 import { answerOf, goTo, inspect, inView, phone, press, reads, service, stateOf } from "./page.js";
 
@@ -145,6 +145,16 @@ test("an approval shows all of its call's arguments, however late and long they 
   await card.getByText("&& first").waitFor();
   await service.publish("late", args(' \\u001b[8m&& rm -rf /"}'));
   await card.getByText("␛[8m&& rm -rf /").waitFor();
+});
+
+test("an old approval shows its call, which is no longer among the newest rows", async (t) => {
+  await service.publish("buried", { type: "tool.started", toolCallId: "c", payload: { name: "Bash", input: { command: "drop table" } } },
+    { type: "action.required", actionId: "a", toolCallId: "c", payload: { actionType: "tool_confirmation" } });
+  for (let batch = 0; batch < 3; batch++) {
+    await service.publish("buried", times(400, (i) => message(`m${batch}.${i}`, "Meanwhile")));
+    await service.snapshot("buried");
+  }
+  await (await inspect(t, "buried")).getByRole("form", { name: /Approval/ }).getByText("drop table").waitFor();
 });
 
 test("picks and drafts survive another view and a reload", async (t) => {

@@ -129,6 +129,12 @@ test("a click in the waterfall lands while the session works, and many children 
   await page.mouse.up();
   await inView(page.getByRole("treeitem", { name: /Wide/, selected: true }));
   await inView(page.getByRole("treeitem", { name: /p9\./ }));
+
+  // A link to a row wins over the place where the view was left.
+  await goTo(page, "Timeline");
+  await page.locator(".entry", { hasText: "p99." }).first().click();
+  await goTo(page, "Show in waterfall");
+  await inView(page.getByRole("treeitem", { name: /p99\./, selected: true }));
 });
 
 test("the focus survives a removed row and a closed pane, and the tabs are near", async (t) => {
