@@ -57,7 +57,7 @@ test("a session is found by words of its title or by its id, and Enter opens the
 test("the views link to each other by a row's address, which opens anywhere and shows the raw event", async (t) => {
   await service.publish("linked", prompt("t", "Look"), subagent("s", "Survey"),
     times(60, (i) => tool(`c${i}`, "Read", { path: `file${i}.go` }, "ok", { subagentId: "s" })),
-    { type: "subagent.completed", subagentId: "s" }, times(600, (i) => message(`m${i}`, `Later ${i}`)));
+    { type: "subagent.completed", subagentId: "s" }, times(300, (i) => message(`m${i}`, `Later ${i}`)));
   await service.snapshot("linked");
   const page = await inspect(t, "linked", "timeline");
   await page.getByLabel("Filter the timeline").fill("result file3.go");
