@@ -244,6 +244,8 @@ type Entry struct {
 	TurnID        string         `json:"turnId,omitempty"`
 	SubagentID    string         `json:"subagentId,omitempty"`
 	NodeOrder     int64          `json:"nodeOrder,omitzero"` // the task, step, subagent or other node that the event is about
+	Usage         Usage          `json:"usage,omitzero"`     // of the model call that the event ends
+	CostUSD       float64        `json:"costUsd,omitzero"`
 	Refs          []envelope.Ref `json:"refs"`
 	CreatedAt     time.Time      `json:"createdAt,omitzero"`
 	Row

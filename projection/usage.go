@@ -90,6 +90,9 @@ func (p *Projector) countMessage(messageID string) {
 	if s == (spend{}) || messageID != "" && !p.rows.See(seenUsage, keyOf(p.scopeName(), messageID)) {
 		return
 	}
+	if c.entry != nil {
+		c.entry.Usage, c.entry.CostUSD = s.Usage, s.CostUSD
+	}
 	turn := p.findNode(NodeTurn, c.scope.TurnID)
 	if turn == nil {
 		c.thread.machine.Unassigned = c.thread.machine.Unassigned.plus(s)

@@ -57,7 +57,7 @@ export function partView(context, order) {
  * @param {Part} first
  * @returns {RowView}
  */
-function textView({ session, state }, { order, type, role, state: firstState, attachments, createdAt }) {
+function textView({ session, index, state }, { order, type, role, state: firstState, attachments, createdAt }) {
   const body = textBody(role === "user");
   const note = h("div", "part-note");
   const label = h("span", "thought-label");
@@ -74,18 +74,20 @@ function textView({ session, state }, { order, type, role, state: firstState, at
       files > 0 && h("span", "aside", format.count(files, "attachment")),
       note);
   }
-  const draw = onChange((/** @type {Part} */ part) => {
+  const draw = onChange((/** @type {Part} */ part, /** @type {string | undefined} */ fate) => {
     el.dataset.state = part.state;
     body.update(part.textFrom ? `…${part.text}` : part.text);
     patch(label, role === "plan" ? "Plan" : part.state === "streaming" ? "Thinking" : "Reasoning");
     patch(gist, part.text.slice(0, 200).replaceAll("**", ""));
-    patch(note, part.state === "interrupted" && badge("interrupted"));
+    patch(note, part.state === "interrupted" ? badge("interrupted") : fate && badge(fate));
   });
   return {
     el,
     update() {
       const part = /** @type {Part} */ (session.row("messages", order));
-      draw(part);
+      // A turn that no runtime has taken has no other row to show that it waits, or that it has ended.
+      const turn = role === "user" ? session.row("graph", index.orderOf(`turn ${part.epoch}`, part.turnId)) : undefined;
+      draw(part, turn && turn.order < order && (turn.status === "queued" || turn.cause === "unattended") ? turn.status : undefined);
       return Boolean(part.textFrom) && body.wantsMore();
     },
   };

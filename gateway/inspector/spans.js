@@ -13,6 +13,7 @@ import { toolGist } from "./tool.js";
  * @property {number} queued When it was made, in milliseconds. Like the other times, it is NaN if it is unknown.
  * @property {number} start
  * @property {number} end Now, if it is still open.
+ * @property {number} [durationMs] As the runtime reported it.
  * @property {number} failures How many spans below it failed.
  * @property {Span[]} children
  * @property {Span} [parent]
@@ -60,11 +61,11 @@ export function spans(session, index) {
 
 /** @type {(session: Session, node: GraphNode) => Span} */
 function nodeSpan(session, node) {
-  const { order, nodeType: kind, status, usage, costUsd } = node;
+  const { order, nodeType: kind, status, usage, costUsd, durationMs } = node;
   const tool = session.row("tools", order);
   const end = openStatuses.includes(status) ? Date.now() : time(node.completedAt);
   return {
-    order, kind, status, usage, costUsd, end, failures: 0, children: [],
+    order, kind, status, usage, costUsd, durationMs, end, failures: 0, children: [],
     title: node.title || node.nodeId,
     gist: (tool ? toolGist(tool) : kind === "turn" ? node.promptPreview : node.role) ?? "",
     queued: time(node.createdAt),
@@ -95,6 +96,7 @@ function addModelCalls(session, index, byOrder, parents) {
     const part = session.row("messages", index.subject(order));
     byOrder.set(order, span);
     if (part) byOrder.set(part.order, span);
+    Object.assign(span, entry.usage && { usage: entry.usage }, entry.costUsd && { costUsd: entry.costUsd });
     span.gist = part?.text.slice(0, 200) || span.gist;
     span.end = Math.max(span.end, part?.state === "streaming" ? Date.now() : time((type.endsWith(".delta") && part?.completedAt) || entry.createdAt));
     span.status = type === "model.failed" ? "failed" : part?.state === "streaming" ? "running" : part?.state === "interrupted" ? "interrupted" : "completed";

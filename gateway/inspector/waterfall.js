@@ -238,7 +238,8 @@ function lineView(read, isSelected, click) {
     el.style.setProperty("--depth", String(Math.min(depth, 8)));
     if (hidden > 0) return drawName("", `${format.number(hidden)} more`, "", "", 0, false);
     drawName(span.kind, span.title, span.gist, span.status, span.failures, parent);
-    drawMeta(format.dotted(format.tokens(span.usage), format.cost(span.costUsd)), span.end > span.start ? format.duration(span.end - span.start) : "");
+    const took = span.durationMs ?? span.end - span.start;
+    drawMeta(format.dotted(format.tokens(span.usage), format.cost(span.costUsd)), took > 0 ? format.duration(took) : "");
     const percent = (/** @type {number} */ ms) => `${(Math.max(0, ms / (to - from)) * 100 || 0).toFixed(2)}%`;
     Object.assign(queue.style, { left: percent(span.queued - from), width: percent(span.start - span.queued) });
     Object.assign(bar.style, { left: percent(span.start - from), width: percent(span.end - span.start) });

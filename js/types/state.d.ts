@@ -171,6 +171,9 @@ export interface Entry extends Row {
   detail?: string;
   /** The task, step, subagent or other node that the event is about. */
   nodeOrder?: number;
+  /** Of the model call that the event ends. */
+  usage?: Usage;
+  costUsd?: number;
   eventCount: number;
   sourceEventId: string;
   sequence?: number;

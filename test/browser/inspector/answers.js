@@ -172,6 +172,17 @@ test("picks and drafts survive another view and a reload", async (t) => {
   await reads(page.locator(".decision :is(dt, dd)"), ["Which?", "Blue", "Why?", "Calm"]);
 });
 
+test("Stop cancels a queued prompt that no runtime has taken", async (t) => {
+  await service.publish("untaken", message("m", "Ready"));
+  const page = await inspect(t, "untaken");
+  await page.getByLabel("Prompt").fill("Anyone?");
+  await press(page, "Send");
+  await page.locator(".prompt").getByText("Queued").waitFor();
+  await press(page, "Stop the turn");
+  await page.locator(".prompt").getByText("Canceled").waitFor();
+  await page.getByRole("button", { name: "Stop the turn" }).waitFor({ state: "hidden" });
+});
+
 test("only the requests that have no answer are counted", async (t) => {
   await service.publish("eleven", prompt("t", "Go"), times(11, (i) => approval(`a${i}`, `c${i}`, {})));
   const answer = (i) => fetch(`${service.url}/v1/sessions/eleven/actions/a${i}`, { method: "POST", body: '{"decision":"allow"}' });

@@ -111,6 +111,7 @@ test("Diagnostics tells of restarts, lost leases, unknown types and each distinc
   await (await held).continue();
   const callout = (hasText) => page.locator(".callout", { hasText });
   await callout("its lease ran out").getByRole("link", { name: "Tool: Migrate" }).waitFor();
+  await callout("unknown type").getByText("tool.exploded").waitFor();
   assert.equal(await callout("exit code").count(), 3);
   await callout("A new runtime took over").getByRole("link", { name: "Tool: Deploy" }).click();
   await page.locator(".tool[aria-current]").getByText("interrupted").waitFor();
@@ -148,13 +149,14 @@ test("a deleted or mistyped session says so, and has no prompt box unless one is
 test("durations leave out the wait in a queue, and the waterfall has model calls, tokens and cost", async (t) => {
   await service.publish("timed", at(0, { type: "turn.started", turnId: "t" }),
     at(0, { type: "task.created", taskId: "k", payload: { objective: "Index" } }),
-    at(1, { type: "model.requested" }), at(2, delta("m", "Thinking aloud")), at(3.2, message("m", "Thinking aloud")),
+    at(1, { type: "model.requested" }), at(2, delta("m", "Thinking aloud")),
+    at(3.2, { type: "model.completed", payload: { messageId: "m", continues: true, usage: { inputTokens: 700 } } }),
     at(5, { type: "task.started", taskId: "k" }), at(6.5, { type: "task.completed", taskId: "k" }),
     at(10, { type: "turn.completed", turnId: "t", payload: { usage: { inputTokens: 1200 }, costUsd: 0.25 } }));
   const page = await inspect(t, "timed", "team");
   await page.getByText("task · completed · 1.5 s").waitFor();
   await goTo(page, "Waterfall");
-  await reads(page.locator(".span-meta"), ["1.2K tokens · $0.2510.0 s", "1.5 s", "2.2 s"]);
+  await reads(page.locator(".span-meta"), ["1.2K tokens · $0.2510.0 s", "1.5 s", "700 tokens2.2 s"]);
   assert.deepEqual(await page.locator(".span-bar").evaluateAll((bars) => bars.map(({ style }) => [style.left, style.width])),
     [["0%", "100%"], ["50%", "15%"], ["10%", "22%"]]);
   await goTo(page, "Timeline");
