@@ -57,7 +57,7 @@ const views = {
 
 for (const [device, options] of Object.entries({ desktop: {}, phone })) {
   test(`no view has a serious finding on a ${device}`, async (t) => {
-    const page = await open(await profile(t, { ...options, reducedMotion: "reduce" }), service.url);
+    const page = await open(await profile(t, options), service.url);
     await page.evaluate(axe.source);
     const findings = [];
     for (const [name, [address, loaded, act]] of Object.entries(views)) {

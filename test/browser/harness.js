@@ -135,7 +135,8 @@ export function background(program, args) {
 /** Returns a fresh browser profile. The test fails if one of its pages throws or breaks the content security policy. */
 export async function profile(t, options = {}) {
   browser ??= chromium.launch({ executablePath: process.env.TEST_CHROMIUM });
-  const context = await (await browser).newContext({ locale: "en-US", viewport: { width: 1280, height: 800 }, ...options });
+  // Without a GPU, a spinner keeps a core busy.
+  const context = await (await browser).newContext({ locale: "en-US", reducedMotion: "reduce", viewport: { width: 1280, height: 800 }, ...options });
   context.setDefaultTimeout(patience);
   const faults = [];
   context.on("weberror", (fault) => faults.push(fault.error().stack));
