@@ -54,6 +54,7 @@ type Output struct {
 	inAside bool
 	failed  bool   // LastTurn has
 	echo    string // Prompt, until the input has repeated it
+	tree    tree
 	calls   map[string]*Call
 }
 
@@ -65,10 +66,12 @@ func NewOutput(prompt string) *Output {
 // Begin starts a record, whose ids all derive from seed.
 func (o *Output) Begin(seed string) {
 	o.Events, o.Time, o.seed, o.ids, o.asides = o.Events[:0], time.Time{}, seed, 0, 0
+	o.tree.entry, o.tree.noted = "", 0
 }
 
 // Finish gives the record's events their ids, and returns them.
 func (o *Output) Finish() []envelope.Event {
+	o.keepEvents()
 	n := 0
 	for i := range o.Events {
 		e := &o.Events[i]

@@ -27,7 +27,7 @@ func (r *reader) userText(line jsonx.Object, content jsonx.Value) {
 			r.endTranscriptTurn()
 			r.transcript.command = ""
 		}
-		r.out.Submit("", typed)
+		r.out.SubmitEntry(typed)
 	}
 }
 

@@ -13,8 +13,9 @@ import (
 // transcript is what an on-disk transcript needs beyond the stream. It has the prompts, but no init and no result lines,
 // so the ends of its turns are inferred.
 type transcript struct {
-	command   string                 // a slash command, which becomes a prompt if the model answers it
-	shell     string                 // a command that the person ran with "!", until its output comes
+	command   string // a slash command, which becomes a prompt if the model answers it
+	shell     string // a command that the person ran with "!", until its output comes
+	session   string
 	titleRank int                    // see title
 	counted   map[string]adapt.Usage // what has been reported of each subagent's messages
 	// Every line of a message repeats the message's usage, so it is counted once the next message begins.
@@ -44,6 +45,11 @@ func (r *reader) readTranscript(kind string, line jsonx.Object) error {
 	if line.Get("isSidechain").True() {
 		return r.sidechain(kind, line)
 	}
+	if id := line.Text("sessionId"); id != "" && id != r.transcript.session {
+		r.transcript.session = id
+		o.StartFile()
+	}
+	o.Enter(line.Text("uuid"), line.Text("parentUuid"), kind == "user" && byPerson(line))
 	switch kind {
 	case "user":
 		r.setFacts(line, "cwd", "cwd", "permissionMode", "permissionMode", "claudeSessionId", "sessionId", "claudeCodeVersion", "version")
@@ -97,7 +103,7 @@ func (r *reader) transcriptReply(line jsonx.Object) error {
 	}
 	if d.command != "" {
 		r.endTranscriptTurn()
-		o.Submit("", jsonx.String(d.command))
+		o.SubmitEntry(jsonx.String(d.command))
 		d.command = ""
 	}
 	id := message.Text("id")

@@ -91,7 +91,7 @@ func (r *reader) message(message jsonx.Object) error {
 		if o.Turn == "" {
 			r.reset()
 		}
-		o.Submit("", message.Get("content"))
+		o.SubmitEntry(message.Get("content"))
 	case "bashExecution":
 		o.Shell(message.Text("command"), message.Get("output"), adapt.Amount(message.Get("exitCode")) > 0 || message.Get("cancelled").True())
 	case "custom":

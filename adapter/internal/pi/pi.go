@@ -88,6 +88,9 @@ func (r *reader) Read(record jsonx.Object) error {
 	if o.Time = adapt.ReadTime(record.Get("timestamp")); len(r.dialogs) > 0 {
 		r.afterDialogs(kind, record)
 	}
+	if slices.ContainsFunc(record, func(m jsonx.Member) bool { return string(m.Name) == "parentId" }) {
+		o.Enter(record.Text("id"), record.Text("parentId"), true)
+	}
 	switch kind {
 	case "extension_ui_request":
 		return r.dialog(record)
@@ -102,6 +105,7 @@ func (r *reader) Read(record jsonx.Object) error {
 			r.endTurn()
 		}
 	case "session":
+		o.StartFile()
 		o.Emit(envelope.SessionUpdated, "", adapt.Fields{}.Raw("cwd", record.Get("cwd")))
 	case "agent_start":
 		if !r.retrying {
