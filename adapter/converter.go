@@ -79,6 +79,9 @@ func (c *converter) read(ctx context.Context, r envelope.Record) error {
 			return c.wrongFormat(ctx, r, found)
 		} else if !c.confirmed && mayBeEvent(c.members) {
 			return c.wrongFormat(ctx, r, eventsFormat)
+		} else if mayBeEvent(c.members) { // 0.1.0 took it for a bad line
+			c.badHash = c.badHash.then(hashObject(c.members))
+			defer c.forkHash()()
 		}
 		if fault := adapt.RequireText(c.members, "a line", "type"); fault != nil {
 			return c.reject(ctx, r, fault, nil)
@@ -123,6 +126,14 @@ func (c *converter) hashRecord() {
 		members = c.format.Identity(members)
 	}
 	c.hash, c.badHash = c.hash.then(hashObject(members)), 0
+}
+
+// forkHash lets one record have ids without changing those of the records after it, as a bad line does not. The function
+// that it returns goes back to the running hash.
+func (c *converter) forkHash() (restore func()) {
+	hash, badHash := c.hash, c.badHash
+	c.hash = hash.then(badHash)
+	return func() { c.hash, c.badHash = hash, badHash }
 }
 
 func (c *converter) confirm(ctx context.Context) error {

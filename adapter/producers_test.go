@@ -222,3 +222,13 @@ func TestAFormatThatNobodyReadsPublishesNothing(t *testing.T) {
 	}
 	checkWrongFormats(t, "aisdk", input(t, "aisdk-stream/*"))
 }
+
+// 0.1.0 published every branch and no rewind.
+func TestPublishingABranchedFileAgainHidesNothing(t *testing.T) {
+	var log ingesttest.Log
+	log.Add(t, adapter.Options{Format: "claude"}, input(t, "claude-rewind/*"))
+	log.Events = slices.DeleteFunc(log.Events, func(e envelope.Event) bool { return e.Type == envelope.HistoryRewound })
+	before := ingesttest.Outline(log.State())
+	log.Add(t, adapter.Options{Format: "claude"}, input(t, "claude-rewind/*"))
+	ingesttest.Expect(t, log.State(), before)
+}

@@ -17,10 +17,7 @@ func (c *converter) rejectTorn(ctx context.Context, r envelope.Record, cause err
 	if r.Data = recordAtEnd(r.Data); r.Data == nil || c.format.Recognize == nil || c.parse(r) != nil || !c.format.Recognize(c.members) {
 		return nil
 	}
-	// Like any bad line, this one leaves the ids of the lines after it as they are.
-	hash, badHash := c.hash, c.badHash
-	c.hash = hash.then(badHash)
-	defer func() { c.hash, c.badHash = hash, badHash }()
+	defer c.forkHash()()
 	return c.read(ctx, r)
 }
 

@@ -110,6 +110,9 @@ func (p *Projector) requestRewind() {
 
 // reportRewind handles a runtime's report that it has gone back by itself.
 func (p *Projector) reportRewind() {
+	if next := p.cur.payload.Text("nextMessageId"); next != "" && p.findPrompt(fromMessage, next) != nil {
+		return // it comes too late, and would withdraw the new branch too
+	}
 	if order, _ := p.rewindTarget(); order == 0 {
 		p.cur.inert = true
 		p.fault(codeInvalidPayload, "A rewind names no prompt", `its "fromEventId", "fromMessageId" or "fromTurnId" is unknown, or was withdrawn before`)

@@ -3,6 +3,7 @@
 package adapt
 
 import (
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -78,13 +79,16 @@ func (o *Output) Finish() []envelope.Event {
 		if strings.HasPrefix(e.EventID, o.seed+"+") {
 			continue
 		}
-		if e.EventID == "" && n < i {
+		if e.EventID == "" {
 			e.EventID = EventID(o.seed, n)
 		}
 		n++
 	}
-	return o.Events
+	return slices.DeleteFunc(o.Events, func(e envelope.Event) bool { return e.Type == "" })
 }
+
+// Skip uses up the id of an event that released versions made here, so that the record's other events keep theirs.
+func (o *Output) Skip() { o.Emit("", "", nil) }
 
 // EventID returns the id of a record's nth event, from 0.
 func EventID(record string, n int) string {
@@ -197,7 +201,7 @@ func (o *Output) Retry() bool {
 
 func (o *Output) resume() {
 	o.Turn = o.LastTurn
-	o.Aside(func() { o.Emit(envelope.TurnStarted, "", Fields{}.Flag("resumed", true)) })
+	o.Emit(envelope.TurnStarted, "", Fields{}.Flag("resumed", true))
 }
 
 // Result keeps the value that a run returns beside its messages, if there is one.

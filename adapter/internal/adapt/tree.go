@@ -82,6 +82,11 @@ func (o *Output) SubmitEntry(content jsonx.Value) {
 	if at := slices.IndexFunc(o.Events[t.noted:], func(e envelope.Event) bool { return e.Type == envelope.TurnSubmitted }); at >= 0 {
 		t.tip.messageID = jsonx.Value(o.Events[t.noted+at].Payload).Object().Text("messageId")
 	}
+	// A session may have the new branch already, from a version that read the file as a list. Rewinding would hide it.
+	if at := slices.IndexFunc(o.Events, func(e envelope.Event) bool { return e.Type == envelope.HistoryRewound }); at >= 0 {
+		rewind := &o.Events[at]
+		rewind.Payload = jsonx.Value(rewind.Payload).Object().Set("nextMessageId", jsonx.String(t.tip.messageID)).Append(nil)
+	}
 }
 
 // moveTo withdraws the exchanges that are not on the path to target, and shows again those on it that were withdrawn.

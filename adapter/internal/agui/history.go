@@ -64,6 +64,10 @@ func (r *reader) merge(messages []jsonx.Value, resumes bool) {
 		case l.results[message.Text("toolCallId")] != i:
 		case resumes && i >= lastResults:
 			r.placeholders = append(r.placeholders, slices.Clone(messages[i]))
+			if call := r.out.Call(message.Text("toolCallId")); call != nil && !call.Ended {
+				l.flush()
+				r.out.Skip()
+			}
 		default:
 			l.result(i, message)
 		}

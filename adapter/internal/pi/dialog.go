@@ -12,20 +12,19 @@ import (
 // dialog is an extension's pending request. pi's output does not hold the answer, only what comes of it.
 type dialog struct{ id, call string }
 
+// actionTypes has the methods for which pi waits.
+var actionTypes = map[string]string{"confirm": adapt.Approval, "select": adapt.Question, "input": adapt.Question, "editor": adapt.Question}
+
 func (r *reader) dialog(record jsonx.Object) error {
-	o, actionType := r.out, adapt.Question
-	switch record.Text("method") {
-	case "confirm":
-		actionType = adapt.Approval
-	case "select", "input", "editor":
-	case "notify":
+	o, actionType := r.out, actionTypes[record.Text("method")]
+	if record.Text("method") == "notify" {
 		eventType := envelope.RuntimeNotice
 		if level := record.Text("notifyType"); level == "warning" || level == "error" {
 			eventType = envelope.RuntimeWarning
 		}
 		o.Emit(eventType, "", adapt.Fields{}.Text("message", record.Text("message")))
-		return nil
-	default:
+	}
+	if actionType == "" {
 		return nil
 	}
 	if err := adapt.RequireText(record, "a dialog", "id"); err != nil {

@@ -3,7 +3,6 @@ package pi
 
 import (
 	"slices"
-	"strings"
 
 	"github.com/agentfold/agentfold/adapter/internal/adapt"
 	"github.com/agentfold/agentfold/envelope"
@@ -25,7 +24,7 @@ func recognize(record jsonx.Object) bool {
 	case "session":
 		return record.Get("cwd").IsString()
 	}
-	return record.Get("id").IsString() && record.Get("parentId") != nil && !strings.Contains(record.Text("type"), ".") && record.Get("eventId", "eventClass", "payload") == nil
+	return false
 }
 
 // identity returns the record without the two copies of the whole message that each update carries.
@@ -73,7 +72,7 @@ func (r *reader) Opening(record jsonx.Object) bool {
 	case "agent_start", "turn_start":
 		return true
 	case "extension_ui_request":
-		return false
+		return r.out.LastTurn == "" && actionTypes[record.Text("method")] == ""
 	case "message_start":
 		return record.Get("message").Object().Text("role") != "assistant"
 	case "response":
@@ -104,11 +103,15 @@ func (r *reader) Read(record jsonx.Object) error {
 		if r.retrying && o.Turn != "" { // the retry was called off
 			r.endTurn()
 		}
+		r.retrying = false
 	case "session":
 		o.StartFile()
 		o.Emit(envelope.SessionUpdated, "", adapt.Fields{}.Raw("cwd", record.Get("cwd")))
 	case "agent_start":
-		if !r.retrying {
+		if r.retrying {
+			o.Retry()
+			r.retract()
+		} else {
 			o.FailOpenTurn()
 			r.reset()
 		}
@@ -143,8 +146,10 @@ func (r *reader) Read(record jsonx.Object) error {
 		}
 		r.execution(kind, record)
 	case "auto_retry_start":
-		r.retrying = o.Retry() || r.retrying // older versions end the run without saying that they will
-		r.retract()
+		r.retrying = true // older versions end the run without saying that they will
+		if o.Turn != "" {
+			r.retract()
+		}
 		o.Emit(envelope.RuntimeWarning, "", adapt.Fields{}.Text("code", "api_retry").Raw("message", record.Get("errorMessage"))).
 			Title = "Retrying the model request"
 	case "auto_compaction_end", "compaction_end", "compaction":
