@@ -82,7 +82,7 @@ func TestAGatewayStaysWithinItsMemoryOnEveryRoute(t *testing.T) {
 		{"POST", "/v1/sessions/large/events?format=events", largest},
 		{"GET", "/v1/sessions/large/events", nil},
 		{"POST", "/v1/chat", chat},
-		{"POST", "/v1/sessions/chat/agui", chat},
+		{"POST", "/v1/sessions/chat/agui?wait=0", chat},
 	} {
 		var wg sync.WaitGroup
 		statuses := make([]int, callers)
