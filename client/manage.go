@@ -5,6 +5,8 @@ import (
 	"fmt"
 
 	"github.com/agentfold/agentfold/envelope"
+	"github.com/agentfold/agentfold/internal/write/fork"
+	"github.com/agentfold/agentfold/internal/write/publisher"
 	"github.com/agentfold/agentfold/projection"
 	"github.com/agentfold/agentfold/snapshot"
 )
@@ -41,4 +43,32 @@ func (c *Client) EditSession(ctx context.Context, session string, edit SessionEd
 		return nil, fmt.Errorf("%w: %s", ErrInvalidEvent, outcome.Reason)
 	}
 	return new(now.Summary()), nil
+}
+
+// Why Fork refuses.
+var (
+	ErrSessionExists = fork.ErrExists
+	ErrNoMessage     = fork.ErrNoMessage
+)
+
+// ForkOptions tune Fork.
+type ForkOptions struct {
+	// At is a cursor of the source, or the id of one of its messages or turns. The fork then ends with that prompt, or with
+	// the turn of any other message. By default it has the whole history.
+	At string
+	By string
+}
+
+// Fork starts the session target with a copy of source's history. The fork appears whole or not at all, starts at zero cost,
+// runs none of the prompts that it has copied, and does not depend on its source.
+func (c *Client) Fork(ctx context.Context, source, target string, o ForkOptions) error {
+	st, err := c.openFor(ctx, target)
+	if err != nil {
+		return err
+	}
+	now, err := c.existing(ctx, source)
+	if err != nil {
+		return err
+	}
+	return fork.Session(ctx, st, publisher.OverNATS(st, c.denials)(target), now, target, o.At, o.By)
 }

@@ -148,12 +148,13 @@ const (
 	RetryRequested  = "retry.requested"
 	RewindRequested = "rewind.requested"
 	SessionEdited   = "session.edited"
+	SessionForked   = "session.forked"
 	SessionDeleted  = "session.deleted"
 	ClockTick       = "clock.tick"
 )
 
 var controlTypes = []string{
-	ActionAnswered, CancelRequested, PromptSent, RetryRequested, RewindRequested, SessionEdited, SessionDeleted, ClockTick,
+	ActionAnswered, CancelRequested, PromptSent, RetryRequested, RewindRequested, SessionEdited, SessionForked, SessionDeleted, ClockTick,
 }
 
 // types is the one table of known types.

@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"net/http"
@@ -9,6 +10,7 @@ import (
 	"github.com/agentfold/agentfold/client"
 	"github.com/agentfold/agentfold/internal/base/jsonx"
 	"github.com/agentfold/agentfold/internal/read/list"
+	"github.com/agentfold/agentfold/internal/web/auth"
 	"github.com/agentfold/agentfold/snapshot"
 )
 
@@ -66,6 +68,27 @@ func (s *Server) editSession(c *call) error {
 	ctx, cancel := context.WithTimeout(c.ctx, listWait)
 	defer cancel()
 	_ = s.sessions.Await(ctx, c.session, summary.Seq) // the change is in the log either way
+	c.w.WriteHeader(http.StatusNoContent)
+	return nil
+}
+
+func (s *Server) forkSession(c *call) error {
+	var request struct {
+		Target string `json:"target"`
+		At     string `json:"at"`
+	}
+	if err := cmp.Or(c.allow(auth.Answer), c.decode(&request, 4<<10)); err != nil {
+		return err
+	}
+	source := c.session
+	if request.Target == "" {
+		return badRequest(`"target" must be the id of the new session`)
+	} else if err := c.setSession(request.Target); err != nil {
+		return err
+	}
+	if err := s.client.Fork(c.ctx, source, request.Target, client.ForkOptions{At: request.At, By: c.grant.Subject}); err != nil {
+		return err
+	}
 	c.w.WriteHeader(http.StatusNoContent)
 	return nil
 }

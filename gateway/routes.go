@@ -28,6 +28,7 @@ var routes = []route{
 	{method: http.MethodGet, path: "/v1/sessions", right: auth.Read, eventSource: true, handle: (*Server).listSessions},
 	{method: http.MethodPost, path: "/v1/sessions/{id}/read", right: auth.Read, handle: (*Server).markRead},
 	{method: http.MethodPatch, path: "/v1/sessions/{id}", right: auth.Answer, handle: (*Server).editSession},
+	{method: http.MethodPost, path: "/v1/sessions/{id}/fork", right: auth.Read, handle: (*Server).forkSession}, // and auth.Answer
 
 	// Publishing and the inbox: publish.go and inbox.go.
 	{method: http.MethodPost, path: "/v1/sessions/{id}/events", right: auth.Publish, handle: (*Server).publish},

@@ -160,6 +160,14 @@ func (p *Projector) Bytes() int {
 	return fixed + records + p.headBytes + index
 }
 
+// UnpagedBytes estimates the size of the rows that are in no page. It looks at each of them.
+func (p *Projector) UnpagedBytes() (bytes int) {
+	for _, r := range p.rows.Hot() {
+		bytes += r.Size()
+	}
+	return bytes
+}
+
 // IndexBytes is the share of Bytes that a restored projector has to read again.
 func (p *Projector) IndexBytes() int {
 	_, index := p.rows.Bytes()

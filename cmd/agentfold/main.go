@@ -71,7 +71,7 @@ Settings come from AGENTFOLD_ variables; a flag wins over its variable. docs/set
 	settingFlag(root.PersistentFlags(), "NAMESPACE", `the prefix of every subject, stream and bucket (default "agent")`)
 	settingFlag(root.PersistentFlags(), "LOG_LEVEL", `debug, info, warn or error (default "info")`)
 	root.AddCommand(
-		newAnswerCommand(), newDeleteCommand(), newGatewayCommand(), newGetCommand(), newInboxCommand(), newProjectCommand(),
+		newAnswerCommand(), newDeleteCommand(), newForkCommand(), newGatewayCommand(), newGetCommand(), newInboxCommand(), newProjectCommand(),
 		newPublishCommand(), newRebuildCommand(), newReplayCommand(), newServeCommand(), newSessionsCommand(), newSetCommand(), newStatusCommand(),
 		newTokenCommand(), newVerifyCommand(), newWatchCommand(), newWorkerCommand(),
 		newProjectionsCommand(),

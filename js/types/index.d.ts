@@ -30,6 +30,8 @@ export interface Client {
   sessions(query?: SessionQuery): Promise<SessionPage>;
   /** Follows one page of the session list until it is closed. */
   watchSessions(query?: SessionQuery): SessionList;
+  /** Starts the session `target` with a copy of a history: all of it, or up to a cursor or a message. */
+  fork(source: string, target: string, options?: { at?: string }): Promise<void>;
   /** Renames, pins, archives or labels a session. That is not activity. */
   editSession(id: string, edit: SessionEdit): Promise<void>;
   /**

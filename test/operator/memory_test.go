@@ -99,7 +99,7 @@ func TestAGatewayStaysWithinItsMemoryOnEveryRoute(t *testing.T) {
 		status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", gateway.Cmd.Process.Pid))
 		peak, _ := strconv.Atoi(string(regexp.MustCompile(`VmHWM:\s*(\d+)`).FindSubmatch(status)[1]))
 		t.Logf("%s %s: a peak of %d MiB so far; %v", route.method, route.path, peak>>10, statuses)
-		if peak<<10 > limit || slices.Min(statuses) >= 500 || slices.Contains(statuses, http.StatusInternalServerError) {
+		if peak<<10 > limit || slices.Min(statuses) >= 500 || slices.Contains(statuses, 500) || slices.Contains(statuses, 413) {
 			t.Fatal("the gateway took too much memory, failed, or served nobody")
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 
 	"github.com/agentfold/agentfold/envelope"
 	"github.com/agentfold/agentfold/internal/state/sessions"
@@ -16,21 +17,32 @@ import (
 
 // Export writes a session's whole log as JSON Lines, as client.Export describes. now is the session as of the log's end.
 func Export(ctx context.Context, st *store.Store, now *sessions.Fold, w io.Writer) error {
+	out := bufio.NewWriterSize(w, 64<<10)
+	err := EachExported(ctx, st, now, envelope.Position{Seq: math.MaxUint64}, func(_ *envelope.Event, line []byte) error {
+		_, err := out.Write(append(line, '\n'))
+		return err
+	})
+	return errors.Join(err, out.Flush())
+}
+
+// EachExported calls fn with each event that Export writes, and its line, through the event at a sequence and index.
+func EachExported(ctx context.Context, st *store.Store, now *sessions.Fold, through envelope.Position, fn func(e *envelope.Event, line []byte) error) error {
 	session := now.Head().SessionID
 	var (
 		decoder envelope.Decoder
 		line    []byte
 	)
-	out := bufio.NewWriterSize(w, 64<<10)
-	deletedAt := now.Projector().Overview().DeletedAt
-	at, found := now.Coverage(), int64(0)
-	err := eventlog.Read(ctx, st, session, max(deletedAt, 1)-1, func(m envelope.Message) error {
+	at, found, ended := now.Coverage(), int64(0), false
+	err := eventlog.Read(ctx, st, session, max(now.Projector().Overview().DeletedAt, 1)-1, func(m envelope.Message) error {
+		if ended = m.Seq > through.Seq; ended {
+			return store.Stop
+		}
 		if m.Seq <= at.Seq {
 			found++
 		}
-		for _, e := range decoder.Events(m) {
+		for index, e := range decoder.Events(m) {
 			switch {
-			case e.Type == envelope.SessionDeleted:
+			case e.Type == envelope.SessionDeleted, m.Seq == through.Seq && index > through.Index:
 				continue
 			case e.PayloadRef == "":
 				line = decoder.Export(line[:0], m)
@@ -43,14 +55,14 @@ func Export(ctx context.Context, st *store.Store, now *sessions.Fold, w io.Write
 				}
 				line = e.AppendJSON(line[:0])
 			}
-			if _, err := out.Write(append(line, '\n')); err != nil {
+			if err := fn(e, line); err != nil {
 				return err
 			}
 		}
 		return nil
 	})
-	if err == nil && (at.Partial || found < at.Messages) {
+	if err == nil && (at.Partial || !ended && found < at.Messages) {
 		err = fmt.Errorf(`%w, so this is not all of it; "agentfold get --json" prints what its snapshot holds`, snapshot.ErrTrimmed)
 	}
-	return errors.Join(err, out.Flush())
+	return err
 }

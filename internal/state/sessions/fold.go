@@ -112,7 +112,7 @@ func (f *Fold) options(observe Observer) projection.Options {
 			}
 		}
 		payload, err := f.st.Object(f.ctx, f.id, ref)
-		if f.unsavedBytes += len(payload); errors.Is(err, store.ErrNotFound) {
+		if errors.Is(err, store.ErrNotFound) {
 			err = projection.ErrNoPayload
 		}
 		return payload, err
@@ -156,7 +156,9 @@ func (f *Fold) Apply(ctx context.Context, m envelope.Message) error {
 	}
 	at.Seq, at.Time = m.Seq, m.Time.UTC()
 	at.Messages++
-	f.dirty, f.unsavedBytes = true, f.unsavedBytes+len(m.Data)
+	if f.dirty, f.unsavedBytes = true, f.unsavedBytes+len(m.Data); f.holdsFetchSlot { // rows keep anything from none to all of a payload
+		f.unsavedBytes = max(f.unsavedBytes, f.projector.UnpagedBytes())
+	}
 	if deletedAt := f.projector.Overview().DeletedAt; deletedAt != f.deletedAt {
 		f.deletedAt, f.recent = deletedAt, nil
 		f.head.Pages, f.head.Index, f.head.Earlier = nil, nil, nil

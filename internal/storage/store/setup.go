@@ -48,8 +48,8 @@ type Config struct {
 // ID names the creation of one of the namespace's streams.
 func ID(info *jetstream.StreamInfo) string { return info.Config.Metadata[metaID] }
 
-// Ensure creates the streams that are missing and refuses, with ErrUnfit, those that do not fit. It changes none that
-// exists. Any number of processes may call it at once.
+// Ensure creates the streams that are missing and refuses, with ErrUnfit, those that do not fit. It takes nothing
+// from those that exist. Any number of processes may call it at once.
 func Ensure(ctx context.Context, nc *nats.Conn, cfg Config) (*Store, error) {
 	s, err := Bind(nc, cfg.Namespace, cfg.Domain)
 	if err != nil {
@@ -80,6 +80,7 @@ func Ensure(ctx context.Context, nc *nats.Conn, cfg Config) (*Store, error) {
 			return nil, err
 		}
 		replicas = cmp.Or(replicas, info.Config.Replicas)
+		s.allowAtomic(ctx, info.Config)
 	}
 	if err := checkRoomFor(account, len(missing), replicas); err != nil {
 		return nil, err
@@ -156,6 +157,7 @@ func (s *Store) layout(partitions int) []jetstream.StreamConfig {
 	log := stream(s.NS.LogStream(), "every session's events", ns+".events.>")
 	log.SubjectTransform = &jetstream.SubjectTransformConfig{Source: ns + ".events.>", Destination: fmt.Sprintf("%s.events.{{partition(%d)}}.>", ns, partitions)}
 	log.RePublish = &jetstream.RePublish{Source: subjects.Log{Namespace: s.NS}.AllStored(), Destination: ns + ".tail.>"}
+	log.AllowAtomicPublish = true
 	log.Metadata[metaPartitions] = strconv.Itoa(partitions)
 
 	// An item is forwarded again if its worker dies before it commits, however long the next worker takes to come.
