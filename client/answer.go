@@ -8,11 +8,13 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/nats-io/nats.go"
 
 	"github.com/agentfold/agentfold/envelope"
 	"github.com/agentfold/agentfold/internal/base/jsonx"
+	"github.com/agentfold/agentfold/internal/storage/store"
 	"github.com/agentfold/agentfold/internal/write/pool"
 	"github.com/agentfold/agentfold/projection"
 	"github.com/agentfold/agentfold/subjects"
@@ -143,7 +145,8 @@ func (c *Client) submitForTurn(ctx context.Context, session, eventType, turnID s
 // Prompt is a message from a person to a session's runtime.
 type Prompt struct {
 	Text string `json:"text"`
-	// MessageID, if set, makes the prompt count once however often it is sent.
+	// MessageID makes the prompt count once however often it is sent. Without it, each call makes a new prompt, which
+	// counts once however often the client has to send it.
 	MessageID string `json:"messageId,omitempty"`
 	ThreadID  string `json:"-"`
 	By        string `json:"by,omitempty"`
@@ -165,7 +168,9 @@ func (c *Client) Prompt(ctx context.Context, session string, prompt Prompt) (id 
 	return id, c.sendPrompt(ctx, session, id, prompt)
 }
 
-func promptID(prompt Prompt) string { return "prompt-" + cmp.Or(prompt.MessageID, nonce()) }
+const promptPrefix = "prompt-"
+
+func promptID(prompt Prompt) string { return promptPrefix + cmp.Or(prompt.MessageID, nonce()) }
 
 func (c *Client) sendPrompt(ctx context.Context, session, id string, prompt Prompt) error {
 	if prompt.Text == "" {
@@ -197,6 +202,9 @@ func (c *Client) sendPrompt(ctx context.Context, session, id string, prompt Prom
 		}
 	}
 	_, err := c.appendControl(ctx, session, &e)
+	if errors.Is(err, store.ErrUnavailable) || err != nil && ctx.Err() != nil {
+		return fmt.Errorf("%w; the prompt may have been stored, so send it again only with the message id %q", err, strings.TrimPrefix(id, promptPrefix))
+	}
 	return err
 }
 

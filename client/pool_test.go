@@ -166,7 +166,7 @@ func TestAPoolRunsItsSessionsTurnsOnceAndInOrder(t *testing.T) {
 	st := d.store()
 	backlog := must(pool.Waiting(d.ctx, st, subjects.Scope{All: true}))(d)
 	offers := must(st.Info(d.ctx, st.Offers.Stream))(d).State
-	if backlog.Prompts != 1 || backlog.Ready != 1 || backlog.Oldest.IsZero() || offers.Msgs != 1 || offers.Consumers > 2 { // one was the scan's
+	if backlog.Prompts != 1 || backlog.Ready != 1 || backlog.Seconds <= 0 || offers.Msgs != 1 || offers.Consumers > 2 { // one was the scan's
 		t.Errorf("only the session outside the prefix should wait, with one consumer for the pool: %+v, %+v", backlog, offers)
 	}
 	testbed.Eventually(t, func() bool { return must(st.Info(d.ctx, st.NS.InboxStream()))(d).State.Consumers == 0 }, "the finished sessions' consumers to go")

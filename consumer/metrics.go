@@ -102,7 +102,7 @@ func newMetrics(w *Worker, registerer prometheus.Registerer) (*metrics, error) {
 	live("partitions", "Partitions that it owns.", func() float64 { return float64(len(w.heartbeat().Partitions)) })
 	live("sessions", "Sessions in memory.", func() float64 { return float64(w.heartbeat().Sessions) })
 	if w.definition == nil {
-		all = append(all, events)
+		all = append(all, events, backlogCollector{w})
 	} else {
 		builtinOnly := []prometheus.Collector{m.rebuilds, m.ticks, m.forwarded, m.erased, m.orphans, m.replays}
 		m.delivered = counter("events_total", "Events given to the projection's function, with those that were given again.")

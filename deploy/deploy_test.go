@@ -3,6 +3,7 @@ package deploy_test
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"io"
 	"net/http"
 	"os"
@@ -10,7 +11,10 @@ import (
 	"path/filepath"
 	"regexp"
 	"strings"
+	"sync/atomic"
 	"testing"
+
+	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/agentfold/agentfold/client"
 	"github.com/agentfold/agentfold/internal/storage/store"
@@ -112,6 +116,28 @@ func testRoles(t *testing.T, d *deployment, token string) {
 	}
 	if items != prompts {
 		t.Errorf("the runtime got %d of %d prompts", items, prompts)
+	}
+
+	// A pool serves those, with their history, and acknowledges its offers.
+	d.operate(t, "answer", "other.waits", "--prompt", "Not for acme")
+	var ran atomic.Int32
+	pooled, stop := context.WithCancel(ctx)
+	err = runtime.Serve(pooled, client.Pool{Prefix: "acme."}, func(ctx context.Context, turn *client.Turn) error {
+		history, err := turn.History(ctx)
+		if n := int(ran.Add(1)); err != nil || len(history) != n {
+			t.Errorf("turn %d has %d messages: %v", n, len(history), err)
+		} else if n == 3 {
+			stop()
+		}
+		return nil
+	})
+	if stop(); !errors.Is(err, context.Canceled) || ran.Load() != 3 {
+		t.Errorf("the pool ran %d turns, and ended with %v", ran.Load(), err)
+	}
+	js, err := jetstream.New(d.connect(t, "operator"))
+	testbed.Check(t, err)
+	if queue, err := js.Consumer(ctx, "agent_offers", "pool_acme"); err != nil || queue.CachedInfo().AckFloor.Consumer == 0 {
+		t.Errorf("the pool's consumer has had no acknowledgement: %v", err)
 	}
 
 	// A UI asks for a replay.

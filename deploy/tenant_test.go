@@ -61,6 +61,8 @@ func testTenant(t *testing.T, d *deployment) {
 			get + kv + "session.other.s", get + kv + "page.other.s.1", "$JS.API.DIRECT.GET.KV_agent_snapshots",
 			"$JS.API.STREAM.MSG.GET.agent_events", "$JS.API.STREAM.INFO.agent_events", "$JS.API.STREAM.PURGE.agent_events",
 			consumer + "agent_inbox.c", consumer + "agent_inbox.c.agent.inbox.other.s", consumer + "agent_inbox.c.agent.inbox.>",
+			"agent.workers.offers.acme.s", consumer + "agent_offers.pool_acme.agent.workers.offers.>", consumer + "agent_offers.pool.agent.workers.offers.acme.>",
+			"$JS.API.CONSUMER.MSG.NEXT.agent_offers.pool",
 			consumer + "agent_events.c.agent.events.*.other.s", consumer + "KV_agent_snapshots.c." + kv + "session.other.s",
 		}, targets...) {
 			refused(subject, nc.Publish(subject, []byte("{}")))

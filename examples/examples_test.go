@@ -10,12 +10,12 @@ import (
 	"github.com/agentfold/agentfold/internal/testkit/testbed"
 )
 
-// converse prompts a runtime before it starts, while it runs, and after a successor has replaced it. It returns the
-// environment of the deployment, in which the successor is running.
-func converse(t *testing.T, program string, args ...string) (env []string) {
+// converse prompts a runtime before it starts, while it runs, and after a second one has started. It calls both with the
+// first once there are two, and returns the environment of the deployment.
+func converse(t *testing.T, both func(first *testbed.Process), program string, args ...string) (env []string) {
 	env = testbed.Serve(t, nil).Env()
 	start := func() *testbed.Process {
-		cmd := exec.Command(program, append(args, "demo.s")...)
+		cmd := exec.Command(program, args...)
 		cmd.Env = testbed.Environ(t, env...)
 		return testbed.StartCmd(t, cmd)
 	}
@@ -29,9 +29,7 @@ func converse(t *testing.T, program string, args ...string) (env []string) {
 	first := start()
 	ask("good morning 😀")
 	start()
-	if code := first.Wait(); code != 1 || !strings.Contains(first.Stderr(), "another runtime has opened") {
-		t.Errorf("the replaced runtime exits with %d: %s", code, first.Stderr())
-	}
+	both(first)
 	ask("again")
 	transcript := testbed.Output(t, env, "", "get", "demo.s")
 	for _, text := range []string{"too early", "good morning 😀", "again"} {
@@ -48,7 +46,11 @@ func TestTheGoRuntime(t *testing.T) {
 	if out, err := exec.Command("go", "build", "-o", program, "./go").CombinedOutput(); err != nil {
 		t.Fatalf("%v: %s", err, out)
 	}
-	env := converse(t, program)
+	env := converse(t, func(first *testbed.Process) {
+		if code := first.Wait(); code != 1 || !strings.Contains(first.Stderr(), "another runtime has opened") {
+			t.Errorf("the replaced runtime exits with %d: %s", code, first.Stderr())
+		}
+	}, program, "demo.s")
 	waiting := testbed.Start(t, env, "answer", "demo.s", "--prompt", "shout hello", "--wait")
 	testbed.Eventually(t, func() bool { return strings.Contains(testbed.Output(t, env, "", "answer", "demo.s"), "May I shout?") })
 	testbed.Output(t, env, "", "answer", "demo.s", "allow")
@@ -73,7 +75,33 @@ func nodeExample(t *testing.T) (node, dir string) {
 func TestTheNodeRuntime(t *testing.T) {
 	t.Parallel()
 	node, dir := nodeExample(t)
-	converse(t, node, filepath.Join(dir, "runtime.js"))
+	converse(t, func(*testbed.Process) {}, node, filepath.Join(dir, "runtime.js"))
+}
+
+// A backup holds neither consumers, snapshots nor offers, so the restored namespace knows only from its log what has run.
+func TestARestoreRunsNoFinishedPromptAgain(t *testing.T) {
+	t.Parallel()
+	node, dir := nodeExample(t)
+	server := testbed.Server(t)
+	st, env := server.Store(), server.Env()
+	run := func(text string) {
+		worker := testbed.Start(t, env, "worker")
+		cmd := exec.Command(node, filepath.Join(dir, "runtime.js"), "s")
+		cmd.Env = testbed.Environ(t, env...)
+		runtime := testbed.StartCmd(t, cmd)
+		testbed.Output(t, env, "", "answer", "s", "--prompt", text, "--wait")
+		runtime.Kill()
+		worker.Stop()
+	}
+	run("pay the invoice")
+	testbed.Output(t, env, "", "answer", "s", "--prompt", "queued at the backup")
+	for _, stream := range []string{st.Snapshots.Stream, st.Sessions.Stream, st.Offers.Stream} {
+		testbed.Check(t, st.JS.DeleteStream(t.Context(), stream))
+	}
+	run("after the restore")
+	if log := testbed.Output(t, env, "", "replay", "s"); strings.Count(log, `"turn.started"`) != 3 {
+		t.Errorf("three prompts did not start three turns:\n%s", log)
+	}
 }
 
 func TestTheNodeRuntimesTypes(t *testing.T) {

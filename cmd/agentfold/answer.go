@@ -23,8 +23,8 @@ import (
 // answerCall holds the flags and the session of one run of the command.
 type answerCall struct {
 	decision, value, valueJSON, text, by string
-	prompt, messageID, turn              string
-	cancel, wait, json                   bool
+	prompt, messageID, ifBusy, turn      string
+	cancel, retry, wait, json            bool
 
 	cmd     *cobra.Command
 	client  *client.Client
@@ -35,8 +35,8 @@ func newAnswerCommand() *cobra.Command {
 	var call answerCall
 	cmd := &cobra.Command{
 		Use:   "answer SESSION [ACTION] [allow|deny]",
-		Short: "Answer a pending action, cancel a turn or send a prompt",
-		Long: `Answer a pending action, cancel a turn or send a prompt. What is accepted waits in the session's inbox for its runtime.
+		Short: "Answer a pending action, cancel or retry a turn, or send a prompt",
+		Long: `Answer a pending action, cancel or retry a turn, or send a prompt. What is accepted waits in the session's inbox for its runtime.
 
 ACTION may be left out while only one is pending. With no answer, the command lists the pending actions. The first answer
 wins; a later one, or one to an action that has ended, exits with 1 and says why.`,
@@ -45,13 +45,17 @@ wins; a later one, or one to an action that has ended, exits with 1 and says why
   agentfold answer s1 perm_1 deny --text "Not in production"
   agentfold answer s1 q1 --value blue
   agentfold answer s1 --prompt "Now run the tests" --wait
-  agentfold answer s1 --cancel`,
+  agentfold answer s1 --prompt "No, stop" --if-busy interrupt
+  agentfold answer s1 --cancel
+  agentfold answer s1 --retry`,
 		Args: cobra.MatchAll(cobra.RangeArgs(1, 3), call.check),
 		RunE: withClient(func(cmd *cobra.Command, c *client.Client, args []string) error {
 			call.cmd, call.client, call.session = cmd, c, args[0]
 			switch {
 			case call.cancel:
 				return call.sendCancel(cmd.Context())
+			case call.retry:
+				return call.sendRetry(cmd.Context())
 			case cmd.Flags().Changed("prompt"):
 				return call.sendPrompt(cmd.Context())
 			}
@@ -64,10 +68,12 @@ wins; a later one, or one to an action that has ended, exits with 1 and says why
 	flags.StringVar(&call.decision, "decision", "", "a decision other than allow and deny, for a runtime that has its own")
 	flags.StringVar(&call.text, "text", "", "a reason to go with an answer or a cancel")
 	flags.StringVar(&call.by, "by", auth.LocalUser, "who is answering")
-	flags.BoolVar(&call.cancel, "cancel", false, "ask the runtime to cancel a turn")
-	flags.StringVar(&call.turn, "turn", "", "the turn to cancel (default: the running one, or else the first queued)")
+	flags.BoolVar(&call.cancel, "cancel", false, "cancel a turn, or with none open the background work")
+	flags.BoolVar(&call.retry, "retry", false, "run the last turn again, if it failed, was cancelled or was interrupted")
+	flags.StringVar(&call.turn, "turn", "", "the turn to cancel or retry (default: the running one, or else the first queued)")
 	flags.StringVar(&call.prompt, "prompt", "", `send this prompt; "-" reads it from standard input`)
 	flags.StringVar(&call.messageID, "message-id", "", "makes the prompt count once, however often it is sent")
+	flags.StringVar(&call.ifBusy, "if-busy", "", "what the prompt does if a turn is open or queued: queue (the default), interrupt or reject")
 	flags.BoolVar(&call.wait, "wait", false, "wait for the prompt's turn and print its last message; exit with 1 unless it completes")
 	flags.BoolVar(&call.json, "json", false, "print JSON")
 	return cmd
@@ -78,10 +84,12 @@ func (a *answerCall) check(cmd *cobra.Command, args []string) error {
 	mode, allowed := "an answer", "value value-json decision text"
 	if a.cancel {
 		mode, allowed = "--cancel", "cancel turn text"
+	} else if a.retry {
+		mode, allowed = "--retry", "retry turn"
 	} else if cmd.Flags().Changed("prompt") {
-		mode, allowed = "--prompt", "prompt message-id wait"
+		mode, allowed = "--prompt", "prompt message-id if-busy wait"
 	}
-	for _, name := range strings.Fields("value value-json decision text turn prompt message-id wait") {
+	for _, name := range strings.Fields("value value-json decision text turn retry prompt message-id if-busy wait") {
 		if cmd.Flags().Changed(name) && !slices.Contains(strings.Fields(allowed), name) {
 			return fmt.Errorf("--%s does not go with %s", name, mode)
 		}
@@ -175,11 +183,18 @@ func (a *answerCall) sendCancel(ctx context.Context) error {
 	if err := a.client.Cancel(ctx, a.session, client.Cancel{TurnID: a.turn, Text: a.text, By: a.by}); err != nil {
 		return err
 	}
-	return a.report(map[string]any{"accepted": true}, "The runtime has been asked to cancel the turn.")
+	return a.report(map[string]any{"accepted": true}, "The cancel was accepted. A turn that is running ends when its runtime stops it.")
+}
+
+func (a *answerCall) sendRetry(ctx context.Context) error {
+	if err := a.client.Retry(ctx, a.session, client.Retry{TurnID: a.turn, By: a.by}); err != nil {
+		return err
+	}
+	return a.report(map[string]any{"accepted": true}, "The turn is queued again.")
 }
 
 func (a *answerCall) sendPrompt(ctx context.Context) error {
-	prompt := client.Prompt{Text: a.prompt, MessageID: a.messageID, By: a.by}
+	prompt := client.Prompt{Text: a.prompt, MessageID: a.messageID, IfBusy: a.ifBusy, By: a.by}
 	if a.prompt == "-" {
 		text, err := io.ReadAll(io.LimitReader(a.cmd.InOrStdin(), envelope.MaxInputBytes+1))
 		if err != nil {

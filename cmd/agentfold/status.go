@@ -21,7 +21,8 @@ func newStatusCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "status [flags] [SESSION]",
 		Short: "Show the workers, lag and sizes, or explain one session",
-		Long: `Show the workers and their partitions, the lag, the sizes and replicas of the streams, and how many events were not applied.
+		Long: `Show the workers and their partitions, the lag, the prompts that wait, the sizes and replicas of the streams, and how
+many events were not applied.
 
 With a SESSION, fold its log again and show its worker, lag, epochs and leases, and the newest events that were not
 applied, each with its reason. Neither form needs a running worker.`,
@@ -48,6 +49,11 @@ func printStatus(w io.Writer, s *ops.Status) {
 	fmt.Fprintf(w, "Events\t%d applied, %d invalid, %d fenced, %s\n",
 		s.Events, s.Invalid, s.Fenced, plural(s.Duplicates, "duplicate"))
 	fmt.Fprintf(w, "Lag\t%s\n", describeLag(s.Lag))
+	if s.Waiting.Prompts == 0 {
+		fmt.Fprintln(w, "Waiting\tno prompt")
+	} else {
+		fmt.Fprintf(w, "Waiting\t%s, %d ready for a runtime, the oldest for %.1f s\n", plural(s.Waiting.Prompts, "prompt"), s.Waiting.Ready, s.Waiting.Seconds)
+	}
 	if len(s.SetAside) > 0 {
 		fmt.Fprintf(w, "Set aside\t%s: %s\n", plural(len(s.SetAside), "session"), cell(strings.Join(s.SetAside, ", ")))
 	}

@@ -20,6 +20,12 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: Snapshots are more than 10 seconds behind the log.
+      - alert: AgentfoldPromptsWaiting
+        expr: max(agentfold_prompts_ready) > 0 and max(agentfold_prompts_oldest_seconds) > 300
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: Prompts have been waiting for minutes, and no runtime takes them.
       - alert: AgentfoldStuck
         expr: agentfold_worker_lag_messages > 0 and rate(agentfold_worker_commits_total[2m]) == 0
         for: 3m

@@ -38,6 +38,18 @@ tests:
               summary: Snapshots are more than 10 seconds behind the log.
   - interval: 1m
     input_series:
+      - { series: 'agentfold_prompts_ready', values: 0x5 2x20 }
+      - { series: 'agentfold_prompts_oldest_seconds', values: 0x5 60+60x20 }
+    alert_rule_test:
+      - { alertname: AgentfoldPromptsWaiting, eval_time: 5m }
+      - alertname: AgentfoldPromptsWaiting
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: { severity: warning }
+            exp_annotations:
+              summary: Prompts have been waiting for minutes, and no runtime takes them.
+  - interval: 1m
+    input_series:
       - { series: 'agentfold_worker_lag_messages{instance="a"}', values: 0x5 7x20 }
       - { series: 'agentfold_worker_commits_total{instance="a"}', values: 0+10x5 50x20 }
     alert_rule_test:

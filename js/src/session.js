@@ -25,6 +25,8 @@ export class Session extends Stream {
   #loading;
   /** @type {string | undefined} The page that was last found missing. If it is missed again, a head still names it. */
   #lostPage;
+  /** @type {Map<string, string>} The ids of the prompts whose fate is unknown, by their text. */
+  #unconfirmed = new Map();
 
   /**
    * @param {Gateway} gateway
@@ -111,8 +113,21 @@ export class Session extends Stream {
   }
 
   /** @type {api.Session["prompt"]} */
-  async prompt(text, { messageId } = {}) {
-    await this.#gateway.json(sessionPath(this.id, "inbox"), { body: { kind: "prompt", text, messageId } });
+  async prompt(text, { messageId, ifBusy } = {}) {
+    // A prompt that may have been stored keeps its id, so that sending the same text again cannot run it twice.
+    const id = messageId ?? this.#unconfirmed.get(text) ?? crypto.getRandomValues(new Uint32Array(4)).join("-");
+    this.#unconfirmed.delete(text);
+    try {
+      await this.#gateway.json(sessionPath(this.id, "inbox"), { body: { kind: "prompt", text, messageId: id, ifBusy } });
+    } catch (error) {
+      if (!(error instanceof GatewayError && error.status < 500)) this.#unconfirmed.set(text, id);
+      throw error;
+    }
+  }
+
+  /** @type {api.Session["retry"]} */
+  async retry(turnId) {
+    await this.#gateway.json(sessionPath(this.id, "inbox"), { body: { kind: "retry", turnId } });
   }
 
   /** @param {string} [reason] */

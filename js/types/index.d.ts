@@ -108,8 +108,13 @@ export interface Session extends Live<Change> {
    * If another answer came first, it rejects with a GatewayError that has the status 409 and the `winner`.
    */
   answer(action: Action | string, answer: Answer): Promise<void>;
-  /** A prompt with a `messageId` is applied once, however often it is sent. */
-  prompt(text: string, options?: { messageId?: string }): Promise<void>;
+  /**
+   * A prompt is applied once for each `messageId`. Without one it gets a new id, unless a call with the same text has
+   * failed in a way that may have stored it. `ifBusy` says what to do if a turn is open or queued.
+   */
+  prompt(text: string, options?: { messageId?: string; ifBusy?: "queue" | "interrupt" | "reject" }): Promise<void>;
+  /** Runs the last turn again, if it failed, was cancelled or was interrupted. */
+  retry(turnId?: string): Promise<void>;
   cancel(reason?: string): Promise<void>;
   /** Fetches the whole value behind a tool's `inputRef` or `outputRef`. */
   ref(ref: string): Promise<Json>;

@@ -179,6 +179,27 @@ test("answers, prompts, cancels and refs reach the session, and a second answer 
   assert.equal(session.state.messages.at(-1).text, "And then?");
 });
 
+test("a prompt that is sent again after a lost response is one prompt", async (t) => {
+  let lose = true;
+  /** @type {typeof fetch} */
+  const lossy = async (url, init) => {
+    const response = await fetch(url, init);
+    if (init?.method !== "POST" || !lose) return response;
+    lose = false;
+    throw new TypeError("the response was lost");
+  };
+  const session = connect({ url: service.url, fetch: lossy }).session("lossy");
+  t.after(() => session.close());
+  await assert.rejects(session.prompt("Pay"));
+  await session.prompt("Pay");
+  await session.prompt("Pay");
+  await assert.rejects(session.prompt("Later", { ifBusy: "reject" }), { code: "busy" });
+  await assert.rejects(session.retry(), { code: "no_turn" });
+  await session.prompt("Done");
+  await eventually(() => session.state.messages.at(-1)?.text === "Done");
+  assert.deepEqual(session.state.messages.map((part) => part.text), ["Pay", "Pay", "Done"]);
+});
+
 test("the ids that a URL would resolve name their own sessions", async (t) => {
   for (const id of [".", ".."]) {
     await service.run(["publish", id], JSON.stringify({ eventId: "1", ...delta("m", `I am ${id}`) }));

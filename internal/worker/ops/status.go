@@ -15,6 +15,7 @@ import (
 	"github.com/agentfold/agentfold/internal/base/jsonx"
 	"github.com/agentfold/agentfold/internal/storage/store"
 	"github.com/agentfold/agentfold/internal/worker/fleet"
+	"github.com/agentfold/agentfold/internal/write/pool"
 	"github.com/agentfold/agentfold/snapshot"
 	"github.com/agentfold/agentfold/subjects"
 )
@@ -29,6 +30,7 @@ type Status struct {
 	Fleet
 	Projections []Projection `json:"projections"`
 	Streams     []Stream     `json:"streams"` // the log first
+	Waiting     pool.Backlog `json:"waiting"` // for a runtime
 	Totals
 }
 
@@ -81,6 +83,12 @@ func ReadStatus(ctx context.Context, st *store.Store) (*Status, error) {
 		})
 	}
 	g.Go(func() error { return s.add(gctx, st) })
+	g.Go(func() (err error) {
+		if s.Waiting, err = pool.Waiting(gctx, st, subjects.Scope{All: true}); errors.Is(err, store.ErrNotSetUp) {
+			return nil // Streams says so
+		}
+		return err
+	})
 	g.Go(func() (err error) {
 		s.Projections, err = ReadProjections(gctx, st)
 		return err

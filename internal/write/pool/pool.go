@@ -192,9 +192,9 @@ var plainTokens = regexp.MustCompile(`^([A-Za-z0-9_-]+\.)+`)
 type Backlog struct {
 	// Prompts counts the prompts, and the answers to durable requests. Ready is how many can be claimed now: at most one
 	// in each session, and none in a session that is busy.
-	Prompts int       `json:"prompts"`
-	Ready   int       `json:"ready"`
-	Oldest  time.Time `json:"oldest,omitzero"` // when the one that has waited longest was logged
+	Prompts int     `json:"prompts"`
+	Ready   int     `json:"ready"`
+	Seconds float64 `json:"seconds"` // how long the oldest has waited
 }
 
 // Waiting returns the backlog of a scope. Its cost is that of the sessions in which something waits.
@@ -214,9 +214,7 @@ func Waiting(ctx context.Context, st *store.Store, scope subjects.Scope) (b Back
 		if b.Prompts += offer.Waiting; offer.Item != nil {
 			b.Ready++
 		}
-		if b.Oldest.IsZero() || offer.Since.Before(b.Oldest) {
-			b.Oldest = offer.Since
-		}
+		b.Seconds = max(b.Seconds, time.Since(offer.Since).Seconds())
 	}
 	return b, err
 }
