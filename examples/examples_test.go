@@ -86,6 +86,7 @@ func TestARestoreRunsNoFinishedPromptAgain(t *testing.T) {
 	st, env := server.Store(), server.Env()
 	run := func(text string) {
 		worker := testbed.Start(t, env, "worker")
+		worker.Await("worker ready")
 		cmd := exec.Command(node, filepath.Join(dir, "runtime.js"), "s")
 		cmd.Env = testbed.Environ(t, env...)
 		runtime := testbed.StartCmd(t, cmd)

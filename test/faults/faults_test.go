@@ -1,6 +1,7 @@
 //go:build unix
 
-// Package faults breaks a cluster and its workers at random under load, and checks that nothing is lost.
+// Package faults breaks a cluster, its workers and a pool of runtimes at random under load, and checks that nothing is
+// lost and that no prompt runs twice.
 //
 //	go test ./test/faults -run 'TestFaults$' -v -timeout 2h -faults 500 -seed 1
 package faults
@@ -34,7 +35,7 @@ var (
 	seed   = flag.Uint64("seed", 1, "the seed of the faults and of the load")
 )
 
-// A fault breaks the server or worker with some number, and mends it again after a while.
+// A fault breaks the server, worker or replica with some number, and mends it again after a while.
 type fault struct {
 	name   string
 	inject func(s *system, i int, while time.Duration)
@@ -107,9 +108,10 @@ var serverFaults = []fault{
 // trial is a system under load.
 type trial struct {
 	*system
-	load    *load
-	witness *witness
-	started time.Time
+	load      *load
+	prompters *prompters
+	witness   *witness
+	started   time.Time
 
 	mu       sync.Mutex
 	injected map[string]int
@@ -119,7 +121,10 @@ type trial struct {
 func startTrial(t *testing.T, binary string) *trial {
 	t.Logf("seed %d", *seed)
 	s := startSystem(t, binary)
-	return &trial{system: s, witness: startWitness(s), load: startLoad(s, *seed), started: time.Now(), injected: map[string]int{}}
+	return &trial{
+		system: s, witness: startWitness(s), load: startLoad(s, *seed), prompters: startPrompters(s, *seed),
+		started: time.Now(), injected: map[string]int{},
+	}
 }
 
 // deal injects each fault of a deck once, in a random order and into any of the targets, and calls then after each.
@@ -160,19 +165,22 @@ func TestFaults(t *testing.T) {
 	r := startTrial(t, testbed.Binary(t))
 	r.startProjection()
 	forWorkers, forServers := rand.New(rand.NewPCG(*seed, 1)), rand.New(rand.NewPCG(*seed, 2))
+	forReplicas := rand.New(rand.NewPCG(*seed, 3))
 	for r.total < *faults && !t.Failed() {
 		var wg sync.WaitGroup
 		wg.Go(func() { r.deal(slices.Repeat(workerFaults, 3), len(r.workers), forWorkers, r.supervise) })
 		wg.Go(func() { r.deal(serverFaults, len(r.servers), forServers, r.awaitCommit) })
+		wg.Go(func() { r.deal(slices.Repeat(replicaFaults, 3), len(r.replicas), forReplicas, r.superviseReplicas) })
 		wg.Wait()
 		r.awaitSnapshots()
 		seen, violation := r.witness.report()
-		if violation != "" {
-			t.Fatal(violation)
+		if _, twice := r.readLedgers(); violation+twice != "" {
+			t.Fatal(violation, twice)
 		}
 		t.Logf("%s: %d faults, %d heads", time.Since(r.started).Round(time.Second), r.total, seen)
 	}
 	r.load.stop()
+	r.checkPool()
 
 	var events, prompts, abandoned, pages int64
 	for _, s := range r.load.sessions {
@@ -196,8 +204,8 @@ func TestFaults(t *testing.T) {
 	for _, stream := range r.st.Streams() {
 		testbed.Eventually(t, func() bool {
 			info, err := r.st.Info(t.Context(), stream)
-			return err == nil && info.State.Consumers == 0 && info.Config.Replicas == 3
-		}, stream, "to have 3 replicas and no consumer")
+			return err == nil && (info.State.Consumers == 0 || info.State.Consumers == 1 && stream == r.st.Offers.Stream) && info.Config.Replicas == 3
+		}, stream, "to have 3 replicas, and no consumer but the pool's")
 	}
 	seen, violation := r.witness.report()
 	if violation != "" || seen == 0 {
@@ -252,7 +260,9 @@ func (r *trial) check(s *session) {
 // This shows that the test above can fail.
 func TestFaultsCatchAWorkerWithoutCompareAndSet(t *testing.T) {
 	t.Parallel()
-	r := startTrial(t, buildWithoutCompareAndSet(t))
+	const sound = "revision, err := w.st.Snapshots.Update(ctx, subjects.SessionKey(w.id), head, w.revision)"
+	const broken = "revision, err := w.revision, w.st.Snapshots.Put(ctx, subjects.SessionKey(w.id), head)"
+	r := startTrial(t, buildWith(t, "internal/state/sessions/writer.go", sound, broken))
 	random := rand.New(rand.NewPCG(*seed, 1))
 	for r.total < 200 {
 		r.awaitSnapshots()
@@ -265,18 +275,16 @@ func TestFaultsCatchAWorkerWithoutCompareAndSet(t *testing.T) {
 	t.Fatalf("%d faults showed nothing", r.total)
 }
 
-// buildWithoutCompareAndSet builds agentfold with one line replaced, so that it writes heads whatever is there.
-func buildWithoutCompareAndSet(t *testing.T) string {
-	const sound = "revision, err := w.st.Snapshots.Update(ctx, subjects.SessionKey(w.id), head, w.revision)"
-	const broken = "revision, err := w.revision, w.st.Snapshots.Put(ctx, subjects.SessionKey(w.id), head)"
-	original := filepath.Join(testbed.Root(), "internal", "state", "sessions", "writer.go")
+// buildWith builds agentfold with one line of a file replaced.
+func buildWith(t *testing.T, file, sound, broken string) string {
+	original := filepath.Join(testbed.Root(), file)
 	source, err := os.ReadFile(original)
 	testbed.Check(t, err)
 	if strings.Count(string(source), sound) != 1 {
 		t.Fatalf("%s no longer has the line %q", original, sound)
 	}
 	dir := t.TempDir()
-	changed, overlay, binary := filepath.Join(dir, "writer.go"), filepath.Join(dir, "overlay.json"), filepath.Join(dir, "agentfold")
+	changed, overlay, binary := filepath.Join(dir, "changed.go"), filepath.Join(dir, "overlay.json"), filepath.Join(dir, "agentfold")
 	testbed.Check(t, os.WriteFile(changed, []byte(strings.Replace(string(source), sound, broken, 1)), 0o600))
 	testbed.Check(t, os.WriteFile(overlay, fmt.Appendf(nil, `{"Replace":{%q:%q}}`, original, changed), 0o600))
 	cmd := exec.Command("go", "build", "-buildvcs=false", "-ldflags=-w", "-overlay", overlay, "-o", binary, "./cmd/agentfold")

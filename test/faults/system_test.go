@@ -12,7 +12,8 @@ import (
 	"github.com/agentfold/agentfold/internal/testkit/testbed"
 )
 
-// system is three servers and three workers, all real processes, with a proxy on every connection that a fault may cut.
+// system is three servers, three workers and three replicas of a pool, all real processes, with a proxy on every
+// connection that a fault may cut.
 type system struct {
 	t      *testing.T
 	binary string
@@ -21,6 +22,8 @@ type system struct {
 	servers    []*testbed.Node
 	routes     []*testbed.Proxy // into each server, from the others
 	workers    []*worker
+	replicas   []*worker
+	ledgers    string // the directory of the replicas' ledgers
 	publishers link
 }
 
@@ -48,7 +51,7 @@ func (l link) each(do func(*testbed.Proxy)) {
 }
 
 func startSystem(t *testing.T, binary string) *system {
-	s := &system{t: t, binary: binary}
+	s := &system{t: t, binary: binary, ledgers: t.TempDir()}
 	var listens, routes, urls []string
 	for i := range 3 {
 		listens = append(listens, testbed.FreeAddr(t))
@@ -66,10 +69,12 @@ func startSystem(t *testing.T, binary string) *system {
 	}
 	s.st = testbed.StoreAt(t, strings.Join(urls, ","))
 	s.publishers = s.newLink()
-	for range 3 {
+	for i := range 3 {
 		w := &worker{link: s.newLink()}
 		s.start(w)
 		s.workers = append(s.workers, w)
+		s.replicas = append(s.replicas, &worker{link: s.newLink()})
+		s.startReplica(i)
 	}
 	return s
 }
