@@ -18,6 +18,7 @@ import (
 type listener struct {
 	start sync.Once
 	life  context.Context
+	stop  context.CancelCauseFunc
 	// A pool's runtime has one turn. It skips the items before since, and lets a turn that is over within delay cost the
 	// server no consumer.
 	since time.Time
@@ -48,15 +49,13 @@ func (w *cancelable) reachedBy(cancel envelope.InboxItem) bool {
 func (s *Session) listen() {
 	l := &s.listener
 	l.start.Do(func() {
-		var fail context.CancelCauseFunc
-		l.life, fail = context.WithCancelCause(s.life)
 		go func() {
 			if retry.Sleep(l.life, l.delay) != nil {
 				return
 			}
 			for item, err := range (inbox.Reader{Store: s.client.names, Since: l.since}).Items(l.life, s.ID(), InboxOptions{All: true}) {
 				if err != nil {
-					fail(err)
+					l.stop(err)
 					return
 				}
 				s.noteItem(item)

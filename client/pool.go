@@ -68,6 +68,7 @@ func (c *Client) runClaim(ctx context.Context, claim *pool.Claim, handle func(co
 	s, err := c.newSession(claim.Item.SessionID, claim.Runtime)
 	s.listener.since, s.listener.delay = claim.Since, listenDelay
 	defer func() {
+		s.listener.stop(errTurnEnded)
 		// Close waits through an outage, so that a finished turn is not lost, but not for long past the drain.
 		ctx, cancel := syncx.Linger(ctx, time.Second)
 		defer cancel()

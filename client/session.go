@@ -138,6 +138,7 @@ func (c *Client) newSession(session string, runtime pool.Runtime) (*Session, err
 	s.listener.asks, s.listener.work = map[string]chan<- InboxItem{}, map[*cancelable]struct{}{}
 	s.keeper = lease.NewKeeper(s.ttl, &s.mu, s.renew)
 	s.life, s.end = context.WithCancelCause(c.life)
+	s.listener.life, s.listener.stop = context.WithCancelCause(s.life)
 	pub.OnFailure, pub.MaxLinger = s.end, s.ttl/3 // deltas renew the lease, so they must not wait until it has run out
 	stop, err := pool.Notices(c.names, session, s.hearNotice)
 	if err == nil {

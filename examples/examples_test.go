@@ -100,7 +100,7 @@ func TestARestoreRunsNoFinishedPromptAgain(t *testing.T) {
 		testbed.Check(t, st.JS.DeleteStream(t.Context(), stream))
 	}
 	run("after the restore")
-	if log := testbed.Output(t, env, "", "replay", "s"); strings.Count(log, `"turn.started"`) != 3 {
+	if log := testbed.Output(t, env, "", "replay", "--raw", "s"); strings.Count(log, `"turn.started"`) != 3 {
 		t.Errorf("three prompts did not start three turns:\n%s", log)
 	}
 }

@@ -85,7 +85,8 @@ func (d *deployment) toHandler(send func(number int) error, serve func(handle fu
 func BenchmarkPool(b *testing.B) {
 	d := deploy(b, "")
 	defer d.stop()
-	d.start("worker")
+	worker, _ := d.start("worker")
+	worker.Await("took its share")
 	ctx := b.Context()
 	p50, p99 := d.toHandler(func(number int) error {
 		_, err := d.client.Prompt(ctx, fmt.Sprint("s", number%promptsPerSecond), client.Prompt{Text: strconv.Itoa(number)})
@@ -130,7 +131,8 @@ func BenchmarkPool(b *testing.B) {
 func BenchmarkNewReplica(b *testing.B) {
 	d := deploy(b, "")
 	defer d.stop()
-	d.start("worker")
+	worker, _ := d.start("worker")
+	worker.Await("took its share")
 	ctx := b.Context()
 	firstPrompt := func() float64 {
 		_, err := d.client.Prompt(ctx, "waits", client.Prompt{Text: "go"})
