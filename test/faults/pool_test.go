@@ -5,7 +5,6 @@ package faults
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"math/rand/v2"
 	"os"
@@ -36,17 +35,6 @@ const (
 	poolPrefix     = "pool."
 	reply          = "one two three four"
 )
-
-func TestMain(m *testing.M) {
-	path := os.Getenv(ledgerVariable)
-	if path == "" {
-		os.Exit(m.Run())
-	}
-	if err := runReplica(path); !errors.Is(err, context.Canceled) {
-		fmt.Fprintln(os.Stderr, err)
-		os.Exit(1)
-	}
-}
 
 func runReplica(path string) error {
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM)

@@ -7,12 +7,10 @@ import (
 	"encoding/json"
 	"fmt"
 	"hash/crc32"
-	"log"
 	"os"
 	"os/exec"
 	"os/signal"
 	"syscall"
-	"testing"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -37,16 +35,6 @@ type digest struct {
 
 func (d *digest) add(id string, epoch int64, payload []byte) {
 	d.Events, d.Sum = d.Events+1, crc32.Update(d.Sum, crc32.IEEETable, fmt.Appendf(nil, "%s %d %s", id, epoch, payload))
-}
-
-func TestMain(m *testing.M) {
-	url := os.Getenv(projectionVariable)
-	if url == "" {
-		os.Exit(m.Run())
-	}
-	if err := runProjection(url); err != nil {
-		log.Fatal(err)
-	}
 }
 
 func runProjection(url string) error {

@@ -3,7 +3,11 @@
 package faults
 
 import (
+	"context"
+	"errors"
 	"fmt"
+	"log"
+	"os"
 	"os/exec"
 	"strings"
 	"testing"
@@ -11,6 +15,21 @@ import (
 	"github.com/agentfold/agentfold/internal/storage/store"
 	"github.com/agentfold/agentfold/internal/testkit/testbed"
 )
+
+// TestMain lets the test's own program be one of the system's processes.
+func TestMain(m *testing.M) {
+	var err error
+	if url := os.Getenv(projectionVariable); url != "" {
+		err = runProjection(url)
+	} else if ledger := os.Getenv(ledgerVariable); ledger != "" {
+		err = runReplica(ledger)
+	} else {
+		os.Exit(m.Run())
+	}
+	if err != nil && !errors.Is(err, context.Canceled) {
+		log.Fatal(err)
+	}
+}
 
 // system is three servers, three workers and three replicas of a pool, all real processes, with a proxy on every
 // connection that a fault may cut.
