@@ -3,6 +3,10 @@ package gateway
 import (
 	"strings"
 	"testing"
+
+	"github.com/agentfold/agentfold/internal/storage/store"
+	"github.com/agentfold/agentfold/internal/testkit/testbed"
+	"github.com/agentfold/agentfold/internal/worker/ops"
 )
 
 func TestChatSpeaksTheSDKVersionThatIsAskedFor(t *testing.T) {
@@ -21,5 +25,18 @@ func TestChatSpeaksTheSDKVersionThatIsAskedFor(t *testing.T) {
 	}
 	for _, route := range []string{"stream", "messages"} {
 		g.with("X-AI-SDK-Version", "5").get("/v1/chat/s/"+route).is(400, "major version")
+	}
+}
+
+func TestATabThatWasLeftOpenCannotBringADeletedChatBack(t *testing.T) {
+	r := newRig(t)
+	g := r.gateway(Config{})
+	g.post("/v1/sessions/s/inbox", `{"kind":"prompt","text":"a secret","messageId":"m1"}`).is(200)
+	st, err := store.Open(t.Context(), r.connect().Conn(), "", "")
+	testbed.Check(t, err)
+	testbed.Check(t, ops.Delete(t.Context(), st, "s"))
+	g.post("/v1/chat", `{"id":"s","trigger":"regenerate-message","messages":[{"id":"m1","role":"user","parts":[{"type":"text","text":"a secret"}]}]}`).is(410, "deleted")
+	if types := r.loggedTypes("s"); strings.Contains(types, "prompt") {
+		t.Errorf("the log has %s", types)
 	}
 }

@@ -1,6 +1,8 @@
 package main
 
 import (
+	"io"
+	"net/http"
 	"strings"
 	"testing"
 
@@ -49,5 +51,29 @@ func TestAnswerCommand(t *testing.T) {
 	}
 	if transcript := testbed.Output(t, env, "", "get", "s"); strings.Count(transcript, "from a pipe") < 1 || strings.Contains(transcript, "again") {
 		t.Errorf("the session is:\n%s", transcript)
+	}
+}
+
+func TestPromptsThatWaitShowInStatusAndMetrics(t *testing.T) {
+	served := testbed.Serve(t, nil)
+	env := served.Env()
+	testbed.Output(t, env, "", "answer", "s", "--prompt", "one")
+	testbed.Output(t, env, "", "answer", "s", "--prompt", "two")
+	if got := testbed.Run(t, env, "", "answer", "s", "--prompt", "three", "--if-busy", "reject"); got.Code != 1 || !strings.Contains(got.Stderr, "busy") {
+		t.Errorf("a prompt to reject: %+v", got)
+	}
+	if got := testbed.Run(t, env, "", "answer", "s", "--retry"); got.Code != 1 || !strings.Contains(got.Stderr, "no such turn to retry") {
+		t.Errorf("a retry before any turn has run: %+v", got)
+	}
+	testbed.Eventually(t, func() bool { return strings.Contains(testbed.Output(t, env, "", "status"), "2 prompts, 1 ready") }, "the status")
+	response, err := http.Get(served.HTTP + "/metrics")
+	testbed.Check(t, err)
+	defer response.Body.Close()
+	metrics, err := io.ReadAll(response.Body)
+	testbed.Check(t, err)
+	for _, series := range []string{"agentfold_prompts_waiting 2\n", "agentfold_prompts_ready 1\n", "\nagentfold_prompts_oldest_seconds "} {
+		if !strings.Contains(string(metrics), series) {
+			t.Errorf("the metrics lack %q", series)
+		}
 	}
 }

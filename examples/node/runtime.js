@@ -20,8 +20,9 @@ if (only !== undefined && !/^[\w-]+(\.[\w-]+)*$/.test(only)) {
 }
 const ns = process.env.AGENTFOLD_NAMESPACE || "agent";
 const nc = await connect({ servers: (process.env.AGENTFOLD_NATS_URL || "127.0.0.1:4222").split(","), maxReconnectAttempts: -1 });
-const js = jetstream(nc);
-const manager = await jetstreamManager(nc);
+const domain = process.env.AGENTFOLD_NATS_DOMAIN || undefined;
+const js = jetstream(nc, { domain });
+const manager = await jetstreamManager(nc, { domain });
 const offersPrefix = `${ns}.workers.offers.`;
 const ttlMs = 15_000;
 

@@ -11,7 +11,10 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/agentfold/agentfold/client"
+	"github.com/agentfold/agentfold/internal/storage/eventlog"
 	"github.com/agentfold/agentfold/internal/testkit/testbed"
+	"github.com/agentfold/agentfold/internal/write/pool"
+	"github.com/agentfold/agentfold/subjects"
 )
 
 const promptsPerSecond = 200
@@ -169,4 +172,30 @@ func BenchmarkNewReplica(b *testing.B) {
 	}, "the sessions to be listed")
 	report(fmt.Sprintf("A new replica's first prompt, after %d finished sessions", finished), median(5, firstPrompt), "ms", "with none", empty, "200 ms")
 	report("Consumers that those idle sessions add", float64(consumers()-before), "", "", 0, "0")
+}
+
+// BenchmarkDeadReplica measures how long after the end of a dead replica's lease its session's next prompt runs.
+func BenchmarkDeadReplica(b *testing.B) {
+	const lease = time.Second
+	d := deploy(b, "")
+	defer d.stop()
+	worker, _ := d.start("worker")
+	worker.Await("took its share")
+	ctx, runs := b.Context(), 0
+	delay := median(5, func() float64 {
+		runs++
+		session := fmt.Sprint("s", runs)
+		for range 2 {
+			_, err := d.client.Prompt(ctx, session, client.Prompt{Text: "go"})
+			d.check(err)
+		}
+		claim, err := pool.Take(ctx, d.st, pool.Options{Scope: subjects.Scope{Sessions: []string{session}}, Lease: lease}) // and says no more
+		d.check(err)
+		logged, err := eventlog.At(ctx, d.st, claim.Seq)
+		d.check(err)
+		ran := make(chan time.Duration, 1)
+		defer d.replica(func(string) { ran <- time.Since(logged.Time) - lease })()
+		return milliseconds(<-ran)
+	})
+	report("From the end of a dead replica's lease to the next prompt", delay, "ms", "", 0, "1 s")
 }

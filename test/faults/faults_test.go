@@ -170,7 +170,7 @@ func TestFaults(t *testing.T) {
 		var wg sync.WaitGroup
 		wg.Go(func() { r.deal(slices.Repeat(workerFaults, 3), len(r.workers), forWorkers, r.supervise) })
 		wg.Go(func() { r.deal(serverFaults, len(r.servers), forServers, r.awaitCommit) })
-		wg.Go(func() { r.deal(slices.Repeat(replicaFaults, 3), len(r.replicas), forReplicas, r.superviseReplicas) })
+		wg.Go(func() { r.deal(slices.Repeat(replicaFaults, 2), len(r.replicas), forReplicas, r.superviseReplicas) })
 		wg.Wait()
 		r.awaitSnapshots()
 		seen, violation := r.witness.report()

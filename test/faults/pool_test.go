@@ -61,24 +61,29 @@ func runReplica(path string) error {
 
 var replicaFaults = []fault{
 	{"replica killed", func(s *system, i int, while time.Duration) {
+		s.awaitTurn(i)
 		s.replicas[i].Kill()
 		time.Sleep(while)
 		s.startReplica(i)
 	}},
 	{"replica frozen", func(s *system, i int, while time.Duration) {
+		s.awaitTurn(i)
 		s.replicas[i].Freeze()
 		time.Sleep(2 * while)
 		s.replicas[i].Thaw()
 	}},
 	{"replica drained", func(s *system, i int, _ time.Duration) {
+		s.awaitTurn(i)
 		s.stopReplica(i)
 		s.startReplica(i)
 	}},
 	{"replica's connection cut", func(s *system, i int, while time.Duration) {
+		s.awaitTurn(i)
 		s.replicas[i].link.each((*testbed.Proxy).Cut)
 		time.Sleep(while / 3)
 	}},
 	{"replica's traffic delayed", func(s *system, i int, while time.Duration) {
+		s.awaitTurn(i)
 		s.replicas[i].link.each((*testbed.Proxy).Hold)
 		time.Sleep(2 * while)
 		s.replicas[i].link.each((*testbed.Proxy).Release)
@@ -86,6 +91,20 @@ var replicaFaults = []fault{
 }
 
 func (s *system) ledger(replica int) string { return filepath.Join(s.ledgers, strconv.Itoa(replica)) }
+
+// awaitTurn gives a replica a while to begin a turn, so that its fault meets one and not an outage.
+func (s *system) awaitTurn(replica int) {
+	size := func() int64 {
+		info, err := os.Stat(s.ledger(replica))
+		if err != nil {
+			return 0
+		}
+		return info.Size()
+	}
+	for before, start := size(), time.Now(); size() == before && time.Since(start) < 5*time.Second; {
+		time.Sleep(5 * time.Millisecond)
+	}
+}
 
 func (s *system) startReplica(i int) {
 	cmd := exec.Command(os.Args[0])
@@ -217,6 +236,9 @@ func (r *trial) checkPool() {
 
 // This shows that the ledgers can fail the test. A redelivered offer is all that it takes once every claim wins.
 func TestFaultsCatchAPoolWithoutClaims(t *testing.T) {
+	if os.Getenv("CI") == "" && *faults == 1 {
+		t.Skip("it takes a build and about half a minute; set CI, or pass -faults 2")
+	}
 	t.Parallel()
 	const sound = "input, waits := p.claimedInput(a, turn)"
 	r := startTrial(t, buildWith(t, "projection/claims.go", sound, `if true { return envelope.ClaimWon, "" }; `+sound))

@@ -52,6 +52,7 @@ type deployment struct {
 	t    *testing.T
 	env  []string
 	http string
+	nats string
 }
 
 var gatewayEnv = []string{"AGENTFOLD_HTTP_ADDR=127.0.0.1:0"}
@@ -85,7 +86,7 @@ func restore(t *testing.T) (*deployment, *fixture) {
 		request(t, conn, subject, nil)
 	}
 	gateway := testbed.Start(t, server.Env(gatewayEnv...), "gateway")
-	return &deployment{t: t, env: server.Env(), http: gateway.Await(gatewayURL)}, f
+	return &deployment{t: t, env: server.Env(), nats: server.URL, http: gateway.Await(gatewayURL)}, f
 }
 
 type apiReply struct {

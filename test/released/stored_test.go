@@ -2,12 +2,14 @@ package released
 
 import (
 	"bufio"
+	"context"
 	"encoding/json"
 	"fmt"
 	"net/http"
 	"strings"
 	"testing"
 
+	"github.com/agentfold/agentfold/client"
 	"github.com/agentfold/agentfold/internal/testkit/testbed"
 )
 
@@ -152,4 +154,21 @@ func TestStoredSessionsGoOn(t *testing.T) {
 			t.Errorf("the inbox of %s has %+v", session, items)
 		}
 	}
+}
+
+// Nothing is published to the session, so the worker has to find its prompt by itself.
+func TestAStoredPromptIsServedByAPool(t *testing.T) {
+	t.Parallel()
+	d, _ := restore(t)
+	testbed.Start(t, d.env, "worker").Await("worker ready")
+	c, err := client.Connect(t.Context(), client.Config{URL: d.nats})
+	testbed.Check(t, err)
+	defer c.Close()
+	ctx, stop := context.WithTimeout(t.Context(), testbed.Patience)
+	defer stop()
+	_ = c.Serve(ctx, client.Pool{Sessions: []string{"queued"}}, func(ctx context.Context, turn *client.Turn) error {
+		defer stop()
+		return turn.Text(ctx, "re: "+turn.Prompt)
+	})
+	d.mustHave("queued", `{"runtime":{"status":"completed"},"messages":[{"text":"Are you there?"},{"text":"re: Are you there?"}]}`)
 }
