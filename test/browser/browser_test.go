@@ -22,7 +22,7 @@ func TestDemo(t *testing.T)    { run(t, "demo.test.js") }
 
 func TestInspector(t *testing.T) {
 	if testing.Short() {
-		t.Skip("this test takes about a minute")
+		t.Skip("this test is slow")
 	}
 	run(t, "inspector.test.js")
 }
