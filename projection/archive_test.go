@@ -28,7 +28,9 @@ func (a *archive) Index() ([][]byte, error) { return a.index, nil }
 
 func (a *archive) save(t testing.TB, p *projection.Projector) {
 	t.Helper()
-	a.head = p.Save(nil)
+	if a.head = p.Save(nil); p.Err() != nil {
+		t.Fatal(p.Err())
+	}
 	size := len(a.head.State) + len(a.head.Fold)
 	if size > 52<<10 {
 		t.Fatalf("the head has %d bytes", size)
@@ -58,6 +60,11 @@ func (a *archive) headState(t testing.TB) (state projection.State) {
 func (a *archive) restart(t testing.TB, p *projection.Projector) *projection.Projector {
 	t.Helper()
 	a.save(t, p)
+	return a.restore(t)
+}
+
+func (a *archive) restore(t testing.TB) *projection.Projector {
+	t.Helper()
 	restored, err := projection.Restore(a.headState(t), a.head.Fold, a, projection.Options{})
 	if err != nil {
 		t.Fatal(err)

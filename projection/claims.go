@@ -84,11 +84,11 @@ func (p *Projector) claimTurn() {
 		p.resumeTurn(turn, p.findAction(c.event.ActionID))
 	} else if input := p.findInput(turn.Order); input != nil {
 		if input.Item.Attempt++; input.Item.Attempt > 1 {
-			p.retractAttempt(turn, input.Pages)
+			p.retractAttempt(turn)
 			turn.Attempt = input.Item.Attempt
 		}
 		limit, _ := c.payload.Get("maxAttempts").Int()
-		input.MaxAttempts, input.Pages = int(min(max(limit, 0), math.MaxInt32)), p.rows.Pages
+		input.MaxAttempts = int(min(max(limit, 0), math.MaxInt32))
 	}
 	turn.ClaimID, turn.CancelRequested, turn.Summary, turn.StopReason = c.id, false, "", ""
 	p.core.ClaimEpoch, p.core.Unstarted = p.seq.Epoch+1, turn.NodeID
@@ -104,9 +104,9 @@ func (p *Projector) unstartedTurn() *nodeRow {
 	return turn
 }
 
-// retractAttempt withdraws all that a turn has shown but its prompt. None of that is in the first pages.
-func (p *Projector) retractAttempt(turn *nodeRow, pages int64) {
-	for _, record := range p.rows.WrittenSince(pages) {
+// retractAttempt withdraws all that a turn has shown but its prompt.
+func (p *Projector) retractAttempt(turn *nodeRow) {
+	for _, record := range p.recordsSince(turn.Order) {
 		j, ok := record.(job)
 		if !ok || j.work().TurnID != turn.NodeID || j.work().Order <= turn.Order {
 			continue

@@ -71,20 +71,24 @@ func (p *Projector) encodePage(records []rowstore.Record) []byte {
 			b.json, b.Encoded, p.paged = nil, false, true
 		}
 	}
+	p.screen.note(records)
 	d := exportAll(records, 0)
 	d.Fold.Before = &before
 	return jsonx.Must(d)
 }
 
-// appendState appends the same JSON as marshalling the state of the hot records, with its members in another order. It
-// also returns what the fold keeps beside that.
-func (p *Projector) appendState(dst []byte) ([]byte, foldRecords) {
+// appendState appends the same JSON as marshalling the state of the hot records and the copies, with its members in
+// another order. A copy stands in for a hot part with its Order. It also returns what the fold keeps beside that.
+func (p *Projector) appendState(dst []byte, copies map[int64]*copyRow) ([]byte, foldRecords) {
 	e := encoders.Get().(*encoder)
 	defer encoders.Put(e)
 	for _, hot := range p.rows.Hot() {
 		r, ok := hot.(shownRecord)
 		if !ok {
 			e.records = append(e.records, hot)
+			continue
+		}
+		if part, ok := r.(*partRow); ok && copies[part.Order] != nil {
 			continue
 		}
 		b := r.base()
@@ -100,6 +104,16 @@ func (p *Projector) appendState(dst []byte) ([]byte, foldRecords) {
 		if e.rows = append(e.rows, b.json); b.json.inRest {
 			e.records = append(e.records, r)
 		}
+	}
+	var inRest []*copyRow
+	for _, r := range copies {
+		if e.rows = append(e.rows, r.json); r.json.inRest {
+			inRest, e.records = append(inRest, r), append(e.records, r)
+		}
+	}
+	slices.SortFunc(inRest, func(a, b *copyRow) int { return cmp.Compare(a.Order, b.Order) })
+	if !slices.Equal(inRest, p.screen.inRest) {
+		p.screen.inRest, p.rest.json = inRest, nil
 	}
 	d := exportAll(e.records, 0)
 	if !p.paged {

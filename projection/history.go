@@ -94,7 +94,7 @@ func (p *Projector) addHistoryItem(e *envelope.Event, item jsonx.Value) {
 	r.Text, r.Attachments = text, jsonx.Compact(attachments)
 	p.rows.Put(r)
 	if role == roleUser && p.core.Opening == "" {
-		p.core.Opening = truncate(text, titleBytes)
+		p.core.Opening, p.core.OpeningOrder = truncate(text, titleBytes), r.Order
 	}
 }
 

@@ -96,7 +96,8 @@ type Projector struct {
 	outcome      Outcome
 	recent       recent
 	rest         encodedRest
-	headBytes    int
+	savedCount   int64 // the event count at the last save
+	screen       screen
 	largeInput   bool // an event has had a stored payload
 }
 
@@ -191,8 +192,8 @@ func (p *Projector) Reset() {
 }
 
 func (p *Projector) resetViews() {
-	p.core, p.paged, p.recent, p.rest, p.headBytes = core{SessionID: p.options.SessionID}, false, recent{}, encodedRest{}, 0
-	p.highestPaged = 0
+	p.core, p.paged, p.recent, p.rest, p.screen = core{SessionID: p.options.SessionID}, false, recent{}, encodedRest{}, screen{}
+	p.highestPaged, p.savedCount = 0, 0
 }
 
 // Hydrate replaces all that has been applied with events.

@@ -148,10 +148,12 @@ func TestEveryHeadIsUpToDate(t *testing.T) {
 				continue
 			}
 			stored.save(t, saved)
-			head, want := stored.headState(t), saved.Unpaged(0).PartialState()
+			head := stored.headState(t)
+			want := head.Patch().PartialState()
 			if stored.head.Complete {
 				want = direct.State()
 			}
+			checkScreen(t, head, direct.State())
 			sameState(t, fmt.Sprint("the head after message ", m.Seq), head, want)
 			for _, page := range stored.head.Pages {
 				paged.Apply(rowsOf(t, page.Data))
@@ -160,6 +162,9 @@ func TestEveryHeadIsUpToDate(t *testing.T) {
 			whole.Apply(paged.Patch())
 			whole.Apply(head.Patch())
 			sameState(t, fmt.Sprint("the state after message ", m.Seq), whole.State(), direct.State())
+			if r.IntN(8) == 0 {
+				saved = stored.restore(t)
+			}
 		}
 	})
 }

@@ -21,9 +21,8 @@ type inputRow struct {
 	Waiting bool               `json:"waiting,omitzero"`
 	Since   time.Time          `json:"since,omitzero"` // when it was logged, or retried by a person
 	// Imported input came from another log. It is history, and is offered to no runtime.
-	Imported    bool  `json:"imported,omitzero"`
-	MaxAttempts int   `json:"maxAttempts,omitzero"` // as the last claim allowed
-	Pages       int64 `json:"pages,omitzero"`       // how many there were at that claim: its rows are in none of them
+	Imported    bool `json:"imported,omitzero"`
+	MaxAttempts int  `json:"maxAttempts,omitzero"` // as the last claim allowed
 }
 
 func (r *inputRow) Groups(m *rowstore.Groups) uint64 {

@@ -47,22 +47,23 @@ type SavedPage struct {
 
 // Save returns a head of a bounded size, and lets go of the rows that do not fit it. The projector's Archive must
 // serve the new pages and index block before the next event is applied. The cost is that of what changed since the
-// last save. State and Fold are written into buffer, which may be nil, if they fit it.
+// last save, and it may read the newest pages back: check Err afterwards. State and Fold are written into buffer, which
+// may be nil, if they fit it.
 func (p *Projector) Save(buffer []byte) Saved {
 	p.seq.BeginSave()
 	saved := Saved{State: buffer}
-	if p.paged || !p.saveWhole(&saved) {
-		p.saveHead(&saved, p.budgets(false))
+	if p.core.Machine.Pending > 0 {
+		p.rows.Load() // the head needs the pending actions, and the store cannot load them in the middle of a save
 	}
-	if len(saved.State)+len(saved.Fold) > headLimit { // escapes can make text six times its estimate
-		p.saveHead(&saved, nil)
+	if (p.paged || !p.saveWhole(&saved)) && !p.saveHead(&saved, p.budgets(false)) {
+		p.saveHead(&saved, nil) // escapes can make text six times its estimate
 	}
 	var pages []rowstore.Page
 	pages, saved.Index = p.rows.EndSave()
 	for _, page := range pages {
 		saved.Pages = append(saved.Pages, SavedPage(page))
 	}
-	p.recent = recent{}
+	p.recent, p.savedCount = recent{}, p.seq.Count
 	p.releaseInput()
 	return saved
 }
@@ -81,8 +82,7 @@ func (p *Projector) saveWhole(saved *Saved) bool {
 	if estimate > 3*wholeBytes {
 		return false
 	}
-	p.saveHead(saved, p.budgets(true))
-	return len(saved.State)-repeated <= wholeBytes
+	return p.saveHead(saved, p.budgets(true)) && len(saved.State)-repeated <= wholeBytes
 }
 
 // budgets returns the function that says which of a head's budgets a record draws on. In a whole head, the rows that
@@ -108,19 +108,38 @@ func (p *Projector) budgets(whole bool) func(rowstore.Record) *int {
 	}
 }
 
-// saveHead pages the records that are over budget, or all of them for nil, and encodes the rest.
-func (p *Projector) saveHead(saved *Saved, budget func(rowstore.Record) *int) {
+// saveHead pages the records that are over budget, or all of them for nil, and encodes the rest with the copies that fit.
+// It reports whether the head is within its limit and has room for the latest prompt and reply.
+func (p *Projector) saveHead(saved *Saved, budget func(rowstore.Record) *int) bool {
 	p.rows.Spill(budget, p.encodePage)
-	head, records := p.appendState(saved.State[:0])
+	if !p.paged {
+		return p.encodeHead(saved, nil, screenState{}) <= 0
+	}
+	c := p.newCopies()
+	for room := headLimit - p.hotBytes(); ; {
+		chosen, screen := c.choose(room)
+		excess := p.encodeHead(saved, chosen, screen)
+		if excess <= 0 || len(chosen) == 0 {
+			return excess <= 0 && !c.cramped
+		}
+		room -= c.room + excess
+	}
+}
+
+// encodeHead returns by how many bytes the head is over its limit.
+func (p *Projector) encodeHead(saved *Saved, copies map[int64]*copyRow, screen screenState) (excess int) {
+	head, records := p.appendState(saved.State[:0], copies)
 	stateBytes := len(head)
-	head = jsonx.Append(head, &savedFold{&savedCore{p.core, p.seq.State}, &savedPaging{p.rows.Paging, p.paged, p.highestPaged}, records})
-	saved.State, saved.Fold, saved.Complete, p.headBytes = head[:stateBytes], head[stateBytes:], !p.paged, stateBytes
+	head = jsonx.Append(head, &savedFold{&savedCore{p.core, p.seq.State}, &savedPaging{p.rows.Paging, p.paged, p.highestPaged}, screen, records})
+	saved.State, saved.Fold, saved.Complete = head[:stateBytes], head[stateBytes:], !p.paged
+	return len(head) - headLimit
 }
 
 // savedFold is Saved.Fold.
 type savedFold struct {
 	Core    *savedCore   `json:"core"`
 	Paging  *savedPaging `json:"paging"`
+	Screen  screenState  `json:"screen,omitzero"`
 	Records foldRecords  `json:"records,omitzero"`
 }
 
@@ -142,11 +161,12 @@ func Restore(state State, fold []byte, archive Archive, o Options) (*Projector, 
 		return nil, fmt.Errorf("%w: the head's fold does not fit its state", ErrCorrupt)
 	}
 	p := newProjector(saved.Core.State, saved.Paging.Paging, archive, o)
-	p.core, p.paged = saved.Core.core, saved.Paging.Incomplete
+	p.core, p.paged, p.savedCount = saved.Core.core, saved.Paging.Incomplete, saved.Core.Count
 	if p.highestPaged = saved.Paging.Highest; p.paged && p.highestPaged == 0 { // projector 1 did not note it
 		p.highestPaged = p.core.Order
 	}
 	d := document{state.Patch().Rows, saved.Records}
+	p.restoreScreen(saved.Screen, &d.Rows)
 	for _, r := range d.records() {
 		p.rows.Put(r)
 	}
@@ -157,7 +177,7 @@ func Restore(state State, fold []byte, archive Archive, o Options) (*Projector, 
 func (p *Projector) Bytes() int {
 	const fixed = 4 << 10
 	records, index := p.rows.Bytes()
-	return fixed + records + p.headBytes + index
+	return fixed + records + p.hotBytes() + p.screen.bytes() + index
 }
 
 // UnpagedBytes estimates the size of the rows that are in no page. It looks at each of them.

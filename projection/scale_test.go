@@ -38,7 +38,7 @@ var floods = []struct {
 {"runtimeId":"r%[1]d","sequence":2,"type":"model.completed","payload":{"text":"a"}}`, i)
 	}},
 	{"holes", 40_000, func(i int) string { // the last 1,000 only wait, and must not be half of the smaller run
-		return fmt.Sprintf(`{"sequence":%d,"type":"model.delta","payload":{"delta":"a"}}`, 2*i+2)
+		return fmt.Sprintf(`{"sequence":%d,"type":"model.delta","payload":{"delta":"a few more words "}}`, 2*i+2)
 	}},
 	{"deltas", 1_000_000, func(i int) string {
 		return fmt.Sprintf(`{"sequence":%d,"type":"model.delta","payload":{"delta":"abcd"}}`, i+1)

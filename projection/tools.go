@@ -66,12 +66,19 @@ func (r *toolRow) export(d *document, since int64) {
 	if r.nodeRev <= since {
 		return
 	}
-	node := r.node(NodeTool, r.ToolCallID, r.Name, r.Status, &r.Work)
+	d.Rows.Graph = append(d.Rows.Graph, r.node(NodeTool, r.ToolCallID, r.Name, r.Status, &r.Work))
+	d.Rows.Messages = append(d.Rows.Messages, r.part())
+}
+
+// part returns the part that stands for the call among the messages.
+func (r *toolRow) part() Part {
 	part := Part{
 		PartID: rowID("part", r.Order), Type: PartTool, Role: roleAssistant, State: r.Status, Text: r.Name,
-		ToolCallID: r.ToolCallID, Work: Work{Row: node.Row, Scope: node.Scope, Refs: node.Refs, CreatedAt: r.CreatedAt},
+		ToolCallID: r.ToolCallID, Work: Work{
+			Row: Row{Order: r.Order, Rev: r.nodeRev}, Scope: Scope{ThreadID: r.ThreadID, TurnID: r.TurnID, SubagentID: r.SubagentID},
+			Refs: []envelope.Ref{}, CreatedAt: r.CreatedAt,
+		},
 	}
-	part.ThreadID = r.ThreadID
 	switch {
 	case r.Cause == CauseRetracted:
 		part.State = Retracted
@@ -80,7 +87,7 @@ func (r *toolRow) export(d *document, since int64) {
 	case r.Status.Open():
 		part.State = Streaming
 	}
-	d.Rows.Graph, d.Rows.Messages = append(d.Rows.Graph, node), append(d.Rows.Messages, part)
+	return part
 }
 
 func (r *toolRow) enter(p *Projector, status Status) {

@@ -73,7 +73,7 @@ func run(t *testing.T, script string, env ...string) {
 
 // noteInputs touches what only node and the program read, so that "go test" does not reuse a result after it changes.
 func noteInputs(t *testing.T) {
-	for _, pattern := range []string{"test/browser/*.js", "test/browser/*/*.js", "js/*/*", "gateway/inspector/*", "gateway/inspector/*/*"} {
+	for _, pattern := range []string{"test/browser/*.js", "test/browser/*/*.js", "js/*/*", "gateway/inspector/*", "examples/kvchat/*", "gateway/inspector/*/*"} {
 		files, err := filepath.Glob(filepath.Join(testbed.Root(), pattern))
 		testbed.Check(t, err)
 		for _, file := range files {

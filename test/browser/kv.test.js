@@ -1,10 +1,11 @@
 import assert from "node:assert/strict";
 import { once } from "node:events";
+import { existsSync, readFileSync } from "node:fs";
 import { createServer } from "node:http";
 import { after, test } from "node:test";
 import { fileURLToPath } from "node:url";
 import { build } from "esbuild";
-import { delta, message, turns } from "./events.js";
+import { approval, delta, message, prompt, turns } from "./events.js";
 import { eventually, freeAddress, open, profile, random, serve } from "./harness.js";
 
 // An application of a UI author's: the stock NATS client and ours, bundled.
@@ -25,11 +26,18 @@ const { outputFiles: [bundle] } = await build({
   },
 });
 
+const here = (path) => fileURLToPath(new URL(path, import.meta.url));
+const { outputFiles: [chat] } = await build({
+  bundle: true, write: false, format: "esm", entryPoints: [here("../../examples/kvchat/chat.js")], nodePaths: [here("../node_modules")],
+});
+const files = { "/app.js": bundle.text, "/kvchat/chat.js": chat.text, "/kvchat/": readFileSync(here("../../examples/kvchat/index.html")) };
+
 async function site() {
   const server = createServer((request, response) => {
-    const script = request.url === "/app.js";
+    const [path] = request.url.split("?");
+    const script = path.endsWith(".js");
     response.setHeader("Content-Type", `${script ? "text/javascript" : "text/html"}; charset=utf-8`);
-    response.end(script ? bundle.text : '<script src="app.js"></script>');
+    response.end(files[path] ?? '<script src="app.js"></script>');
   }).listen(0, "127.0.0.1");
   after(() => server.close().closeAllConnections());
   await once(server, "listening");
@@ -59,6 +67,43 @@ test("a long session read from KV is the snapshot", async (t) => {
   const { state, cursor, complete, pages } = await read(page, "long");
   assert.deepEqual({ state, cursor, complete, pages }, { state: expected.state, cursor: expected.cursor, complete: true, pages: undefined });
   assert.equal(await read(page, "nobody"), null);
+});
+
+const chatPage = async (t, id) => open(await profile(t), `${named}/kvchat/?session=${id}&nats=ws://${websocket}`);
+const shown = (page, selector) => page.locator(selector).allTextContents();
+const recording = here("../../../shared/recordings/claude/bb-eyedropper-preview-bugfix.jsonl");
+
+test("the example chat page draws a long recording from its head", { skip: !process.env.CI && !existsSync(recording) }, async (t) => {
+  await service.run(["publish", "--format", "claude", "recorded", recording]);
+  const { state } = await service.snapshot("recorded");
+  const page = await chatPage(t, "recorded");
+  const reply = state.messages.findLast((part) => part.type === "text" && part.role === "assistant" && !part.subagentId);
+  await eventually(async () => assert.equal((await shown(page, ".assistant")).at(-1), reply.text));
+  const tools = await shown(page, ".tool summary");
+  assert.ok(tools.length > 5, `only ${tools.length} calls are shown`);
+  assert.deepEqual(tools, state.tools.filter((tool) => !tool.subagentId).slice(-tools.length).map((tool) => `${tool.name}: ${tool.status}`));
+  assert.deepEqual(await shown(page, "#status"), ["completed"]);
+});
+
+test("the example chat page follows a live stream in a long session", async (t) => {
+  await service.publish("streamed", turns(0, 6, random(6)), turns(7, 13, random(6)));
+  const page = await chatPage(t, "streamed");
+  await service.publish("streamed", prompt("live", "Tell me <b>more</b>"));
+  let text = "";
+  for (const piece of ["Once ", "upon a time 🙂", " and on".repeat(3000), " The end."]) {
+    await service.publish("streamed", delta("live", piece));
+    text += piece;
+    await eventually(async () => assert.ok((await shown(page, ".assistant")).at(-1)?.endsWith(text.slice(-8000))));
+    assert.equal((await shown(page, ".user")).at(-1), "Tell me <b>more</b>");
+  }
+  assert.match((await shown(page, ".assistant")).at(-1), /^…/);
+  await service.publish("streamed", approval("deploy", "call", { command: "make deploy" }));
+  await eventually(async () => assert.deepEqual(await shown(page, ".action"), ["Waiting for an answer: Bash"]));
+  assert.equal((await shown(page, ".tool summary")).at(-1), "Bash: waiting");
+  await service.publish("streamed", { type: "tool.result", toolCallId: "call" }, { type: "turn.completed" });
+  await eventually(async () => assert.equal((await shown(page, ".assistant")).at(-1), text));
+  assert.deepEqual(await shown(page, ".action"), []);
+  assert.ok((await shown(page, ".user")).length > 1);
 });
 
 test("every session id finds its key", async (t) => {

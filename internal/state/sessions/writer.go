@@ -268,6 +268,9 @@ func (w *Writer) save(ctx context.Context, dst []byte) ([]byte, error) {
 	}
 	buffer := headBuffers.Get().(*[snapshot.MaxHeadBytes]byte)
 	saved := w.projector.Save(buffer[:])
+	if err := w.projector.Err(); err != nil {
+		return nil, damaged(err)
+	}
 	h := &w.head
 	for _, page := range saved.Pages {
 		h.Pages = w.push(h.Pages, page.Data, page.Rev)
