@@ -326,6 +326,23 @@ func TestRefsGiveWholeValues(t *testing.T) {
 	}
 }
 
+func TestARefHasLateArgumentsInTheirPlace(t *testing.T) {
+	r, long := newReading(t), strings.Repeat("x", 3000)
+	args := func(sequence int, delta string) string {
+		return fmt.Sprintf(`{"sequence":%d,"type":"tool.args","toolCallId":"t","payload":{"delta":%q}}`, sequence, delta)
+	}
+	tick := `{"eventId":"t","type":"clock.tick","loggedAt":"2999-01-01T00:00:00Z"}`
+	r.append(args(1, `{"a":"`), args(3, long), args(5, `"}`), `{"sequence":6,"type":"tool.result","toolCallId":"t"}`, tick)
+	r.append(args(4, "after"))
+	r.append(args(2, "before"))
+	r.commit()
+	head, err := r.Snapshot(r.ctx, r.id)
+	r.check(err)
+	if value, err := r.Ref(r.ctx, r.id, head.State.Tools[0].InputRef); string(value) != `{"a":"before`+long+`after"}` {
+		t.Errorf("%s: %v", strings.ReplaceAll(string(value), "x", ""), err)
+	}
+}
+
 func TestAnExportGivesTheSameViewsAndATimeItsPast(t *testing.T) {
 	r := newReading(t)
 	r.append(`{"eventId":"l","type":"lease.renewed","payload":{"ttlMs":1}}`, textDelta(1, "a"), "nonsense")

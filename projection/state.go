@@ -171,7 +171,7 @@ const (
 	CauseSubagent  = "subagent"  // its subagent ended
 	CauseRetracted = "retracted" // its attempt was withdrawn
 	CauseDeadline  = "deadline"  // the action's expiresAt passed
-	CauseRewind = "rewind" // a rewind withdrew it
+	CauseRewind    = "rewind"    // a rewind withdrew it
 	CauseUnlisted  = "unlisted"  // the task left its runtime's list
 	// CauseUnattended is for a turn that was ended while no runtime had it: it was queued, suspended or interrupted.
 	CauseUnattended = "unattended"

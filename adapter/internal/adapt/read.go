@@ -75,9 +75,15 @@ func LastLine(text string) string {
 	return strings.ToValidUTF8(text[:min(len(text), most)], "")
 }
 
-// ReadTime reads RFC 3339, or Unix milliseconds or seconds, and gives the zero time for anything else.
+// ReadTime reads RFC 3339 (also with a space, or a zone like +0200), or Unix milliseconds or seconds, and gives the zero time for anything else.
 func ReadTime(v jsonx.Value) time.Time {
-	t, _ := time.Parse(time.RFC3339Nano, v.Text())
+	var t time.Time
+	if v.IsString() {
+		text := strings.Replace(v.Text(), " ", "T", 1)
+		if t, _ = time.Parse(time.RFC3339Nano, text); t.IsZero() {
+			t, _ = time.Parse("2006-01-02T15:04:05Z0700", text)
+		}
+	}
 	if n := Amount(v); n > 1e11 {
 		t = time.UnixMilli(int64(n))
 	} else if n > 0 {

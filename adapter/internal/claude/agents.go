@@ -39,9 +39,10 @@ func (a *agents) subagent(call string) *task {
 }
 
 func (a *agents) noteCall(id, name string, input jsonx.Value) {
-	if name == "Agent" || name == "Task" {
+	switch name {
+	case "Agent", "Task":
 		a.subagent(id).describe(input.Object())
-	} else if name == "Bash" || name == "PowerShell" {
+	case "Bash", "PowerShell":
 		a.commands[id] = input.Object().Text("description", "command")
 	}
 }
