@@ -78,6 +78,7 @@ func (b *builtin) do(j *job) (result scheduler.Result, err error) {
 		s, err = b.fold(s, j)
 		if err == nil && j.Kind == scheduler.Commit {
 			err = b.commit(s, j, &result)
+			b.planIfFull(s, j, err)
 		}
 		if errors.Is(err, snapshot.ErrDamaged) || errors.Is(err, sessions.ErrOutdated) {
 			err = errBehind
@@ -141,6 +142,9 @@ func (b *builtin) load(j *job) (_ *sessionState, err error) {
 	// A new session has no head, but neither has one whose head or bucket was deleted.
 	first, err := eventlog.Next(b.ctx, b.st, j.Session, 0)
 	if err == nil && (next == 0 || first.Seq < next) {
+		return nil, errBehind
+	}
+	if next > j.trimmedThrough && (errors.Is(err, store.ErrNotFound) || first.Seq > next) { // the job's messages were erased
 		return nil, errBehind
 	}
 	return s, ignore(err, store.ErrNotFound)

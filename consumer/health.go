@@ -43,6 +43,13 @@ func (h *health) failed(err error) (lastWrite time.Time) {
 	return h.lastWrite
 }
 
+// full reports whether the store has lately refused a commit for lack of room.
+func (h *health) full() bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return time.Since(h.fullAt) < fullStoreMemory
+}
+
 // status reports whether the last write failed, and why the worker is not ready, if failures have lasted.
 func (h *health) status() (failing bool, problem string) {
 	h.mu.Lock()

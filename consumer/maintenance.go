@@ -67,11 +67,7 @@ func (b *builtin) runMaintenance() error {
 		{list: b.listSurvey, every: surveyEvery},
 		{list: b.listSweep, every: sweepEvery, due: time.Now().Add(firstSweep/2 + rand.N(firstSweep))},
 	}
-	if b.config.Retention > 0 {
-		every := min(max(b.config.Retention/10, 250*time.Millisecond), 10*time.Minute)
-		scans = append(scans, &scan{list: b.listExpired, every: every, due: time.Now().Add(every)})
-	}
-	return b.maintain(scans)
+	return b.maintain(append(scans, b.cleanupScans()...))
 }
 
 // maintain is the loop that does the purges, the audits and the scans. A purge or a reader's report waits for no more

@@ -28,7 +28,7 @@ type Config struct {
 	Origins   []string // the pages that may open the WebSocket
 
 	Sync     time.Duration // how often files are synced; zero is before every acknowledgement
-	MaxStore int64         // bytes; zero is three quarters of the free disk
+	MaxStore int64         // bytes; zero is half of the disk space that the directory can use
 	Log      *slog.Logger
 }
 
@@ -37,9 +37,10 @@ type Server struct {
 	URL          string // where clients connect
 	WebSocketURL string // where browsers connect, if that is on
 
-	server *server.Server
-	dir    string
-	lock   *flock.Flock
+	server  *server.Server
+	dir     string
+	lock    *flock.Flock
+	limiter limiter
 }
 
 // Start returns once the server has recovered its streams and takes connections.
@@ -51,6 +52,9 @@ func Start(cfg Config) (*Server, error) {
 	lock, err := lockDir(cfg.Dir)
 	if err != nil {
 		return nil, err
+	}
+	if _, known := freeBytes(cfg.Dir); known {
+		options.JetStreamMaxStore = noLimit
 	}
 	ns, err := server.NewServer(options)
 	if err != nil {
@@ -66,6 +70,11 @@ func Start(cfg Config) (*Server, error) {
 			return nil, cfg.explain(<-log.fatal)
 		}
 	}
+	s.limiter = limiter{account: ns.GlobalAccount(), dir: cfg.Dir, maxStore: cfg.MaxStore}
+	if _, err := s.limiter.adjust(); err != nil {
+		s.Stop()
+		return nil, fmt.Errorf("setting the storage limit: %w", err)
+	}
 	s.URL, s.WebSocketURL = ns.ClientURL(), ns.WebsocketURL()
 	return s, nil
 }
@@ -73,7 +82,7 @@ func Start(cfg Config) (*Server, error) {
 func (cfg Config) options() (o *server.Options, err error) {
 	o = &server.Options{
 		ServerName: "agentfold", NoSigs: true, JetStream: true, StoreDir: cfg.Dir, DisableJetStreamBanner: true,
-		SyncAlways: cfg.Sync == 0, SyncInterval: cfg.Sync, JetStreamMaxStore: cmp.Or(cfg.MaxStore, -1), JetStreamMaxMemory: -1,
+		SyncAlways: cfg.Sync == 0, SyncInterval: cmp.Or(cfg.Sync, compactEvery), JetStreamMaxStore: cmp.Or(cfg.MaxStore, -1), JetStreamMaxMemory: -1,
 	}
 	if o.Host, o.Port, err = loopback("AGENTFOLD_NATS_LISTEN", cfg.Listen); err != nil || cfg.WebSocket == "" {
 		return o, err
@@ -134,13 +143,19 @@ func (cfg Config) explain(fatal string) error {
 	return fmt.Errorf("the embedded NATS server did not start in %s: %s", cfg.Dir, fatal)
 }
 
-// Watch returns nil when ctx ends, or an error as soon as the server has failed to write to its disk. The server then
-// stores nothing more until it is started again, and does not even answer the publishers.
+// Watch keeps the storage limit ahead of the disk's end. It returns nil when ctx ends, or an error as soon as the server
+// has failed to write to its disk. The server then stores nothing more until it is started again, and does not even answer
+// the publishers.
 func (s *Server) Watch(ctx context.Context) error {
+	adjust := time.After(0)
 	for tick := time.Tick(500 * time.Millisecond); ; {
 		select {
 		case <-ctx.Done():
 			return nil
+		case <-adjust:
+			pause, _ := s.limiter.adjust() // it fails only once JetStream has stopped, which the next tick reports
+			adjust = time.After(pause)
+			continue
 		case <-tick:
 		}
 		// Other health errors, such as a stream that is still being created, are temporary.
@@ -151,11 +166,22 @@ func (s *Server) Watch(ctx context.Context) error {
 	}
 }
 
+// stopTimeout bounds the wait for a server that is stuck on its disk. What it has acknowledged is recovered at the next start.
+const stopTimeout = 10 * time.Second
+
 // Stop closes the server's files and releases its directory.
 func (s *Server) Stop() {
-	s.server.Shutdown()
-	s.server.WaitForShutdown()
-	_ = s.lock.Unlock()
+	stopped := make(chan struct{})
+	go func() {
+		s.server.Shutdown()
+		s.server.WaitForShutdown()
+		_ = s.lock.Unlock()
+		close(stopped)
+	}()
+	select {
+	case <-stopped:
+	case <-time.After(stopTimeout):
+	}
 }
 
 // logger forwards the server's log. The stock one would end the process on a fatal error.

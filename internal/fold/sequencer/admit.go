@@ -22,6 +22,9 @@ func (s *Sequencer) admit(e *envelope.Event, position envelope.Position, loggedA
 	if epoch.IsZero() {
 		epoch = s.EpochLabel
 	}
+	if s.Fence != "" && !e.LoggedAt.IsZero() && epoch.String() == s.Fence { // an export brings the deleted epoch back
+		s.Fence = ""
+	}
 	switch {
 	case e.Type == envelope.Invalid:
 		s.admitInvalid(a, epoch)
@@ -90,7 +93,8 @@ func (s *Sequencer) admitControl(a *Arrival, epoch envelope.Epoch) {
 	if a.ID == "" {
 		a.ID = e.Type + "/" + implicitID(epoch, e)
 	}
-	if !s.rows.See(seenEvent, a.ID) {
+	deleted := s.DeletedAt != 0 && e.LoggedAt.IsZero() && s.rows.Seen(seenEvent, deletedPrompt+a.ID)
+	if deleted || !s.rows.See(seenEvent, a.ID) {
 		s.duplicate(a)
 		return
 	}
@@ -123,16 +127,17 @@ func (s *Sequencer) refusal(a *Arrival) string {
 	return ""
 }
 
+// deletedPrompt sets the ids of deleted prompts apart from those of events that came: an export may bring them back.
+const deletedPrompt = "\x00deleted "
+
 // delete forgets all but the deletion itself and the epoch that it fences, whose runtime may still be publishing.
 func (s *Sequencer) delete(a *Arrival) {
 	s.Reset()
 	s.DeletedAt = max(a.Position.Seq, 1)
 	s.rows.See(seenEvent, a.ID)
-	if fence := a.Payload.Text("fence"); fence != "" {
-		s.rows.See(seenEpoch, fence)
-	}
+	s.Fence = a.Payload.Text("fence")
 	for _, id := range a.Payload.Get("prompts").Items() { // so that a client's retry cannot bring one back
-		s.rows.See(seenEvent, id.Text())
+		s.rows.See(seenEvent, deletedPrompt+id.Text())
 	}
 	if s.reducer.Deleted != nil {
 		s.reducer.Deleted()
@@ -176,7 +181,7 @@ func (s *Sequencer) replaced(epoch envelope.Epoch) bool {
 	if n, numbered := epoch.Number(); numbered {
 		return n < s.NextNumber
 	}
-	return s.rows.Seen(seenEpoch, epoch.String())
+	return s.Fence != "" && epoch.String() == s.Fence || s.rows.Seen(seenEpoch, epoch.String())
 }
 
 func (s *Sequencer) openEpoch(epoch envelope.Epoch) {

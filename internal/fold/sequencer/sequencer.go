@@ -115,6 +115,7 @@ type State struct {
 
 	SavedDeadline time.Time `json:"deadline,omitzero"`
 	DeletedAt     uint64    `json:"deletedAt,omitzero"` // the log sequence of the last deletion
+	Fence         string    `json:"fence,omitempty"`    // the label of the epoch that it fences
 }
 
 // Sequencer orders the events of one session. One goroutine owns it. Its methods that fold fail only if the row store's

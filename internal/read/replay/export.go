@@ -9,6 +9,7 @@ import (
 	"math"
 
 	"github.com/agentfold/agentfold/envelope"
+	"github.com/agentfold/agentfold/internal/base/jsonx"
 	"github.com/agentfold/agentfold/internal/state/sessions"
 	"github.com/agentfold/agentfold/internal/storage/eventlog"
 	"github.com/agentfold/agentfold/internal/storage/store"
@@ -31,9 +32,11 @@ func EachExported(ctx context.Context, st *store.Store, now *sessions.Fold, thro
 	var (
 		decoder envelope.Decoder
 		line    []byte
+		fence   string
 	)
 	at, found, ended := now.Coverage(), int64(0), false
-	err := eventlog.Read(ctx, st, session, max(now.Projector().Overview().DeletedAt, 1)-1, func(m envelope.Message) error {
+	deletedAt := now.Projector().Overview().DeletedAt
+	err := eventlog.Read(ctx, st, session, max(deletedAt, 1)-1, func(m envelope.Message) error {
 		if ended = m.Seq > through.Seq; ended {
 			return store.Stop
 		}
@@ -42,8 +45,19 @@ func EachExported(ctx context.Context, st *store.Store, now *sessions.Fold, thro
 		}
 		for index, e := range decoder.Events(m) {
 			switch {
-			case e.Type == envelope.SessionDeleted, m.Seq == through.Seq && index > through.Index:
+			case m.Seq == through.Seq && index > through.Index:
 				continue
+			case e.Type == envelope.SessionDeleted:
+				if m.Seq == deletedAt {
+					fence = jsonx.Value(e.Payload).Object().Text("fence")
+				}
+				continue
+			case fence != "" && e.Epoch.String() == fence && e.LoggedAt.IsZero(): // only the deletion kept it from applying
+				continue
+			case e.Epoch.String() == fence:
+				fence = ""
+			}
+			switch {
 			case e.PayloadRef == "":
 				line = decoder.Export(line[:0], m)
 			default:

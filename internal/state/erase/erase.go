@@ -1,7 +1,12 @@
 // Package erase removes what a deleted session left behind.
+//
+// A deletion is an event. Once it is in the stored head, Session removes all that came before it, and the event stays as
+// a marker until Expire removes that too. A full store takes neither the event nor the head, so there a Pending deletion
+// removes the content first.
 package erase
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -16,11 +21,11 @@ import (
 )
 
 // Session removes the events, pages, objects, inbox items, read marks and projections' states that a session had before the
-// deletion at a log sequence. Call it only once that deletion is in the stored head. It leaves the deletion itself, which tells a rebuild
-// that nothing is missing, and all that came after it. Any number of callers may run it, at once or again.
+// deletion at a log sequence. Call it only once that deletion is in the stored head. It leaves the deletion itself, which
+// tells a rebuild that nothing is missing, and all that came after it. Any number of callers may run it, at once or again.
 func Session(ctx context.Context, st *store.Store, session string, seq uint64) error {
 	deletion, err := eventlog.At(ctx, st, seq)
-	if errors.Is(err, store.ErrNotFound) || err == nil && !deletes(deletion, session) {
+	if errors.Is(err, store.ErrNotFound) || err == nil && (deletion.Session != session || !Deletes(deletion)) {
 		// A later deletion took it, or the log has changed and the sequence means something else now.
 		_, err = sessions.Collect(ctx, st, session)
 		return err
@@ -28,20 +33,11 @@ func Session(ctx context.Context, st *store.Store, session string, seq uint64) e
 	if err != nil {
 		return err
 	}
-	if err := eventlog.Purge(ctx, st, st.Log.Stored(session), seq); err != nil {
-		return fmt.Errorf("removing the events: %w", err)
+	if err := removeSources(ctx, st, deletion); err != nil {
+		return err
 	}
 	if _, err := sessions.Collect(ctx, st, session); err != nil {
 		return fmt.Errorf("removing the pages: %w", err)
-	}
-	if err := st.RemoveObjectsBefore(ctx, session, deletion.Time); err != nil {
-		return fmt.Errorf("removing the objects: %w", err)
-	}
-	if err := inbox.Purge(ctx, st, deletion); err != nil {
-		return fmt.Errorf("removing the inbox: %w", err)
-	}
-	if err := readMarks(ctx, st, deletion); err != nil {
-		return fmt.Errorf("removing the read marks: %w", err)
 	}
 	if err := projections.Erase(ctx, st, deletion); err != nil {
 		return fmt.Errorf("removing the projections' states: %w", err)
@@ -49,26 +45,63 @@ func Session(ctx context.Context, st *store.Store, session string, seq uint64) e
 	return nil
 }
 
-func deletes(m envelope.Message, session string) bool {
-	if m.Session == session {
-		for _, e := range new(envelope.Decoder).Events(m) {
-			if e.Type == envelope.SessionDeleted {
-				return true
-			}
+// Deletes reports whether a message has a deletion among its events.
+func Deletes(m envelope.Message) bool {
+	for _, e := range new(envelope.Decoder).Events(m) {
+		if e.Type == envelope.SessionDeleted {
+			return true
 		}
 	}
 	return false
 }
 
+// removeSources removes what a session had before a place in the log, other than what is made from the log. It needs no room.
+func removeSources(ctx context.Context, st *store.Store, cut envelope.Message) error {
+	if err := eventlog.Purge(ctx, st, st.Log.Stored(cut.Session), cut.Seq); err != nil {
+		return fmt.Errorf("removing the events: %w", err)
+	}
+	needed := func(id string) (bool, error) { return refersTo(ctx, st, cut, id) }
+	if err := st.RemoveObjects(ctx, cut.Session, cut.Time, needed); err != nil {
+		return fmt.Errorf("removing the objects: %w", err)
+	}
+	if err := inbox.Purge(ctx, st, cut); err != nil {
+		return fmt.Errorf("removing the inbox: %w", err)
+	}
+	if err := readMarks(ctx, st, cut); err != nil {
+		return fmt.Errorf("removing the read marks: %w", err)
+	}
+	return nil
+}
+
+// refersTo reports whether an event from the cut on needs an object. A payload is stored before its event, so a deletion
+// can fall between the two.
+func refersTo(ctx context.Context, st *store.Store, cut envelope.Message, id string) (found bool, err error) {
+	const unmistakable = 16 // an id of this length is in a payload only as a reference, such as to a prompt's file
+	var decoder envelope.Decoder
+	err = eventlog.Read(ctx, st, cut.Session, cut.Seq-1, func(m envelope.Message) error {
+		for _, e := range decoder.Events(m) {
+			if found = e.PayloadRef == id || len(id) >= unmistakable && bytes.Contains(e.Payload, []byte(id)); found {
+				return store.Stop
+			}
+		}
+		return nil
+	})
+	return found, err
+}
+
 // readMarks removes key by key, so that the gateways that watch a user's marks hear of it.
-func readMarks(ctx context.Context, st *store.Store, deletion envelope.Message) error {
+func readMarks(ctx context.Context, st *store.Store, cut envelope.Message) error {
 	prefix := "$KV." + st.Marks.Name + "."
 	for after := uint64(0); ; {
-		r, err := st.Get(ctx, st.Marks.Stream, store.Query{Seq: after + 1, Next: prefix + "mark.*." + subjects.InKey(deletion.Session)})
-		if errors.Is(err, store.ErrNotFound) || err == nil && r.Time.After(deletion.Time) {
+		r, err := st.Get(ctx, st.Marks.Stream, store.Query{Seq: after + 1, Next: prefix + "mark.*." + subjects.InKey(cut.Session)})
+		if errors.Is(err, store.ErrNotFound) {
 			return nil
 		}
-		if err == nil {
+		keep := len(r.Data) == 0 // it is the marker of a removal
+		if err == nil && !keep {
+			keep, err = st.StoredSince(ctx, st.Marks.Stream, r.Time, cut.Time)
+		}
+		if err == nil && !keep {
 			err = st.Marks.Remove(ctx, r.Subject[len(prefix):])
 		}
 		if err != nil {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/agentfold/agentfold/envelope"
 	"github.com/agentfold/agentfold/internal/base/jsonx"
+	"github.com/agentfold/agentfold/internal/storage/eventlog"
 	"github.com/agentfold/agentfold/internal/storage/store"
 	"github.com/agentfold/agentfold/projection"
 )
@@ -87,7 +88,16 @@ func (f *Forwarder) Flush(ctx context.Context, st *store.Store, session string) 
 	}
 	last, _ := sourceOf(r)
 	for ; len(f.items) > 0; f.items = f.items[1:] {
-		if next := f.items[0]; next.source.after(last) {
+		next := f.items[0]
+		sent := !next.source.after(last)
+		for _, passed := range []envelope.Position{last.Position, f.Forwarded} {
+			if !sent && next.source.Seq < passed.Seq { // it is later only by a clock that may have stepped back since
+				if sent, err = eventlog.Holds(ctx, st, passed); err != nil {
+					return forwarded, fmt.Errorf("reading the log: %w", err)
+				}
+			}
+		}
+		if !sent {
 			// The message id stops a second owner that read the same last item.
 			source := next.source.String()
 			if _, err := st.Deliver(ctx, session, source, next.data, nats.Header{sourceHeader: {source}}); err != nil {
@@ -114,7 +124,14 @@ scan:
 			return err
 		}
 		for _, r := range records {
-			if source, ok := sourceOf(r); ok && !source.Time.Before(before.Time) || !ok && r.Time.After(before.Time) {
+			source, ok := sourceOf(r)
+			later := !ok && r.Time.After(before.Time)
+			if ok && source.Seq >= before.Seq { // unless that is a sequence of an earlier log
+				if later, err = eventlog.Holds(ctx, st, source.Position); err != nil {
+					return err
+				}
+			}
+			if later {
 				break scan
 			}
 			through = r.Seq

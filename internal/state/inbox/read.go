@@ -97,18 +97,34 @@ func (r Reader) read(ctx context.Context, session, after string, handle func(env
 		reader.After = at
 	}
 	var failed error
-	reader.Handle = func(record *store.Record) error {
-		position := envelope.Position{Seq: record.Seq, Time: record.Time}
-		if !position.After(at) {
-			return nil
-		}
+	deliver := func(record *store.Record) error {
 		var item envelope.InboxItem
-		if at = position; jsonx.Unmarshal(record.Data, &item) != nil || item.Kind == "" {
+		if at = record.Position(); jsonx.Unmarshal(record.Data, &item) != nil || item.Kind == "" {
 			return nil // no worker wrote it
 		}
 		item.SessionID, item.Position = ns.Session(record.Subject), formatPosition(at)
 		failed = handle(item, at.Time)
 		return failed
+	}
+	// A later time at a lower sequence means a recreated stream, or a clock that has stepped back. Such records are held
+	// until it is known whether the stream still has the one at the reader's position.
+	var held []store.Record
+	reader.Handle = func(record *store.Record) error {
+		if n := len(held); n > 0 && record.Seq <= held[n-1].Seq || record.Seq == at.Seq && record.Time.Equal(at.Time) {
+			held = nil
+		}
+		if record.Position().After(at) {
+			held = append(held, *record)
+		}
+		if record.Seq < at.Seq && record.Pending > 0 {
+			return nil
+		}
+		for ; len(held) > 0; held = held[1:] {
+			if err := deliver(&held[0]); err != nil {
+				return err
+			}
+		}
+		return nil
 	}
 	existed := false
 	err = retry.Backoff{Min: 250 * time.Millisecond}.Do(ctx, func() (bool, error) {

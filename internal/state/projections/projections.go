@@ -96,26 +96,40 @@ func write(ctx context.Context, bucket *store.Bucket, session string, v *Value, 
 // are running. Call it after the log has been purged. It writes even where there is no value yet, so that a worker that
 // still holds the session's events loses its compare-and-set.
 func Erase(ctx context.Context, st *store.Store, deletion envelope.Message) error {
+	return eachBefore(ctx, st, deletion, func(bucket *store.Bucket, revision uint64) error {
+		_, err := write(ctx, bucket, deletion.Session, &Value{Deleted: true}, revision)
+		if errors.Is(err, store.ErrFull) {
+			return bucket.Purge(ctx, subjects.SessionKey(deletion.Session))
+		}
+		return err
+	})
+}
+
+// Remove is Erase that leaves no value.
+func Remove(ctx context.Context, st *store.Store, cut envelope.Message) error {
+	return eachBefore(ctx, st, cut, func(bucket *store.Bucket, _ uint64) error {
+		return bucket.Remove(ctx, subjects.SessionKey(cut.Session))
+	})
+}
+
+// eachBefore calls change for each projection whose value of a session begins before a place in the log, and again after
+// a conflict.
+func eachBefore(ctx context.Context, st *store.Store, cut envelope.Message, change func(bucket *store.Bucket, revision uint64) error) error {
 	all, err := List(ctx, st)
 	if err != nil {
 		return err
 	}
 	for _, p := range all {
-		if err := erase(ctx, st.Projection(p), deletion); err != nil && !errors.Is(err, store.ErrNotSetUp) {
-			return fmt.Errorf("%s: %w", p, err)
+		for again := true; again; {
+			bucket := st.Projection(p)
+			v, revision, err := Read(ctx, bucket, cut.Session)
+			if err == nil && (v.Log.Seq < cut.Seq || v.Log.Origin.Before(cut.Time)) {
+				err = change(bucket, revision)
+			}
+			if again = errors.Is(err, store.ErrConflict); err != nil && !again && !errors.Is(err, store.ErrNotSetUp) {
+				return fmt.Errorf("%s: %w", p, err)
+			}
 		}
 	}
 	return nil
-}
-
-func erase(ctx context.Context, bucket *store.Bucket, deletion envelope.Message) error {
-	for {
-		v, revision, err := Read(ctx, bucket, deletion.Session)
-		if err != nil || !v.Log.Origin.Before(deletion.Time) {
-			return err
-		}
-		if _, err := write(ctx, bucket, deletion.Session, &Value{Deleted: true}, revision); !errors.Is(err, store.ErrConflict) {
-			return err
-		}
-	}
 }

@@ -58,8 +58,12 @@ func Await(ctx context.Context, st *store.Store, id string) error {
 	asked := time.Now()
 	return poll.Do(ctx, func() (bool, error) {
 		head, err := WithRepair(ctx, st, id, func() (*snapshot.Head, error) { return ReadHead(ctx, st, id) })
+		if err == nil && !head.Log.Covers(last) {
+			reached, err := eventlog.Reaches(ctx, st, head.Log.Last(), last.Position())
+			return err == nil && !reached, err
+		}
 		if !errors.Is(err, store.ErrNotFound) {
-			return err == nil && !head.Log.Covers(last), err
+			return false, err
 		}
 		if time.Since(asked) > time.Second { // the head of an idle session may have been removed
 			requestRepair(st, id)

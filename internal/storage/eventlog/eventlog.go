@@ -30,6 +30,24 @@ func Locate(ctx context.Context, st *store.Store, logID string, p envelope.Posit
 	return st.Locate(ctx, st.NS.LogStream(), logID, p)
 }
 
+// Reaches reports whether a reader that has got to one position has passed another. A later time at a lower sequence
+// means that the log was recreated, or that its clock has stepped back, and only the log can tell which.
+func Reaches(ctx context.Context, st *store.Store, at, p envelope.Position) (bool, error) {
+	if after := p.After(at); !after || p.Seq >= at.Seq {
+		return !after, nil
+	}
+	return Holds(ctx, st, at)
+}
+
+// Holds reports whether the log has the very message at a position.
+func Holds(ctx context.Context, st *store.Store, p envelope.Position) (bool, error) {
+	m, err := At(ctx, st, p.Seq)
+	if errors.Is(err, store.ErrNotFound) {
+		return false, nil
+	}
+	return err == nil && m.Time.Equal(p.Time), err
+}
+
 // Batch returns the next few messages after a sequence whose stored subject matches filter, or store.ErrNotFound.
 func Batch(ctx context.Context, st *store.Store, filter string, after uint64) ([]store.Record, error) {
 	return st.Batch(ctx, st.NS.LogStream(), filter, after+1)

@@ -11,7 +11,7 @@ import (
 
 // Removing the log's oldest messages raises its first sequence, just as trimming does, and a reader that had not passed
 // them would report a loss. So the range that went on purpose is recorded: in the bucket of read marks, which unlike the
-// snapshots is never thrown away and made again from the log.
+// snapshots is never thrown away and made again from the log. While that has no room, the record is a note of the same name.
 const purgedKey = "erased"
 
 // purgedRange says that every message from From through Through was removed on purpose.
@@ -42,8 +42,7 @@ func Purge(ctx context.Context, st *store.Store, subject string, before uint64) 
 	}
 	if was == oldest.Seq {
 		// How far the first sequence will rise is not known yet, and a reader may look, or this process die, before it is.
-		// A full store must not stop the purge that makes room.
-		if err := recordPurged(ctx, st, was, before-1); err != nil && !errors.Is(err, store.ErrFull) {
+		if err := recordPurged(ctx, st, was, before-1); err != nil {
 			return err
 		}
 	}
@@ -60,6 +59,9 @@ func Purge(ctx context.Context, st *store.Store, subject string, before uint64) 
 // WasPurged reports whether the log's messages from one sequence through another were all removed on purpose.
 func WasPurged(ctx context.Context, st *store.Store, from, through uint64) (bool, error) {
 	f, _, err := readPurged(ctx, st)
+	if err == nil && (from < f.From || f.Through < through) {
+		_, err = f.joinNote(ctx, st)
+	}
 	return f.From <= from && through <= f.Through, err
 }
 
@@ -82,18 +84,43 @@ func readPurged(ctx context.Context, st *store.Store) (f purgedRange, revision u
 	return f, revision, nil
 }
 
-// recordPurged joins a range to the recorded one if they touch. If not, something else was trimmed between them.
+// extend joins a later range to f if they touch. If not, something else was trimmed between them.
+func (f *purgedRange) extend(from, through uint64) {
+	if f.From == 0 || from > f.Through+1 {
+		f.From = from
+	}
+	f.From, f.Through = min(f.From, from), through
+}
+
+// joinNote adds what was purged while the store was full, and reports whether there is such a note.
+func (f *purgedRange) joinNote(ctx context.Context, st *store.Store) (found bool, err error) {
+	notes, err := st.Notes(ctx, purgedKey)
+	for _, note := range notes {
+		var noted purgedRange
+		if jsonx.Unmarshal(note, &noted) == nil && noted.Log == f.Log && noted.Through > f.Through {
+			f.extend(noted.From, noted.Through)
+		}
+	}
+	return len(notes) > 0, err
+}
+
 func recordPurged(ctx context.Context, st *store.Store, from, through uint64) error {
 	for {
 		f, revision, err := readPurged(ctx, st)
+		noted := false
+		if err == nil && from > f.Through+1 {
+			noted, err = f.joinNote(ctx, st)
+		}
 		if err != nil {
 			return err
 		}
-		if f.From == 0 || from > f.Through+1 {
-			f.From = from
-		}
-		f.From, f.Through = min(f.From, from), through
-		if _, err := st.Marks.Update(ctx, purgedKey, jsonx.Must(f), revision); !errors.Is(err, store.ErrConflict) {
+		f.extend(from, through)
+		switch _, err := st.Marks.Update(ctx, purgedKey, jsonx.Must(f), revision); {
+		case errors.Is(err, store.ErrFull):
+			return st.PutNote(ctx, purgedKey, f)
+		case err == nil && noted:
+			return st.DropNote(ctx, purgedKey)
+		case !errors.Is(err, store.ErrConflict):
 			return err
 		}
 	}

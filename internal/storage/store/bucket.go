@@ -89,11 +89,20 @@ func (b *Bucket) Update(ctx context.Context, key string, value []byte, revision 
 	return 0, ErrConflict
 }
 
-// Remove deletes a key. Watchers are told by a marker, which expires after a few seconds.
+// Remove deletes a key. Watchers are told by a marker, which expires after a few seconds. If the store has no
+// room for that, the key goes without one.
 func (b *Bucket) Remove(ctx context.Context, key string) error {
 	header := nats.Header{operationHeader: {"DEL"}, jetstream.MsgTTLHeader: {markerTTL}}
 	_, _, err := b.store.publish(ctx, b.Stream, &nats.Msg{Subject: b.prefix + key, Header: header})
+	if errors.Is(err, ErrFull) {
+		return b.Purge(ctx, key)
+	}
 	return err
+}
+
+// Purge deletes the keys that match filter. It needs no room, and tells no watcher.
+func (b *Bucket) Purge(ctx context.Context, filter string) error {
+	return b.store.Purge(ctx, b.Stream, b.prefix+filter, 0)
 }
 
 // Keys returns the keys that match filter, sorted.

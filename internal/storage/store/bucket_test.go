@@ -136,15 +136,17 @@ func TestObjectsAreKeptAndRemovedBySession(t *testing.T) {
 	last, err := st.Get(ctx, "OBJ_"+st.NS.ObjectsBucket(), store.Query{Last: ">"})
 	testbed.Check(t, err)
 	stored := last.Time
-	testbed.Check(t, st.RemoveObjectsBefore(ctx, "a", stored))
+	testbed.Check(t, st.RemoveObjects(ctx, "a", stored, unneeded))
 	if _, err := st.Object(ctx, "a", "id"); !errors.Is(err, store.ErrNotFound) {
 		t.Fatalf("a removed object: %v", err)
 	}
 	if got, err := st.Object(ctx, "a.b", "id"); !bytes.Equal(got, data) {
 		t.Fatalf("the other session's object: %d bytes, %v", len(got), err)
 	}
-	testbed.Check(t, st.RemoveObjectsBefore(ctx, "a.b", stored))
+	testbed.Check(t, st.RemoveObjects(ctx, "a.b", stored, unneeded))
 	if info, err := st.Info(ctx, "OBJ_"+st.NS.ObjectsBucket()); err != nil || info.State.Msgs != 0 {
 		t.Fatalf("left behind: %+v, %v", info, err)
 	}
 }
+
+func unneeded(string) (bool, error) { return false, nil }

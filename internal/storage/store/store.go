@@ -59,7 +59,8 @@ type Store struct {
 	budget, reserved int64 // Config.MaxBytes, and how much of it the streams have taken
 	answered         atomic.Bool
 	silentSince      atomic.Pointer[time.Time] // when the JetStream API first had no listener
-	inheritReplicas  atomic.Bool               // the account has no tier for consumers with one replica
+	notesDenied      atomic.Bool
+	inheritReplicas  atomic.Bool // the account has no tier for consumers with one replica
 
 	recent struct {
 		sync.Mutex
@@ -182,6 +183,25 @@ func (s *Store) Append(ctx context.Context, session, msgID string, data []byte) 
 		return 0, err
 	}
 	return s.publishOnce(ctx, s.NS.LogStream(), s.NS.Events(session), msgID, data, nats.Header{})
+}
+
+// AppendFirst stores a message in a session's log only if that is empty, and otherwise returns ErrConflict.
+func (s *Store) AppendFirst(ctx context.Context, session string, data []byte) error {
+	_, err := s.publishOnce(ctx, s.NS.LogStream(), s.NS.Events(session), "", data, nats.Header{jetstream.ExpectedLastSubjSeqHeader: {"0"}})
+	if errorCode(err) == codeWrongSequence {
+		return ErrConflict
+	}
+	return err
+}
+
+// StoredSince reports whether a message that a stream stored at one time came after another time. A message that seems to
+// be from the future is older than any such time: the server's clock has stepped back since.
+func (s *Store) StoredSince(ctx context.Context, stream string, stored, since time.Time) (bool, error) {
+	if !stored.After(since) {
+		return false, nil
+	}
+	info, err := s.Info(ctx, stream)
+	return err == nil && !stored.After(info.TimeStamp), err
 }
 
 // Deliver stores one message in a session's inbox, as Append does in its log. It adds the id to header.

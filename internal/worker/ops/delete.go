@@ -5,11 +5,9 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"time"
 
 	"github.com/agentfold/agentfold/envelope"
 	"github.com/agentfold/agentfold/internal/base/jsonx"
-	"github.com/agentfold/agentfold/internal/base/retry"
 	"github.com/agentfold/agentfold/internal/state/erase"
 	"github.com/agentfold/agentfold/internal/state/sessions"
 	"github.com/agentfold/agentfold/internal/storage/eventlog"
@@ -24,42 +22,52 @@ func Delete(ctx context.Context, st *store.Store, id string) error {
 	if err := exists(ctx, st, id); err != nil {
 		return err
 	}
-	label, err := epochToFence(ctx, st, id)
+	seq, pending, err := beginDelete(ctx, st, id)
 	if err != nil {
 		return err
 	}
+	if pending == nil {
+		if err = erase.Complete(ctx, st, id); errors.Is(err, store.ErrFull) {
+			pending, err = erase.Plan(ctx, st, id, seq, nil)
+		}
+	}
+	if pending != nil && err == nil {
+		err = pending.Finish(ctx, st)
+	}
+	if err != nil {
+		return fmt.Errorf("the deletion is recorded, but not finished; a worker will finish it, or run this again: %w", err)
+	}
+	return nil
+}
+
+// RequestDelete records a deletion, also on a full store, and leaves the removal to a worker. It needs no permission to
+// purge. It does not check that the session exists.
+func RequestDelete(ctx context.Context, st *store.Store, id string) error {
+	_, _, err := beginDelete(ctx, st, id)
+	return err
+}
+
+// beginDelete appends a deletion and returns its sequence, or plans it if the store is full.
+func beginDelete(ctx context.Context, st *store.Store, id string) (seq uint64, pending *erase.Pending, err error) {
+	label, err := epochToFence(ctx, st, id)
+	if err != nil {
+		return 0, nil, err
+	}
 	prompts, err := erase.Prompts(ctx, st, id)
 	if err != nil {
-		return err
+		return 0, nil, err
 	}
 	event := envelope.Event{
 		EventID: "delete:" + rand.Text(), Type: envelope.SessionDeleted, Payload: jsonx.Must(erase.Deletion{Fence: label, Prompts: prompts}),
 	}
-	seq, err := st.Append(ctx, id, event.EventID, event.AppendJSON(nil))
-	if errors.Is(err, store.ErrFull) {
-		// Deleting is how an operator makes room, so here the events go first.
-		var last envelope.Message
-		if last, err = eventlog.Last(ctx, st, id); err == nil {
-			err = eventlog.Purge(ctx, st, st.Log.Stored(id), last.Seq+1)
-		}
-		if err == nil || errors.Is(err, store.ErrNotFound) || errors.Is(err, store.ErrFull) {
-			seq, err = st.Append(ctx, id, event.EventID+"+", event.AppendJSON(nil))
-		}
+	if seq, err = st.Append(ctx, id, event.EventID, event.AppendJSON(nil)); !errors.Is(err, store.ErrFull) {
+		return seq, nil, err
 	}
-	if err != nil {
-		return err
-	}
-	err = retry.Backoff{Min: 20 * time.Millisecond}.Do(ctx, func() (bool, error) {
-		_, err := sessions.Repair(ctx, st, id, nil, 0, sessions.Hooks{}) // a worker may be committing the deletion too
-		return errors.Is(err, store.ErrConflict) || errors.Is(err, eventlog.ErrRemoved), err
-	})
+	info, err := eventlog.Info(ctx, st)
 	if err == nil {
-		err = erase.Session(ctx, st, id, seq)
+		pending, err = erase.Plan(ctx, st, id, info.State.LastSeq+1, event.AppendJSON(nil))
 	}
-	if err != nil {
-		return fmt.Errorf("the deletion is in the log, but not finished; a worker will finish it, or run this again: %w", err)
-	}
-	return nil
+	return 0, pending, err
 }
 
 // epochToFence returns the epoch label that must stay fenced: the current one, or else that of the deletion before. It goes by the
@@ -92,7 +100,7 @@ func epochToFence(ctx context.Context, st *store.Store, id string) (label string
 	return label, nil
 }
 
-// ErrNoSession means that a session has neither events nor a snapshot.
+// ErrNoSession means that a session has no events, snapshot or objects.
 var ErrNoSession = errors.New(`"agentfold sessions" lists those that exist`)
 
 // Find returns a session's head, which is empty if it has only events or a damaged snapshot, or ErrNoSession. A deleted
@@ -112,7 +120,10 @@ func exists(ctx context.Context, st *store.Store, id string) error {
 	if errors.Is(err, store.ErrNotFound) {
 		_, _, err = st.Snapshots.Get(ctx, subjects.SessionKey(id))
 	}
-	if errors.Is(err, store.ErrNotFound) {
+	if errors.Is(err, store.ErrNotFound) { // an upload may be all that it ever had
+		if has, objectsErr := st.HasObjects(ctx, id); has || objectsErr != nil {
+			return objectsErr
+		}
 		return fmt.Errorf("there is no session %q; %w", id, ErrNoSession)
 	}
 	return err
