@@ -98,6 +98,7 @@ func (p *Projector) findNode(nodeType, id string) *nodeRow {
 // newNode makes a node with no status yet; the caller moves it to one.
 func (p *Projector) newNode(nodeType, id string) *nodeRow {
 	if old := p.findNode(nodeType, id); old != nil {
+		p.dropInput(p.findInput(old.Order)) // no claim could name its turn any more
 		p.supersede(old)
 	}
 	node := &nodeRow{Node: Node{NodeID: id, NodeType: nodeType, Title: truncate(id, titleBytes), Work: p.newWork()}}

@@ -143,7 +143,8 @@ func (p *Projector) oldestInput(kind string, turn *nodeRow) *inputRow {
 	var oldest *inputRow
 	for _, record := range p.rows.Peek(group{Kind: waitingInput}) {
 		r := record.(*inputRow)
-		if r.Item.Kind == kind && !r.Imported && (turn == nil || r.Item.TurnID == turn.NodeID) && (oldest == nil || r.Of < oldest.Of) {
+		if r.Item.Kind == kind && !r.Imported && (turn == nil || r.Item.TurnID == turn.NodeID) && (oldest == nil || r.Of < oldest.Of) &&
+			p.turnOf(r) != nil {
 			oldest = r
 		}
 	}
