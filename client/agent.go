@@ -17,7 +17,8 @@ type Agent struct {
 	life    context.Context // the turn's, or the session's for a subagent that may outlive its turn
 	// delta holds the agent's scope, and is reused for every delta. The session's lock guards its type and payload.
 	delta envelope.Event
-	tail  []byte // the start of a character whose other bytes are still to come
+	tail  []byte             // the start of a character whose other bytes are still to come
+	shown map[[2]string]bool // the names and ids of its custom parts; the session's lock guards it
 }
 
 // scope fills in the ids that say whose event it is.
@@ -74,6 +75,32 @@ func encodePayload(payload any) (json.RawMessage, error) {
 
 // fields is a payload.
 type fields = map[string]any
+
+// Show puts a part of the app's own among the messages. Its data is any value that encodes as JSON, of up to 1 MiB. Showing
+// the same name and id again within the turn replaces the data. A part with the id "" cannot be changed.
+func (a *Agent) Show(ctx context.Context, name, id string, data any) error {
+	if name == "" {
+		return invalid(errors.New("a custom part needs a name"))
+	}
+	encoded, err := encodePayload(data)
+	if err != nil {
+		return err
+	}
+	if len(encoded) > envelope.MaxCustomBytes {
+		return invalid(fmt.Errorf("its data is larger than the limit of %d MiB", envelope.MaxCustomBytes>>20))
+	}
+	return a.emit(ctx, func() error {
+		key := [2]string{name, id}
+		if a.shown[key] {
+			return nil // the text that streams meanwhile goes on
+		}
+		if a.shown == nil {
+			a.shown = map[[2]string]bool{}
+		}
+		a.shown[key] = id != ""
+		return a.endMessage()
+	}, envelope.Event{Type: envelope.CustomUpdated}, fields{"name": name, "id": id, "data": encoded})
+}
 
 // Tool is one call of a tool.
 type Tool struct {

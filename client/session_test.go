@@ -76,6 +76,25 @@ func TestTextMayBeCutAnywhere(t *testing.T) {
 	}
 }
 
+func TestACustomPartStandsBetweenTextsAndItsUpdatesSplitNone(t *testing.T) {
+	d := deploy(t)
+	s, turn := d.startTurn(d.client, "s")
+	d.ok(errors.Join(turn.Text(d.ctx, "Before"), turn.Show(d.ctx, "progress", "p", 1),
+		turn.Text(d.ctx, "Af"), turn.Show(d.ctx, "progress", "p", map[string]int{"done": 2}), turn.Text(d.ctx, "ter")))
+	if err := turn.Show(d.ctx, "large", "", strings.Repeat("x", 1<<20)); !errors.Is(err, client.ErrInvalidEvent) {
+		t.Errorf("data over the limit gives %v", err)
+	}
+	var got []string
+	for _, part := range d.flushed(s).Messages {
+		if part.Role == "assistant" {
+			got = append(got, part.Text+string(part.Data))
+		}
+	}
+	if !slices.Equal(got, []string{"Before", `progress{"done":2}`, "After"}) {
+		t.Errorf("the parts are %q", got)
+	}
+}
+
 func TestANewEpochFencesTheOldRuntime(t *testing.T) {
 	d := deploy(t)
 	old, turn := d.startTurn(d.client, "s")

@@ -31,6 +31,7 @@ const (
 	ModelCompleted   = "model.completed"
 	ModelFailed      = "model.failed"
 	MessageRetracted = "message.retracted"
+	CustomUpdated    = "custom.updated"
 	HistoryRewound   = "history.rewound"
 	MessagesSnapshot = "messages.snapshot"
 
@@ -153,6 +154,9 @@ const (
 	ClockTick       = "clock.tick"
 )
 
+// MaxCustomBytes bounds the data of a custom part.
+const MaxCustomBytes = 1 << 20
+
 var controlTypes = []string{
 	ActionAnswered, CancelRequested, PromptSent, RetryRequested, RewindRequested, SessionEdited, SessionForked, SessionDeleted, ClockTick,
 }
@@ -162,7 +166,7 @@ var types = slices.Concat(controlTypes, []string{
 	SessionCreated, SessionUpdated, SessionClaimed,
 	TurnSubmitted, TurnClaimed, TurnStarted, TurnSuspended, TurnCompleted, TurnFailed, TurnCanceled,
 	RunStarted, RunStatus, RunCompleted, RunFailed, StepStarted, StepCompleted, StepFailed,
-	ModelRequested, ModelDelta, ModelCompleted, ModelFailed, MessageRetracted, MessagesSnapshot, HistoryRewound,
+	ModelRequested, ModelDelta, ModelCompleted, ModelFailed, MessageRetracted, MessagesSnapshot, HistoryRewound, CustomUpdated,
 	ReasoningDelta, ReasoningSummary, ReasoningCompleted, PlanDelta, PlanFinal,
 	ToolStarted, ToolArgs, ToolProgress, ToolResult, ToolFailed, ToolCatalogResolved, OutputSpilled,
 	ActionRequired, ActionResolved, ActionCancelled, ActionExpired,

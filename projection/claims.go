@@ -113,7 +113,7 @@ func (p *Projector) retractAttempt(turn *nodeRow) {
 		}
 		switch r := j.(type) {
 		case *partRow:
-			if r.Role != roleUser && r.State != Retracted && (r.Type == PartText || r.Type == PartReasoning) {
+			if r.Role != roleUser && r.State != Retracted && (r.Type == PartText || r.Type == PartReasoning || r.Type == PartCustom) {
 				p.setStatus(r, Retracted, "")
 			}
 		case *toolRow:

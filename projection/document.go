@@ -200,6 +200,7 @@ const (
 	gapsKey
 	promptKey
 	rewindKey
+	customKey
 )
 
 // The kinds of name that the row store remembers, after the sequencer's.

@@ -42,6 +42,7 @@ func init() { // not an initializer, because handlers reach apply, which reads t
 		envelope.ReasoningSummary:   (*Projector).completeReasoning,
 		envelope.PlanFinal:          (*Projector).completePlan,
 		envelope.MessageRetracted:   (*Projector).retract,
+		envelope.CustomUpdated:      (*Projector).updateCustom,
 		envelope.HistoryRewound:     (*Projector).reportRewind,
 		envelope.MessagesSnapshot:   (*Projector).addHistory,
 

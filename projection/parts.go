@@ -40,6 +40,8 @@ func (r *partRow) AppendKey(dst []byte) []byte {
 	switch {
 	case r.Superseded:
 		return dst
+	case r.Type == PartCustom && r.ID != "":
+		return rowstore.AppendKey(dst, customKey, r.Name, r.ID)
 	case r.ArtifactID != "" || r.EvidenceID != "":
 		return rowstore.AppendKey(dst, cardKey, r.Type, cmp.Or(r.ArtifactID, r.EvidenceID))
 	case r.MessageID == "" && r.deltas.Sequence > 0:
@@ -91,8 +93,10 @@ func (r *partRow) Groups(m *rowstore.Groups) uint64 {
 }
 
 func (r *partRow) Size() int {
-	return 70 + len(r.Text) + len(r.MessageID) + len(r.Attachments) + r.workSize() + r.deltas.size()
+	return 70 + len(r.Text) + len(r.MessageID) + len(r.Attachments) + r.customSize() + r.workSize() + r.deltas.size()
 }
+
+func (p *Part) customSize() int { return len(p.Name) + len(p.ID) + len(p.Data) + len(p.DataPreview) }
 
 func (r *partRow) Revision() int64 { return max(r.Rev, r.deltas.Rev) }
 func (r *partRow) status() Status  { return r.State }

@@ -228,7 +228,7 @@ func describe(s projection.State) (out []string) {
 	}
 	say("sources", s.ReadModel.SourceCount)
 	for _, p := range s.Messages {
-		say("part", p.Type, strings.TrimPrefix(p.Role, "assistant"), p.State, strconv.Quote(p.Text), labelled("by=", p.SubagentID))
+		say("part", p.Type, strings.TrimPrefix(p.Role, "assistant"), p.State, strconv.Quote(p.Text), labelled("by=", p.SubagentID), labelled("id=", p.ID), p.Data)
 	}
 	for _, e := range s.Timeline {
 		say("entry", e.Type, e.Status, e.EventCount)

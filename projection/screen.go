@@ -49,7 +49,7 @@ func (r *copyRow) export(d *document, since int64) {
 func (r *copyRow) isOpenTool() bool { return r.tool != nil && r.tool.Status.Open() }
 
 func copyOf(part Part, tool *Tool) *copyRow {
-	r := &copyRow{Row: part.Row, part: &part, tool: tool, size: 70 + len(part.Text) + len(part.Attachments) + part.workSize()}
+	r := &copyRow{Row: part.Row, part: &part, tool: tool, size: 70 + len(part.Text) + len(part.Attachments) + part.customSize() + part.workSize()}
 	if tool != nil {
 		r.size += 40 + tool.workSize() + len(tool.Input) + len(tool.InputPreview) + len(tool.Output) + len(tool.OutputPreview)
 	}

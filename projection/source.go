@@ -26,6 +26,8 @@ type Source struct {
 	EventID  string            `json:"eventId,omitempty"`
 	// Item counts from 1 in the event's list of past messages, if the value is in one.
 	Item int `json:"item,omitzero"`
+	// Whole is the data of a custom part, which patches may have built from many events.
+	Whole json.RawMessage `json:"whole,omitzero"`
 	// A streamed input is Start, and then the Outcome.Arguments of the events from Number on.
 	Streamed bool   `json:"streamed,omitzero"`
 	Start    string `json:"start,omitempty"`
@@ -41,7 +43,7 @@ type sourceRow struct {
 }
 
 func (r *sourceRow) AppendKey(dst []byte) []byte { return rowstore.AppendKey(dst, sourceKey, r.Ref) }
-func (r *sourceRow) Size() int                   { return 70 + len(r.Start) }
+func (r *sourceRow) Size() int                   { return 70 + len(r.Start) + len(r.Whole) }
 func (r *sourceRow) Revision() int64             { return 0 }
 
 func (r *sourceRow) export(d *document, _ int64) { d.Fold.Sources = append(d.Fold.Sources, *r) }
@@ -53,7 +55,7 @@ func (p *Projector) setSource(ref string, s Source) {
 	p.rows.Put(r)
 }
 
-// Source returns where the value behind a tool's InputRef or OutputRef is, or nil.
+// Source returns where the value behind a tool's InputRef or OutputRef, or a part's DataRef, is, or nil.
 func (p *Projector) Source(ref string) (*Source, error) {
 	if r := rowstore.Find[*sourceRow](p.rows, sourceKey, ref); r != nil {
 		found := r.Source

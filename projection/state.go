@@ -205,6 +205,7 @@ const (
 	PartArtifact   = "artifact-card"
 	PartEvidence   = "evidence-citation"
 	PartDiagnostic = "diagnostic-ref"
+	PartCustom     = "custom"
 )
 
 // Part is one piece of the conversation.
@@ -226,6 +227,12 @@ type Part struct {
 	EvidenceID   string          `json:"evidenceId,omitempty"`
 	DiagnosticID string          `json:"diagnosticId,omitempty"`
 	Attachments  json.RawMessage `json:"attachments,omitzero"`
+	// Name, ID and Data are those of a custom part. Data of more than 8 KiB has a preview and a ref in its place.
+	Name        string          `json:"name,omitempty"`
+	ID          string          `json:"id,omitempty"`
+	Data        json.RawMessage `json:"data,omitzero"`
+	DataPreview string          `json:"dataPreview,omitempty"`
+	DataRef     string          `json:"dataRef,omitempty"`
 	Work
 }
 

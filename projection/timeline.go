@@ -48,7 +48,7 @@ func refsSize(refs []envelope.Ref) (n int) {
 
 // entryKinds gives an entry's kind by the first word of its type. The rest are "status".
 var entryKinds = map[string]string{
-	"model": "message", "message": "message", "messages": "message", "prompt": "message", "channel": "message",
+	"model": "message", "message": "message", "messages": "message", "prompt": "message", "channel": "message", "custom": "message",
 	"reasoning": "reasoning", "plan": "reasoning",
 	"tool": "tool", "output": "tool", "file": "tool", "patch": "tool", "command": "tool", "test": "tool",
 	"action": "action", "permission": "action", "sandbox": "action",

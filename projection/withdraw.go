@@ -247,6 +247,7 @@ func (r *Rows) retract(rev int64) {
 		part := &r.Messages[i]
 		part.State, part.Row.State, part.Cause = Retracted, "", CauseRewind
 		part.Text, part.TextFrom, part.HalfRune, part.Attachments = "", 0, 0, nil
+		part.Data, part.DataPreview = nil, ""
 	}
 	for i := range r.Tools {
 		tool := &r.Tools[i]

@@ -8,7 +8,7 @@ import { fill, h, onChange, patch } from "./dom.js";
 import * as format from "./format.js";
 import { icon } from "./icons.js";
 import { Markdown } from "./markdown/render.js";
-import { toolView } from "./tool.js";
+import { toolView, valueView } from "./tool.js";
 import { badge, button, callout, code, facts, shownChars, tone } from "./widgets.js";
 
 /** A text of more characters is shown by its end alone, until the reader asks for all of it. */
@@ -33,6 +33,8 @@ export function partView(context, order) {
       return rowView("artifact", () => session.row("evidence", index.orderOf("evidence", part.evidenceId)), keptArtifact);
     case "diagnostic-ref":
       return rowView("fault", () => session.row("diagnostics", index.orderOf("diagnostics", part.diagnosticId)), fault);
+    case "custom":
+      return customView(session, order);
     default:
       return textView(context, part);
   }
@@ -50,6 +52,18 @@ export function partView(context, order) {
     const draw = onChange((/** @type {R | undefined} */ row) => fill(body, row ? render(row) : h("p", "aside", part.text)));
     return { el: h("div", `row ${kind}`, body), update: () => draw(read()) };
   }
+}
+
+/**
+ * @param {Session} session
+ * @param {number} order
+ * @returns {RowView}
+ */
+function customView(session, order) {
+  const read = () => /** @type {Part} */ (session.row("messages", order));
+  const value = valueView(session, read().text);
+  const draw = onChange((/** @type {Part} */ part) => value.update(part.data, part.dataPreview, part.dataRef));
+  return { el: h("div", "row custom", value.el), update: () => void draw(read()) };
 }
 
 /**

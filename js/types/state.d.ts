@@ -146,7 +146,7 @@ export interface Work extends Row {
 
 export interface Part extends Work {
   partId: string;
-  type: "text" | "reasoning" | "tool-preview" | "artifact-card" | "evidence-citation" | "diagnostic-ref";
+  type: "text" | "reasoning" | "tool-preview" | "artifact-card" | "evidence-citation" | "diagnostic-ref" | "custom";
   role: string;
   state: Status;
   text: string;
@@ -160,6 +160,12 @@ export interface Part extends Work {
   evidenceId?: string;
   diagnosticId?: string;
   attachments?: Json;
+  /** A custom part has these. Data of more than 8 KiB has a preview and a ref in its place. */
+  name?: string;
+  id?: string;
+  data?: Json;
+  dataPreview?: string;
+  dataRef?: string;
 }
 
 export interface Entry extends Row {

@@ -64,8 +64,11 @@ class AGUIClient {
     let [ended, error] = ["", ""];
     /** @type {Record<string, string>} */
     const subagents = {};
+    /** @type {string[]} The custom parts that have no id. */
+    const events = [];
     await agent.runAgent(resume.length > 0 ? { resume } : {}, {
       onRunStartedEvent: attached,
+      onCustomEvent: ({ event }) => void events.push(`${event.name} ${JSON.stringify(event.value)}`),
       onRunFinishedEvent: ({ outcome }) => void (ended = outcome),
       onRunErrorEvent: ({ event }) => void ([ended, error] = ["error", event.message]),
       onSubagentStartedEvent: ({ event }) => void (subagents[event.subagentRunId] = "running"),
@@ -84,11 +87,13 @@ class AGUIClient {
         for (const { id, function: f } of message.toolCalls) {
           items.push({ kind: "tool", id, name: f.name, input: JSON.parse(f.arguments || "null"), subagent });
         }
+      } else if (message.role === "activity") {
+        items.push({ kind: "custom", text: `${message.activityType} ${message.id} ${JSON.stringify(message.content)}`, subagent });
       } else if (message.content) {
         items.push({ kind: message.role, text: String(message.content), subagent });
       }
     }
-    return { items, ended, error, subagents, state: agent.state, asked: agent.pendingInterrupts.map(({ id }) => id) };
+    return { items, events, ended, error, subagents, state: agent.state, asked: agent.pendingInterrupts.map(({ id }) => id) };
   }
 }
 
@@ -182,6 +187,8 @@ class AISDKClient {
     const items = [];
     /** @type {string[]} */
     const asked = [];
+    /** @type {string[]} */
+    const events = [];
     /** @type {Record<string, string>} */
     const subagents = {};
     for (const { role, parts } of messages) {
@@ -198,12 +205,16 @@ class AISDKClient {
           items.push({ kind: "user", text: part.parts[0].text });
         } else if (part.type === "data-subagent") {
           subagents[part.id] = part.data.status;
+        } else if (part.type.startsWith("data-") && part.type !== "data-question") {
+          const name = part.type.slice("data-".length);
+          if (part.id.startsWith("part~")) events.push(`${name} ${JSON.stringify(part.data)}`);
+          else items.push({ kind: "custom", text: `${name} ${part.id} ${JSON.stringify(part.data)}` });
         } else if (part.text) {
           items.push({ kind: part.type === "text" ? role : part.type, text: part.text, subagent });
         }
       }
     }
-    return { items, ended: this.ended, error: chat.error?.message, subagents, state: this.state, asked, messages: messages.length };
+    return { items, events, ended: this.ended, error: chat.error?.message, subagents, state: this.state, asked, messages: messages.length };
   }
 }
 

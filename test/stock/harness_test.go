@@ -92,6 +92,7 @@ type view struct {
 	Thrown    string
 	Warnings  []string
 	Asked     []string
+	Events    []string // the custom parts that have no id
 	Subagents map[string]string
 	State     any
 	Messages  int

@@ -63,6 +63,26 @@ func TestStreams(t *testing.T) {
 		[]string{`tool.args toolCallId=t {"delta":"{\"text\":\"` + long + `"}`, `tool.args toolCallId=t {"delta":"y\"}"}`,
 			`tool.result toolCallId=t {"output":"` + long + `"}`, completed},
 		"success", "user:Hi | write(map[text:"+long+"y])="+long)
+	table := `{"rows":"` + strings.Repeat("x", 20_000) + `"}`
+	live("custom parts stand in order and change in place",
+		[]string{submitted, started, `custom.updated {"name":"weather","id":"w","data":{"degrees":3}}`, `custom.updated {"name":"ping","data":1}`},
+		[]string{`model.completed {"text":"Cold","continues":true}`, `custom.updated {"name":"ping","data":null}`,
+			`custom.updated {"name":"table","id":"t","data":` + table + `}`,
+			`custom.updated {"name":"weather","id":"w","patch":[{"op":"replace","path":"/degrees","value":4}]}`, completed},
+		"success", `user:Hi | custom:weather w {"degrees":4} | assistant:Cold | custom:table t `+table,
+		func(s *scene, v view) {
+			if want := []string{"ping 1", "ping null"}; !reflect.DeepEqual(v.Events, want) {
+				s.Errorf("the parts with no id are %q", v.Events)
+			}
+		})
+	r.scenes(t, "a rewind ends the response that follows its turn", func(s *scene) {
+		s.emit(submitted, started, `model.completed {"text":"One","continues":true}`, completed,
+			`turn.submitted turnId=t2 {"text":"More","messageId":"u2"}`, started, `custom.updated {"name":"card","id":"c","data":{}}`)
+		early := s.user().attach()
+		s.emit(`history.rewound {"fromMessageId":"u2"}`)
+		// The AI SDK's stream has no chunk that takes back an earlier message.
+		early.want("cancelled", map[string]string{"agui": "user:Hi | assistant:One", "aisdk": "user:Hi | assistant:One | user:More | custom:card c {}"}[s.protocol])
+	})
 	live("a subagent goes on after the turn",
 		[]string{submitted, started, `tool.started toolCallId=t {"name":"task","input":{}}`, `subagent.started subagentId=s toolCallId=t {"background":true}`},
 		[]string{`tool.result toolCallId=t {"output":"started"}`, `model.delta subagentId=s {"delta":"Looking"}`,

@@ -89,7 +89,7 @@ func TestDeltaCostsTheSameInALongSession(t *testing.T) {
 func TestStartingOverRepeatsNothing(t *testing.T) {
 	for protocol, want := range map[string]string{
 		"agui": `{"type":"TEXT_MESSAGE_END","messageId":"ID"}
-{"type":"MESSAGES_SNAPSHOT","messages":[{"id":"ID","role":"assistant","content":"Hello"}]}
+{"type":"MESSAGES_SNAPSHOT","messages":[{"id":"ID","role":"assistant","content":"Hello"}],"metadata":{"@ag-ui/client":{"authoritativeActivityTypes":null}}}
 {"type":"TEXT_MESSAGE_START","messageId":"ID","role":"assistant"}`,
 		"aisdk": `{"type":"reset-step"}
 {"type":"text-start","id":"ID"}

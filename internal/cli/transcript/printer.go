@@ -134,6 +134,9 @@ func (p *Printer) runtime(r *projection.Runtime) {
 }
 
 func (p *Printer) part(part *projection.Part) {
+	if part.Type == projection.PartCustom {
+		p.custom(part)
+	}
 	if part.Type != projection.PartText && part.Type != projection.PartReasoning {
 		return // the other parts stand for rows that are shown themselves
 	}

@@ -37,6 +37,16 @@ func (p *Printer) tool(t *projection.Tool) {
 	}
 }
 
+// custom shows a part of the app's own, and again whenever what is shown of its data changes.
+func (p *Printer) custom(part *projection.Part) {
+	data := cmp.Or(preview(part.Data), Line(part.DataPreview, previewWidth))
+	if part.State == projection.Retracted || !p.changed("custom", part.Order, "="+data) {
+		return
+	}
+	p.heading(strings.TrimSpace("custom "+Line(part.Name, nameWidth)+" "+Line(part.ID, nameWidth)) + p.within(part.SubagentID))
+	p.detail(data)
+}
+
 // preview shows a JSON value on one line, and text without its quotes.
 func preview(value []byte) string {
 	if v := jsonx.Value(value); v.IsString() {

@@ -158,3 +158,15 @@ func TestARewindSaysWhatNoLongerHolds(t *testing.T) {
 		t.Errorf("got %q, want %q", out.String(), want)
 	}
 }
+
+func TestACustomPartIsShownWhenItsDataChanges(t *testing.T) {
+	var out strings.Builder
+	printer := New(&out)
+	for _, data := range []string{`{"n":1}`, `{"n":1}`, `"\u001b[2Jtwo"`} {
+		part := projection.Part{Type: projection.PartCustom, Name: "card", ID: "c", Data: []byte(data)}
+		_ = printer.Apply(&projection.Patch{Rows: projection.Rows{Messages: []projection.Part{part}}})
+	}
+	if got := out.String(); !strings.HasPrefix(got, "custom card c\n  {\"n\":1}\n\ncustom card c\n") || strings.Count(got, "custom") != 2 || strings.Contains(got, "\x1b") {
+		t.Errorf("got %q", got)
+	}
+}

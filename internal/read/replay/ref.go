@@ -59,6 +59,8 @@ func resolve(ctx context.Context, st *store.Store, session, ref string, load fun
 		return nil, err
 	case source == nil:
 		return nil, ErrNoRef
+	case source.Whole != nil:
+		return source.Whole, nil
 	case source.Streamed:
 		return streamedInput(ctx, now, source)
 	}

@@ -134,7 +134,9 @@ func (g *generator) ordinary() (e envelope.Event) {
 	case n < 78:
 		g.turn++
 		e = event(g.pick(envelope.TurnSubmitted, envelope.TurnStarted, envelope.TurnStarted), object{"text": g.text()})
-	case n < 81:
+	case n < 79:
+		e = event(envelope.CustomUpdated, object{"name": "card", "id": g.pick("", "d1", "d2"), "data": object{"n": g.text()}})
+	case n < 82:
 		e = event(g.pick(envelope.TurnCompleted, envelope.TurnCompleted, envelope.TurnFailed, envelope.TurnCanceled),
 			object{"usage": object{"inputTokens": 7}, "costUsd": 0.1})
 	default:
@@ -158,6 +160,7 @@ func (g *generator) anything() envelope.Event {
 		"text": g.text(), "message": g.pick("boom", "bang"), "path": fmt.Sprint("a/", g.turn), "background": g.IntN(3) == 0,
 		"status": g.pick("", "", "running", "failed"), "parentTaskId": g.pick("", g.id("k")), "state": object{"n": g.IntN(9)},
 		"patch": []object{{"op": g.pick("add", "replace", "test"), "path": "/n", "value": g.text()}},
+		"name":  g.pick("", "card"), "id": g.pick("", g.id("d")), "data": object{"n": g.text()},
 		"tasks": []object{{"taskId": g.id("k")}}, "messages": []object{{"id": g.id("h"), "role": "user", "content": g.text()}},
 	})
 	for i, id := range []*string{&e.SubagentID, &e.TaskID, &e.ToolCallID, &e.RunID, &e.AttemptID, &e.StepID, &e.ArtifactID, &e.EvidenceID, &e.WorkerID} {

@@ -18,7 +18,7 @@ func (w *aguiWriter) writeHistory() {
 	w.sent = map[*chatItem]*sentItem{}
 	messages, size, hasReasoning := []aguiMessage{}, 0, false
 	for _, item := range w.c.ordered {
-		if item.Hidden || item.Kind == kindAction || item.Kind == kindSubagent {
+		if item.Hidden || item.Kind == kindAction || item.Kind == kindSubagent || item.isCustomEvent() {
 			continue
 		}
 		more := w.messagesOf(item)
@@ -28,6 +28,8 @@ func (w *aguiWriter) writeHistory() {
 		sent, _ := w.track(item)
 		if sent.length = len(item.Text); item.Kind == kindTool {
 			sent.input, sent.output = inputVersion(item), item.OutputVersion()
+		} else if item.Kind == kindCustom {
+			sent.rev = item.Custom.Rev
 		}
 		messages, hasReasoning = append(messages, more...), hasReasoning || item.Kind == kindReasoning
 	}
@@ -46,9 +48,9 @@ func (w *aguiWriter) writeHistory() {
 		if hasReasoning {
 			clearing = append(clearing, aguiMessage{ID: "part~", Role: "reasoning", Content: new("")})
 		}
-		w.out.emit(aguiEvent{Type: "MESSAGES_SNAPSHOT", Messages: clearing})
+		w.out.emit(aguiEvent{Type: "MESSAGES_SNAPSHOT", Messages: clearing, Metadata: ownsActivities})
 	}
-	w.out.emit(aguiEvent{Type: "MESSAGES_SNAPSHOT", Messages: messages})
+	w.out.emit(aguiEvent{Type: "MESSAGES_SNAPSHOT", Messages: messages, Metadata: ownsActivities})
 	w.request.messageIDs = nil // from here on, it holds them in the order in which they were sent
 }
 
@@ -74,6 +76,9 @@ func (w *aguiWriter) inOrder(messages []aguiMessage) bool {
 }
 
 func (w *aguiWriter) messagesOf(item *chatItem) []aguiMessage {
+	if item.Kind == kindCustom {
+		return []aguiMessage{w.activityOf(item)}
+	}
 	if item.Kind != kindTool {
 		return []aguiMessage{{ID: item.ID, Role: aguiRole(item), Content: new(string(item.Text)), SubagentRunID: subagentID(item)}}
 	}
@@ -91,7 +96,7 @@ func (w *aguiWriter) messagesOf(item *chatItem) []aguiMessage {
 func (w *aguiWriter) resultMessage(call *chatItem) aguiMessage {
 	return aguiMessage{
 		ID: "result~" + strconv.FormatInt(call.Order, 10), Role: "tool", ToolCallID: call.ID, SubagentRunID: subagentID(call),
-		Content: new(asText(w.out.resultOf(call))), Metadata: &aguiMetadata{aguiFacts{Status: string(call.Tool.Status)}},
+		Content: new(asText(w.out.resultOf(call))), Metadata: &aguiMetadata{Agentfold: aguiFacts{Status: string(call.Tool.Status)}},
 	}
 }
 

@@ -11,7 +11,9 @@ type aguiEvent struct {
 	MessageID           string          `json:"messageId,omitempty"`
 	Role                string          `json:"role,omitempty"`
 	Delta               string          `json:"delta,omitempty"`
-	Content             *string         `json:"content,omitzero"`
+	ActivityType        string          `json:"activityType,omitempty"`
+	Value               json.RawMessage `json:"value,omitzero"`
+	Content             any             `json:"content,omitzero"`
 	ToolCallID          string          `json:"toolCallId,omitempty"`
 	ToolCallName        string          `json:"toolCallName,omitempty"`
 	ParentMessageID     string          `json:"parentMessageId,omitempty"`
@@ -33,7 +35,8 @@ type aguiEvent struct {
 type aguiMessage struct {
 	ID            string         `json:"id"`
 	Role          string         `json:"role"`
-	Content       *string        `json:"content,omitzero"`
+	ActivityType  string         `json:"activityType,omitempty"`
+	Content       any            `json:"content,omitzero"`
 	ToolCalls     []aguiToolCall `json:"toolCalls,omitzero"`
 	ToolCallID    string         `json:"toolCallId,omitempty"`
 	SubagentRunID string         `json:"subagentRunId,omitempty"`
@@ -75,8 +78,12 @@ type aguiUsage struct {
 
 // aguiMetadata carries what AG-UI has no member for.
 type aguiMetadata struct {
-	Agentfold aguiFacts `json:"agentfold"`
+	Agentfold aguiFacts       `json:"agentfold,omitzero"`
+	Client    json.RawMessage `json:"@ag-ui/client,omitzero"`
 }
+
+// ownsActivities makes the client drop the activity messages that a snapshot lacks. Otherwise it keeps them.
+var ownsActivities = &aguiMetadata{Client: json.RawMessage(`{"authoritativeActivityTypes":null}`)}
 
 type aguiFacts struct {
 	Status     string          `json:"status,omitempty"` // how a call ended

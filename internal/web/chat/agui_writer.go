@@ -14,6 +14,7 @@ import (
 type aguiWriter struct {
 	response
 	started   bool
+	lastEvent int64           // the Order of the last CUSTOM event
 	subagents map[string]bool // true while open; by id, since an id starts only once in a run
 }
 
@@ -43,6 +44,8 @@ func (w *aguiWriter) Write() (done bool, err error) {
 	for _, item := range changes.Items {
 		switch {
 		case item.Hidden || item.Kind == kindAction:
+		case item.Kind == kindCustom:
+			w.writeCustom(item, first)
 		case item.Kind == kindSubagent:
 			w.writeSubagent(item)
 		case item.Kind == kindTool:
@@ -246,7 +249,7 @@ func (w *aguiWriter) finish(asked []*chatItem, canceled bool) {
 func interruptOf(action *chatItem) aguiInterrupt {
 	interrupt := aguiInterrupt{
 		ID: action.ID, Reason: "input_required", Message: action.Question(), SubagentRunID: subagentID(action),
-		Metadata: &aguiMetadata{aguiFacts{ActionType: action.Action.ActionType, Request: action.Action.Request}},
+		Metadata: &aguiMetadata{Agentfold: aguiFacts{ActionType: action.Action.ActionType, Request: action.Action.Request}},
 	}
 	if action.Call != nil {
 		interrupt.ToolCallID = action.Call.ID

@@ -131,6 +131,8 @@ func partOf(item *chatItem, paused, v6 bool, out *Output) uiPart {
 		return dataPart("data-question", item, map[string]any{
 			"actionId": a.ActionID, "order": a.Order, "status": a.Status, "title": item.Question(), "request": a.Request, "answer": a.Answer,
 		})
+	case item.Kind == kindCustom:
+		return uiPart{Type: "data-" + item.Custom.Name, ID: cmp.Or(item.Custom.ID, item.ID), Data: out.dataOf(item)}
 	case item.Kind == kindSubagent:
 		data := map[string]any{"subagentId": item.ID, "status": item.Node.Status, "title": item.Node.Title, "summary": item.Node.Summary}
 		if item.Call != nil {

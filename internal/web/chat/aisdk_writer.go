@@ -145,7 +145,7 @@ func (w *aisdkWriter) writeReply(reply *chatMessage, changes changeSet, paused b
 		case item.Kind != kindPrompt || w.sent[item] == nil: // a data part replaces itself, a prompt would not
 			part := partOf(item, paused, w.request.V6, w.out)
 			w.out.emit(uiChunk{Type: part.Type, ID: part.ID, Data: part.Data, Parts: part.Parts})
-			if item.Kind == kindPrompt {
+			if item.Kind == kindPrompt || item.Kind == kindCustom {
 				w.sent[item] = &sentItem{length: len(item.Text), rewrites: item.Rewrites}
 			}
 		}

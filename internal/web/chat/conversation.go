@@ -180,6 +180,9 @@ func (c *Conversation) readPart(part *projection.Part) {
 			c.markChanged(item)
 		}
 		return
+	case part.Type == projection.PartCustom:
+		c.readCustom(part)
+		return
 	case part.Type == projection.PartReasoning:
 		kind = kindReasoning
 	case part.Type != projection.PartText:

@@ -19,6 +19,7 @@ const (
 	kindTool
 	kindAction
 	kindSubagent
+	kindCustom
 )
 
 // chatItem is one thing that was said or done.
@@ -41,6 +42,7 @@ type chatItem struct {
 	// Rewrites counts the changes to Text that did more than append.
 	Rewrites int
 
+	Custom *projection.Part
 	Tool   *projection.Tool
 	Action *projection.Action
 	Node   *projection.Node // a subagent's

@@ -42,6 +42,7 @@ type response struct {
 type sentItem struct {
 	open             bool
 	length, rewrites int
+	rev              int64 // of a custom part
 	// A call's name, state and approval id, and the versions of its arguments and result; empty until they are sent.
 	name, state, approval, input, output string
 }
