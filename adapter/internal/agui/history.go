@@ -128,6 +128,12 @@ func (l *list) result(i int, message jsonx.Object) {
 
 func (l *list) message(i int, message jsonx.Object) {
 	id, role, kind := message.Text("id"), message.Text("role"), adapt.Text
+	if role == "activity" {
+		l.flush()
+		l.firstSeen(id)
+		l.out.Emit(envelope.CustomUpdated, l.listedSubagent(message), activity(message).Raw("data", message.Get("content")))
+		return
+	}
 	if role == "reasoning" {
 		kind = adapt.Reasoning
 	}

@@ -139,15 +139,32 @@ func (r *reader) Read(event jsonx.Object) error {
 			o.Emit(envelope.StateSnapshot, "", adapt.Fields{}.Raw("state", jsonx.Value(cmp.Or(string(event.Get("snapshot")), "null"))))
 		}
 	default:
-		if kind == "CUSTOM" && event.Text("name") == "on_interrupt" {
-			r.announce(event.Get("value"))
-		}
-		if family == "ACTIVITY" || kind == "CUSTOM" { // the app's own: kept for a replay, under their name
-			e := o.Emit(envelope.RuntimeNotice, r.subagent(event), nil)
-			e.Title, e.Payload = event.Text("activityType", "name"), event.Set("rawEvent", nil).Append(nil)
-		}
+		r.custom(kind, event)
 	}
 	return nil
+}
+
+// custom reads the app's own events.
+func (r *reader) custom(kind string, event jsonx.Object) {
+	switch name := event.Text("name"); {
+	case kind == "CUSTOM" && name == "on_interrupt": // it becomes an action
+		r.announce(event.Get("value"))
+		e := r.out.Emit(envelope.RuntimeNotice, r.subagent(event), nil)
+		e.Title, e.Payload = name, event.Set("rawEvent", nil).Append(nil)
+	case kind == "CUSTOM":
+		r.out.Emit(envelope.CustomUpdated, r.subagent(event), adapt.Fields{}.Text("name", name).Raw("data", event.Get("value")))
+	case kind == "ACTIVITY_DELTA":
+		r.out.Emit(envelope.CustomUpdated, r.subagent(event), activity(event).Raw("patch", event.Get("patch")))
+	case kind == "ACTIVITY_SNAPSHOT":
+		if r.firstSeen(event.Text("messageId")) || string(event.Get("replace")) != "false" {
+			r.out.Emit(envelope.CustomUpdated, r.subagent(event), activity(event).Raw("data", event.Get("content")))
+		}
+	}
+}
+
+// activity names the custom part of an activity's event or message. Its id holds for the whole thread.
+func activity(of jsonx.Object) adapt.Fields {
+	return adapt.Fields{}.Text("name", of.Text("activityType")).Text("id", of.Text("messageId", "id")).Flag("anyTurn", true)
 }
 
 // End has nothing to add: a message in chunks may go on in a longer input.

@@ -101,10 +101,14 @@ func (r *reader) Read(chunk jsonx.Object) error {
 		return r.text(phase, adapt.Reasoning, chunk)
 	case family == "tool" && requiredMembers[kind] != nil:
 		r.tool(phase, chunk)
-	case family == "data" || kind == "custom": // the app's own: kept for a replay, under their name
+	case family == "data":
+		if !chunk.Get("transient").True() {
+			o.Emit(envelope.CustomUpdated, "", adapt.Fields{}.Text("name", phase).Text("id", chunk.Text("id")).Raw("data", chunk.Get("data")))
+		}
+	case kind == "custom": // a provider's own: kept for a replay, under its kind
 		if !chunk.Get("transient").True() {
 			e := o.Emit(envelope.RuntimeNotice, "", nil)
-			e.Title, e.Payload = cmp.Or(phase, chunk.Text("kind")), chunk.Append(nil)
+			e.Title, e.Payload = chunk.Text("kind"), chunk.Append(nil)
 		}
 	default:
 		r.other(kind, chunk)
