@@ -36,7 +36,7 @@ func (f *replayFold) observe(o *projection.Outcome) {
 	}
 	kept := projection.Outcome{
 		Event: new(o.Event.Clone()), Position: o.Position, LoggedAt: o.LoggedAt, Verdict: o.Verdict,
-		EventID: o.EventID, Number: o.Number, Epoch: o.Epoch,
+		EventID: o.EventID, Number: o.Number, Epoch: o.Epoch, Withdrawn: o.Withdrawn,
 	}
 	if o.Action != nil {
 		kept.Action = new(*o.Action)
