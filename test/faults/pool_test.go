@@ -195,7 +195,7 @@ func (s *system) readLedgers() (ran map[string][]int, twice string) {
 func (r *trial) checkPool() {
 	t := r.t
 	r.prompters.stop()
-	heads := map[string]*snapshot.Head{}
+	heads, stopped := map[string]*snapshot.Head{}, time.Now()
 	for session, sent := range r.prompters.sent {
 		testbed.Eventually(t, func() bool {
 			r.supervise()
@@ -204,6 +204,7 @@ func (r *trial) checkPool() {
 			return err == nil && len(head.State.Graph) == sent && !slices.ContainsFunc(head.State.Graph, func(turn projection.Node) bool { return turn.Status.Open() })
 		}, session, "to end its", sent, "turns")
 	}
+	emptied := time.Since(stopped).Round(time.Millisecond)
 	for i := range r.replicas {
 		r.stopReplica(i)
 	}
@@ -231,7 +232,7 @@ func (r *trial) checkPool() {
 	if outcomes[projection.Completed] == 0 {
 		t.Error("the pool completed no turn")
 	}
-	t.Logf("the pool's %d sessions: %v", len(heads), outcomes)
+	t.Logf("the pool's %d sessions: %v; their queues were empty %s after the last prompt", len(heads), outcomes, emptied)
 }
 
 // This shows that the ledgers can fail the test. A redelivered offer is all that it takes once every claim wins.
