@@ -1,6 +1,7 @@
 package client
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
@@ -27,6 +28,7 @@ var (
 	ErrActionEnded     = errors.New("the action has ended")
 	ErrNoTurn          = errors.New("no such turn")
 	ErrBusy            = pool.ErrBusy // for a prompt with IfBusy set to Reject
+	ErrNoPrompt        = errors.New("there is no such prompt, or it has been withdrawn, perhaps by another edit")
 	ErrDeleted         = errors.New("the prompt was deleted with its session")
 )
 
@@ -148,8 +150,12 @@ type Prompt struct {
 	// MessageID makes the prompt count once however often it is sent. Without it, each call makes a new prompt, which
 	// counts once however often the client has to send it.
 	MessageID string `json:"messageId,omitempty"`
+	// RequestID takes the place of MessageID in that, for a prompt whose message id has been used before.
+	RequestID string `json:"-"`
 	ThreadID  string `json:"-"`
 	By        string `json:"by,omitempty"`
+	// Metadata is a JSON object for the runtime, such as a choice of model. The session's state does not show it.
+	Metadata json.RawMessage `json:"metadata,omitzero"`
 	// IfBusy says what to do if a turn is running, waiting or queued: Queue, which is the default, Interrupt or Reject.
 	IfBusy string `json:"ifBusy,omitempty"`
 }
@@ -170,11 +176,25 @@ func (c *Client) Prompt(ctx context.Context, session string, prompt Prompt) (id 
 
 const promptPrefix = "prompt-"
 
-func promptID(prompt Prompt) string { return promptPrefix + cmp.Or(prompt.MessageID, nonce()) }
+func promptID(prompt Prompt) string {
+	return promptPrefix + cmp.Or(prompt.RequestID, prompt.MessageID, nonce())
+}
+
+func (p *Prompt) check() error {
+	switch metadata := jsonx.Value(bytes.TrimSpace(p.Metadata)); {
+	case p.Text == "":
+		return invalid(errors.New("the prompt is empty"))
+	case !metadata.Present():
+		p.Metadata = nil
+	case !metadata.IsObject() || !jsonx.Valid(metadata):
+		return invalid(errors.New("a prompt's metadata must be a JSON object"))
+	}
+	return nil
+}
 
 func (c *Client) sendPrompt(ctx context.Context, session, id string, prompt Prompt) error {
-	if prompt.Text == "" {
-		return invalid(errors.New("the prompt is empty"))
+	if err := prompt.check(); err != nil {
+		return err
 	}
 	e := envelope.Event{Type: envelope.PromptSent, EventID: id, TurnID: id, ThreadID: prompt.ThreadID}
 	if !slices.Contains([]string{"", Queue, Interrupt, Reject}, prompt.IfBusy) {
@@ -194,7 +214,7 @@ func (c *Client) sendPrompt(ctx context.Context, session, id string, prompt Prom
 		return err
 	}
 	// The fold drops a repeat in any case. This tells the sender, if its NATS user may read the log.
-	if prompt.MessageID != "" && !c.scoped.Load() {
+	if cmp.Or(prompt.RequestID, prompt.MessageID) != "" && !c.scoped.Load() {
 		if err := c.checkRepeat(ctx, session, id); errors.Is(err, nats.ErrPermissionViolation) {
 			c.scoped.Store(true)
 		} else if _, refused := errors.AsType[*RefusedError](err); refused {
@@ -220,7 +240,7 @@ func (c *Client) checkRepeat(ctx context.Context, session, id string) error {
 	case now.Projector().Overview().DeletedAt != 0:
 		return &RefusedError{Reason: ErrDeleted.Error() + "; send a new one", kind: ErrDeleted}
 	}
-	return &RefusedError{Reason: "this prompt was rejected because the session was busy; send it with a new id", kind: ErrBusy}
+	return &RefusedError{Reason: "this prompt was rejected because the session was busy, or a rewind has withdrawn it; send it with a new id", kind: ErrBusy}
 }
 
 func fillControl(e *envelope.Event, payload any) (err error) {

@@ -31,6 +31,9 @@ type Turn struct {
 	Prompt string
 	// Payload is the whole payload of the prompt's event, if it came from the inbox.
 	Payload json.RawMessage
+	// Metadata is what the sender gave as the prompt's metadata, and By is who that was.
+	Metadata json.RawMessage
+	By       string
 	// Attempt is 1 unless the turn is being tried again. It is 0 for a turn that resumes.
 	Attempt int
 	// Resumed is set, in place of the prompt, if the turn was suspended and goes on with this answer.
@@ -98,6 +101,7 @@ func (s *Session) startClaimed(ctx context.Context, claim *pool.Claim) (*Turn, e
 
 func (s *Session) newTurn(item InboxItem, claimedAt uint64) *Turn {
 	t := &Turn{Agent: Agent{session: s}, ID: item.TurnID, Prompt: item.Text, Payload: item.Payload, Attempt: item.Attempt, claimedAt: claimedAt}
+	t.Metadata, t.By = item.Metadata(), item.By
 	if item.Kind == envelope.InboxAnswer {
 		t.Prompt, t.Resumed = "", &item
 	}

@@ -3,6 +3,8 @@ package envelope
 import (
 	"encoding/json"
 	"time"
+
+	"github.com/agentfold/agentfold/internal/base/jsonx"
 )
 
 // The kinds of InboxItem.
@@ -59,6 +61,11 @@ type InboxItem struct {
 
 	// Position is set on an item that was read from an inbox. InboxOptions.After takes it.
 	Position string `json:"position,omitempty"`
+}
+
+// Metadata returns a prompt's metadata, or nil.
+func (item *InboxItem) Metadata() json.RawMessage {
+	return json.RawMessage(jsonx.Value(item.Payload).Object().Get("metadata"))
 }
 
 // InboxOptions says which items of an inbox to read.

@@ -100,7 +100,11 @@ func (c *call) decode(v any, limit int64) error {
 	case data[0] != '{':
 		return badRequest("the body must be a JSON object")
 	}
-	err = jsonx.Unmarshal(data, v)
+	return unmarshalBody(data, v)
+}
+
+func unmarshalBody(data []byte, v any) error {
+	err := jsonx.Unmarshal(data, v)
 	if wrongType, ok := errors.AsType[*json.SemanticError](err); ok {
 		return badRequest("%q has the wrong type for this route", wrongType.JSONPointer.LastToken())
 	} else if err != nil {

@@ -72,6 +72,7 @@ var knownErrors = []struct {
 	{client.ErrAlreadyAnswered, http.StatusConflict, "already_answered"},
 	{client.ErrActionEnded, http.StatusGone, "action_ended"},
 	{client.ErrNoTurn, http.StatusConflict, "no_turn"},
+	{client.ErrNoPrompt, http.StatusConflict, "no_prompt"},
 	{client.ErrBusy, http.StatusConflict, "busy"},
 	{client.ErrDeleted, http.StatusGone, "deleted"},
 	{client.ErrTaken, http.StatusConflict, "taken"},

@@ -5,8 +5,11 @@ import (
 	"encoding/json"
 	"errors"
 	"iter"
+	"maps"
 	"math"
 	"net/http"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/agentfold/agentfold/client"
@@ -50,31 +53,76 @@ func (s *Server) answerAction(c *call) error {
 	return c.json(http.StatusOK, verdict{Status: action.Status, Answer: action.Answer})
 }
 
+// inboxMembers are the members that each kind of request to the inbox takes, besides "kind".
+var inboxMembers = map[string][]string{
+	"prompt":     {"text", "metadata", "messageId", "requestId", "threadId", "ifBusy"},
+	"edit":       {"from", "text", "metadata", "messageId", "requestId"},
+	"regenerate": {"from", "requestId"},
+	"rewind":     {"from", "requestId"},
+	"cancel":     {"turnId", "text"},
+	"retry":      {"turnId"},
+}
+
+type inboxRequest struct {
+	Kind      string          `json:"kind"`
+	From      string          `json:"from"`
+	Text      string          `json:"text"`
+	Metadata  json.RawMessage `json:"metadata"`
+	MessageID string          `json:"messageId"`
+	RequestID string          `json:"requestId"`
+	ThreadID  string          `json:"threadId"`
+	TurnID    string          `json:"turnId"`
+	IfBusy    string          `json:"ifBusy"`
+}
+
+// readInboxRequest refuses a member that would have no effect.
+func (c *call) readInboxRequest() (request inboxRequest, err error) {
+	var members map[string]json.RawMessage
+	if err := c.decode(&members, maxInputBody); err != nil {
+		return request, err
+	}
+	if err := unmarshalBody(jsonx.Must(members), &request); err != nil {
+		return request, err
+	}
+	known := inboxMembers[request.Kind]
+	if known == nil {
+		return request, badRequest(`"kind" must be prompt, edit, regenerate, rewind, cancel or retry; an answer goes to …/actions/{actionId}`)
+	}
+	for _, name := range slices.Sorted(maps.Keys(members)) {
+		if name != "kind" && !slices.Contains(known, name) && jsonx.Value(members[name]).Present() {
+			return request, badRequest("the kind %q has no member %.64q; it takes %s", request.Kind, name, strings.Join(known, ", "))
+		}
+	}
+	return request, nil
+}
+
 func (s *Server) sendToInbox(c *call) error {
-	var request struct {
-		Kind      string `json:"kind"`
-		Text      string `json:"text"`
-		MessageID string `json:"messageId"`
-		ThreadID  string `json:"threadId"`
-		TurnID    string `json:"turnId"`
-		IfBusy    string `json:"ifBusy"`
+	request, err := c.readInboxRequest()
+	if err != nil {
+		return err
 	}
 	var reply struct {
 		ID string `json:"id,omitempty"`
 	}
-	err := c.decode(&request, maxInputBody)
-	switch {
-	case err != nil:
-	case request.Kind == envelope.InboxPrompt:
-		reply.ID, err = s.client.Prompt(c.ctx, c.session, client.Prompt{
-			Text: request.Text, MessageID: request.MessageID, ThreadID: request.ThreadID, IfBusy: request.IfBusy, By: c.grant.Subject,
-		})
-	case request.Kind == envelope.InboxCancel:
-		err = s.client.Cancel(c.ctx, c.session, client.Cancel{TurnID: request.TurnID, Text: request.Text, By: c.grant.Subject})
-	case request.Kind == "retry":
-		err = s.client.Retry(c.ctx, c.session, client.Retry{TurnID: request.TurnID, By: c.grant.Subject})
-	default:
-		err = badRequest(`"kind" must be prompt, cancel or retry; an answer goes to …/actions/{actionId}`)
+	by := c.grant.Subject
+	prompt := client.Prompt{
+		Text: request.Text, Metadata: request.Metadata, MessageID: request.MessageID, RequestID: request.RequestID,
+		ThreadID: request.ThreadID, IfBusy: request.IfBusy, By: by,
+	}
+	rewind := client.Rewind{From: request.From, RequestID: request.RequestID, By: by}
+	switch request.Kind {
+	case "prompt":
+		reply.ID, err = s.client.Prompt(c.ctx, c.session, prompt)
+	case "edit":
+		reply.ID, err = s.client.Edit(c.ctx, c.session, request.From, prompt)
+	case "regenerate":
+		reply.ID, err = s.client.Regenerate(c.ctx, c.session, rewind)
+	case "rewind":
+		err = s.client.Rewind(c.ctx, c.session, rewind)
+	case "cancel":
+		err = s.client.Cancel(c.ctx, c.session, client.Cancel{TurnID: request.TurnID, Text: request.Text, By: by})
+	case "retry":
+		err = s.client.Retry(c.ctx, c.session, client.Retry{TurnID: request.TurnID, By: by})
 	}
 	if err != nil {
 		return err

@@ -166,7 +166,7 @@ func TestAnswersReachTheInbox(t *testing.T) {
 	for _, body := range []string{"{}", "{", "[]", `{"decision":1}`} {
 		person.post(pathOf("s", "/actions/old"), body).is(400)
 	}
-	person.post(pathOf("s", "/inbox"), `{"kind":"answer"}`).is(400, "prompt, cancel or retry")
+	person.post(pathOf("s", "/inbox"), `{"kind":"answer"}`).is(400, "cancel or retry")
 	person.post(pathOf("s", "/inbox"), `{"kind":"prompt","text":"`+strings.Repeat("x", 300<<10)+`"}`).is(400, "256 KiB")
 	person.post(pathOf("s", "/inbox"), `{"kind":"prompt","text":"And then?"}`).is(200, `"id"`)
 	person.post(pathOf("s", "/inbox"), `{"kind":"cancel"}`).is(200)

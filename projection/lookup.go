@@ -1,6 +1,7 @@
 package projection
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/agentfold/agentfold/envelope"
@@ -46,9 +47,31 @@ func (p *Projector) Replaced(epoch envelope.Epoch) (bool, error) {
 	return p.seq.Replaced(epoch), p.Err()
 }
 
-// Dropped reports whether a prompt with an id, which is also its turn's, was refused or deleted with the session.
+// Dropped reports whether a prompt with an id, which is also its turn's, was refused, withdrawn, or deleted with the session.
 func (p *Projector) Dropped(promptID string) (bool, error) {
 	return p.seq.Seen(promptID) && p.findNode(NodeTurn, promptID) == nil, p.Err()
+}
+
+// Seen reports whether the session has had an event with an id.
+func (p *Projector) Seen(eventID string) (bool, error) { return p.seq.Seen(eventID), p.Err() }
+
+// FoundPrompt is a prompt's part, and the number of the event that brought it.
+type FoundPrompt struct {
+	Part
+	EventNumber int64
+}
+
+// FindPrompt returns the prompt that has an id as its event's, or else as its message's. It returns nil if there is none
+// or it was withdrawn. It reads what was stored since that prompt.
+func (p *Projector) FindPrompt(id string) (*FoundPrompt, error) {
+	if r := cmp.Or(p.findPrompt(fromEvent, id), p.findPrompt(fromMessage, id)); r != nil {
+		for _, record := range p.recordsSince(r.Order) {
+			if part, ok := record.(*partRow); ok && part.Order == r.Order {
+				return &FoundPrompt{part.Part, r.EventNumber}, p.Err()
+			}
+		}
+	}
+	return nil, p.Err()
 }
 
 // Lease describes a runtime that holds a lease and has work open, or that is lost.

@@ -209,6 +209,7 @@ func (p *Projector) addPrompt(text string) {
 	}
 	r := p.addPart(PartText, roleUser, string(c.messageID()), Final)
 	r.PartID, r.Text, r.Attachments = rowID(promptPrefix, r.Order), text, jsonx.Compact(attachments)
+	r.By = truncate(c.payload.Text("by"), titleBytes)
 	p.rows.Put(r)
 	if p.core.Opening == "" {
 		p.core.Opening, p.core.OpeningOrder = truncate(text, titleBytes), r.Order

@@ -93,7 +93,7 @@ func (r *partRow) Groups(m *rowstore.Groups) uint64 {
 }
 
 func (r *partRow) Size() int {
-	return 70 + len(r.Text) + len(r.MessageID) + len(r.Attachments) + r.customSize() + r.workSize() + r.deltas.size()
+	return 70 + len(r.Text) + len(r.MessageID) + len(r.By) + len(r.Attachments) + r.customSize() + r.workSize() + r.deltas.size()
 }
 
 func (p *Part) customSize() int { return len(p.Name) + len(p.ID) + len(p.Data) + len(p.DataPreview) }

@@ -24,6 +24,7 @@ type promptRow struct {
 	Order         int64  `json:"order"`
 	EventID       string `json:"eventId,omitempty"` // for fromMessage
 	TurnID        string `json:"turnId,omitempty"`
+	EventNumber   int64  `json:"eventNumber"`
 }
 
 func (r *promptRow) AppendKey(dst []byte) []byte {
@@ -43,11 +44,11 @@ func (p *Projector) findPrompt(by, id string) *promptRow {
 // the latest prompt that has it.
 func (p *Projector) indexPrompt(part *Part) {
 	if p.findPrompt(fromEvent, part.SourceEventID) == nil {
-		p.rows.Put(&promptRow{By: fromEvent, ID: part.SourceEventID, Order: part.Order, TurnID: part.TurnID})
+		p.rows.Put(&promptRow{By: fromEvent, ID: part.SourceEventID, Order: part.Order, TurnID: part.TurnID, EventNumber: part.Rev})
 	}
 	if part.MessageID != "" {
 		r := cmp.Or(p.findPrompt(fromMessage, part.MessageID), &promptRow{By: fromMessage, ID: part.MessageID})
-		r.Order, r.EventID, r.TurnID = part.Order, part.SourceEventID, part.TurnID
+		r.Order, r.EventID, r.TurnID, r.EventNumber = part.Order, part.SourceEventID, part.TurnID, part.Rev
 		p.rows.Put(r)
 	}
 }

@@ -233,6 +233,8 @@ type Part struct {
 	Data        json.RawMessage `json:"data,omitzero"`
 	DataPreview string          `json:"dataPreview,omitempty"`
 	DataRef     string          `json:"dataRef,omitempty"`
+	// By is who sent a prompt.
+	By string `json:"by,omitempty"`
 	Work
 }
 

@@ -24,6 +24,7 @@ import (
 type answerCall struct {
 	decision, value, valueJSON, text, by string
 	prompt, messageID, ifBusy, turn      string
+	metadata, edit, regenerate, rewind   string
 	cancel, retry, wait, json            bool
 
 	cmd     *cobra.Command
@@ -35,8 +36,8 @@ func newAnswerCommand() *cobra.Command {
 	var call answerCall
 	cmd := &cobra.Command{
 		Use:   "answer SESSION [ACTION] [allow|deny]",
-		Short: "Answer a pending action, cancel or retry a turn, or send a prompt",
-		Long: `Answer a pending action, cancel or retry a turn, or send a prompt. What is accepted waits in the session's inbox for its runtime.
+		Short: "Answer a pending action, cancel or retry a turn, or send or edit a prompt",
+		Long: `Answer a pending action, cancel or retry a turn, or send or edit a prompt. What is accepted waits in the session's inbox for its runtime.
 
 ACTION may be left out while only one is pending. With no answer, the command lists the pending actions. The first answer
 wins; a later one, or one to an action that has ended, exits with 1 and says why.`,
@@ -46,6 +47,8 @@ wins; a later one, or one to an action that has ended, exits with 1 and says why
   agentfold answer s1 q1 --value blue
   agentfold answer s1 --prompt "Now run the tests" --wait
   agentfold answer s1 --prompt "No, stop" --if-busy interrupt
+  agentfold answer s1 --edit prompt-m1 --prompt "And Spain?"
+  agentfold answer s1 --regenerate prompt-m1
   agentfold answer s1 --cancel
   agentfold answer s1 --retry`,
 		Args: cobra.MatchAll(cobra.RangeArgs(1, 3), call.check),
@@ -56,7 +59,9 @@ wins; a later one, or one to an action that has ended, exits with 1 and says why
 				return call.sendCancel(cmd.Context())
 			case call.retry:
 				return call.sendRetry(cmd.Context())
-			case cmd.Flags().Changed("prompt"):
+			case cmd.Flags().Changed("rewind"):
+				return call.sendRewind(cmd.Context())
+			case cmd.Flags().Changed("prompt") || cmd.Flags().Changed("regenerate"):
 				return call.sendPrompt(cmd.Context())
 			}
 			return call.answer(cmd.Context(), args[1:])
@@ -72,6 +77,10 @@ wins; a later one, or one to an action that has ended, exits with 1 and says why
 	flags.BoolVar(&call.retry, "retry", false, "run the last turn again, if it failed, was cancelled or was interrupted")
 	flags.StringVar(&call.turn, "turn", "", "the turn to cancel or retry (default: the running one, or else the first queued)")
 	flags.StringVar(&call.prompt, "prompt", "", `send this prompt; "-" reads it from standard input`)
+	flags.StringVar(&call.metadata, "metadata", "", "a JSON object that goes to the runtime with the prompt")
+	flags.StringVar(&call.edit, "edit", "", "with --prompt: replace the prompt with this id or message id, and withdraw what follows it")
+	flags.StringVar(&call.regenerate, "regenerate", "", "send the prompt with this id or message id again, and withdraw what follows it")
+	flags.StringVar(&call.rewind, "rewind", "", "withdraw the prompt with this id or message id, and what follows it")
 	flags.StringVar(&call.messageID, "message-id", "", "makes the prompt count once, however often it is sent")
 	flags.StringVar(&call.ifBusy, "if-busy", "", "what the prompt does if a turn is open or queued: queue (the default), interrupt or reject")
 	flags.BoolVar(&call.wait, "wait", false, "wait for the prompt's turn and print its last message; exit with 1 unless it completes")
@@ -86,10 +95,14 @@ func (a *answerCall) check(cmd *cobra.Command, args []string) error {
 		mode, allowed = "--cancel", "cancel turn text"
 	} else if a.retry {
 		mode, allowed = "--retry", "retry turn"
+	} else if cmd.Flags().Changed("rewind") {
+		mode, allowed = "--rewind", "rewind"
+	} else if cmd.Flags().Changed("regenerate") {
+		mode, allowed = "--regenerate", "regenerate wait"
 	} else if cmd.Flags().Changed("prompt") {
-		mode, allowed = "--prompt", "prompt message-id if-busy wait"
+		mode, allowed = "--prompt", "prompt edit metadata message-id if-busy wait"
 	}
-	for _, name := range strings.Fields("value value-json decision text turn retry prompt message-id if-busy wait") {
+	for _, name := range strings.Fields("value value-json decision text turn retry rewind regenerate prompt edit metadata message-id if-busy wait") {
 		if cmd.Flags().Changed(name) && !slices.Contains(strings.Fields(allowed), name) {
 			return fmt.Errorf("--%s does not go with %s", name, mode)
 		}
@@ -193,8 +206,15 @@ func (a *answerCall) sendRetry(ctx context.Context) error {
 	return a.report(map[string]any{"accepted": true}, "The turn is queued again.")
 }
 
-func (a *answerCall) sendPrompt(ctx context.Context) error {
-	prompt := client.Prompt{Text: a.prompt, MessageID: a.messageID, IfBusy: a.ifBusy, By: a.by}
+func (a *answerCall) sendRewind(ctx context.Context) error {
+	if err := a.client.Rewind(ctx, a.session, client.Rewind{From: a.rewind, By: a.by}); err != nil {
+		return err
+	}
+	return a.report(map[string]any{"accepted": true}, "The prompt and all that followed it are withdrawn.")
+}
+
+func (a *answerCall) sendPrompt(ctx context.Context) (err error) {
+	prompt := client.Prompt{Text: a.prompt, Metadata: json.RawMessage(a.metadata), MessageID: a.messageID, IfBusy: a.ifBusy, By: a.by}
 	if a.prompt == "-" {
 		text, err := io.ReadAll(io.LimitReader(a.cmd.InOrStdin(), envelope.MaxInputBytes+1))
 		if err != nil {
@@ -205,14 +225,22 @@ func (a *answerCall) sendPrompt(ctx context.Context) error {
 			return fmt.Errorf("the prompt is larger than the limit of %d KiB", envelope.MaxInputBytes>>10)
 		}
 	}
+	var id string
+	switch {
+	case a.cmd.Flags().Changed("regenerate"):
+		id, err = a.client.Regenerate(ctx, a.session, client.Rewind{From: a.regenerate, By: a.by})
+	case a.cmd.Flags().Changed("edit"):
+		id, err = a.client.Edit(ctx, a.session, a.edit, prompt)
+	default:
+		id, err = a.client.Prompt(ctx, a.session, prompt)
+	}
+	if err != nil {
+		return err
+	}
 	if !a.wait {
-		id, err := a.client.Prompt(ctx, a.session, prompt)
-		if err != nil {
-			return err
-		}
 		return a.report(map[string]any{"accepted": true, "promptId": id}, "Queued as "+id)
 	}
-	turn, err := a.client.Run(ctx, a.session, prompt)
+	turn, err := a.client.FollowTurn(ctx, a.session, id)
 	if err != nil {
 		return err
 	}

@@ -6,6 +6,15 @@ import { Stream } from "./stream.js";
 import { missingPage, View } from "./view.js";
 
 /**
+ * The prompts of one list of past messages share their event, so those go by their message ids.
+ * @param {api.Part | string} prompt
+ */
+function promptId(prompt) {
+  if (typeof prompt === "string") return prompt;
+  return prompt.partId.startsWith("prompt") ? prompt.sourceEventId : (prompt.messageId ?? prompt.sourceEventId);
+}
+
+/**
  * @extends {Stream<api.Change>}
  * @implements {api.Session}
  */
@@ -25,7 +34,7 @@ export class Session extends Stream {
   #loading;
   /** @type {string | undefined} The page that was last found missing. If it is missed again, a head still names it. */
   #lostPage;
-  /** @type {Map<string, string>} The ids of the prompts whose fate is unknown, by their text. */
+  /** @type {Map<string, unknown>} The ids of the requests whose fate is unknown, by their content. */
   #unconfirmed = new Map();
 
   /**
@@ -113,14 +122,38 @@ export class Session extends Stream {
   }
 
   /** @type {api.Session["prompt"]} */
-  async prompt(text, { messageId, ifBusy } = {}) {
-    // A prompt that may have been stored keeps its id, so that sending the same text again cannot run it twice.
-    const id = messageId ?? this.#unconfirmed.get(text) ?? crypto.getRandomValues(new Uint32Array(4)).join("-");
-    this.#unconfirmed.delete(text);
+  async prompt(text, options = {}) {
+    await this.#sendOnce({ ...options, kind: "prompt", text }, "messageId");
+  }
+
+  /** @type {api.Session["edit"]} */
+  async edit(from, text, options = {}) {
+    await this.#sendOnce({ ...options, kind: "edit", from: promptId(from), text }, "messageId");
+  }
+
+  /** @type {api.Session["regenerate"]} */
+  async regenerate(from) {
+    await this.#sendOnce({ kind: "regenerate", from: promptId(from) }, "requestId");
+  }
+
+  /** @type {api.Session["rewind"]} */
+  async rewind(from) {
+    await this.#sendOnce({ kind: "rewind", from: promptId(from) }, "requestId");
+  }
+
+  /**
+   * A request that may have been stored keeps its id, so that sending the same one again cannot apply it twice.
+   * @param {Record<string, unknown>} body
+   * @param {"messageId" | "requestId"} idMember
+   */
+  async #sendOnce(body, idMember) {
+    const key = JSON.stringify({ ...body, [idMember]: undefined, ifBusy: undefined });
+    const id = body[idMember] ?? this.#unconfirmed.get(key) ?? crypto.getRandomValues(new Uint32Array(4)).join("-");
+    this.#unconfirmed.delete(key);
     try {
-      await this.#gateway.json(sessionPath(this.id, "inbox"), { body: { kind: "prompt", text, messageId: id, ifBusy } });
+      await this.#gateway.json(sessionPath(this.id, "inbox"), { body: { ...body, [idMember]: id } });
     } catch (error) {
-      if (!(error instanceof GatewayError && error.status < 500)) this.#unconfirmed.set(text, id);
+      if (!(error instanceof GatewayError && error.status < 500)) this.#unconfirmed.set(key, id);
       throw error;
     }
   }

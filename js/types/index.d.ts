@@ -112,7 +112,16 @@ export interface Session extends Live<Change> {
    * A prompt is applied once for each `messageId`. Without one it gets a new id, unless a call with the same text has
    * failed in a way that may have stored it. `ifBusy` says what to do if a turn is open or queued.
    */
-  prompt(text: string, options?: { messageId?: string; ifBusy?: "queue" | "interrupt" | "reject" }): Promise<void>;
+  prompt(text: string, options?: PromptOptions & { ifBusy?: "queue" | "interrupt" | "reject" }): Promise<void>;
+  /**
+   * Withdraws a prompt and all that follows it, and sends another in its place. `from` is the prompt's part, or its
+   * `sourceEventId` or `messageId`. If it has been withdrawn meanwhile, this rejects with the status 409.
+   */
+  edit(from: Part | string, text: string, options?: PromptOptions): Promise<void>;
+  /** Like `edit`, with the same prompt: its text, attachments and metadata. */
+  regenerate(from: Part | string): Promise<void>;
+  /** Like `edit`, with no new prompt. */
+  rewind(from: Part | string): Promise<void>;
   /** Runs the last turn again, if it failed, was cancelled or was interrupted. */
   retry(turnId?: string): Promise<void>;
   cancel(reason?: string): Promise<void>;
@@ -122,6 +131,12 @@ export interface Session extends Live<Change> {
   event(number: number): Promise<Json>;
   /** Finds the rows that contain a text, in any case, in the whole session. The newest come first. */
   search(text: string, options?: { limit?: number; signal?: AbortSignal }): Promise<SearchResult>;
+}
+
+export interface PromptOptions {
+  messageId?: string;
+  /** For the runtime. The session's state does not show it. */
+  metadata?: Record<string, Json>;
 }
 
 export interface SearchResult {

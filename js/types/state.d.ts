@@ -166,6 +166,8 @@ export interface Part extends Work {
   data?: Json;
   dataPreview?: string;
   dataRef?: string;
+  /** Who sent a prompt. */
+  by?: string;
 }
 
 export interface Entry extends Row {

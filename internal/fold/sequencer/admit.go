@@ -169,7 +169,9 @@ func epochName(epoch envelope.Epoch) string {
 }
 
 // Seen reports whether a control event with an id has come.
-func (s *Sequencer) Seen(id string) bool { return s.rows.Seen(seenEvent, id) }
+func (s *Sequencer) Seen(id string) bool {
+	return s.rows.Seen(seenEvent, id) || s.DeletedAt != 0 && s.rows.Seen(seenEvent, deletedPrompt+id)
+}
 
 // Replaced reports whether the events of an epoch are fenced.
 func (s *Sequencer) Replaced(epoch envelope.Epoch) bool {

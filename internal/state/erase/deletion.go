@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strings"
 
 	"github.com/agentfold/agentfold/envelope"
 	"github.com/agentfold/agentfold/internal/base/jsonx"
@@ -66,6 +67,20 @@ func allPrompts(ctx context.Context, st *store.Store, session string) (ids []str
 				slices.Reverse(deletion.Prompts)
 				ids = deletion.Prompts
 			}
+		}
+	}
+	if now.Projector().Runtime().Rewind.Count > 0 { // only the log has what was withdrawn
+		var decoder envelope.Decoder
+		err := eventlog.Read(ctx, st, session, now.Projector().Overview().DeletedAt, func(m envelope.Message) error {
+			for _, e := range decoder.Events(m) {
+				if e.Type == envelope.PromptSent || e.Type == envelope.RewindRequested {
+					ids = append(ids, strings.Clone(e.EventID))
+				}
+			}
+			return nil
+		})
+		if err != nil {
+			return nil, err
 		}
 	}
 	var nodes []projection.Node
