@@ -7,6 +7,7 @@ import (
 	"github.com/agentfold/agentfold/internal/base/retry"
 	"github.com/agentfold/agentfold/internal/state/projections"
 	"github.com/agentfold/agentfold/internal/storage/eventlog"
+	"github.com/agentfold/agentfold/internal/worker/fleet"
 	"github.com/agentfold/agentfold/internal/worker/scheduler"
 	"github.com/agentfold/agentfold/snapshot"
 	"github.com/agentfold/agentfold/subjects"
@@ -70,13 +71,20 @@ func (c *custom) fold(s *projections.Session, j *job) (_ *projections.Session, e
 			return nil, err
 		}
 	}
-	s.TrimmedThrough = j.trimmedThrough
+	s.TrimmedThrough, s.Spare = j.trimmedThrough, c.spareBytes()
 	for _, m := range j.Messages[j.Folded:] {
 		if err := s.Apply(j.owned, m); err != nil {
 			return nil, err
 		}
 	}
 	return s, nil
+}
+
+// spareBytes shares out about a third of the memory among the sessions, whose rows take five times their encoded size.
+func (c *custom) spareBytes() int {
+	var sessions int
+	c.update(func(self *fleet.Heartbeat) { sessions = self.Sessions })
+	return int(min(c.config.MemoryBytes/15/int64(max(sessions, 64)), 1<<20))
 }
 
 // load opens a session, and makes sure that the job's messages continue it.
@@ -107,7 +115,7 @@ func (c *custom) catchUp(s *projections.Session, j *job, fromLog bool) (_ *proje
 		}
 		c.metrics.restores.Inc()
 	}
-	s.TrimmedThrough = j.trimmedThrough
+	s.TrimmedThrough, s.Spare = j.trimmedThrough, c.spareBytes()
 	return s, s.Advance(j.owned)
 }
 

@@ -61,6 +61,15 @@ func encodeRow[T any, P rowOf[T]](e *encoder, rows []T, into *encodedRows) int32
 // encodePage returns the JSON of a page, and drops the JSON that its records kept for the head.
 func (p *Projector) encodePage(records []rowstore.Record) []byte {
 	before := p.highestPaged
+	p.notePaged(records)
+	p.screen.note(records)
+	d := exportAll(records, 0)
+	d.Fold.Before = &before
+	return jsonx.Must(d)
+}
+
+// notePaged notes that records have left the head.
+func (p *Projector) notePaged(records []rowstore.Record) {
 	for _, r := range records {
 		p.highestPaged = max(p.highestPaged, orderOf(r))
 		if r, ok := r.(shownRecord); ok {
@@ -71,10 +80,6 @@ func (p *Projector) encodePage(records []rowstore.Record) []byte {
 			b.json, b.Encoded, p.paged = nil, false, true
 		}
 	}
-	p.screen.note(records)
-	d := exportAll(records, 0)
-	d.Fold.Before = &before
-	return jsonx.Must(d)
 }
 
 // appendState appends the same JSON as marshalling the state of the hot records and the copies, with its members in

@@ -68,6 +68,28 @@ func (p *Projector) Save(buffer []byte) Saved {
 	return saved
 }
 
+// Shed frees memory as Save does, but encodes nothing, for a projector whose only use is its outcomes. It keeps open work
+// and about keep bytes of the newest rows. An event that needs one of the others asks the archive for a page that it lacks.
+func (p *Projector) Shed(keep int) {
+	p.seq.BeginSave()
+	p.rows.Spill(func(r rowstore.Record) *int {
+		switch r.(type) {
+		case *threadRow, *factRow, *totalRow: // any turn may need these
+			return nil
+		}
+		if p.seq.InUse(r) || p.rows.Tracked(r) {
+			return nil
+		}
+		return &keep
+	}, func(records []rowstore.Record) []byte {
+		p.notePaged(records)
+		return nil
+	})
+	p.rows.EndSave()
+	p.recent, p.savedCount = recent{}, p.seq.Count
+	p.releaseInput()
+}
+
 // saveWhole saves a head with the whole state, if that is small.
 func (p *Projector) saveWhole(saved *Saved) bool {
 	estimate, repeated := 0, 0

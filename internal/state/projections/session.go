@@ -22,6 +22,8 @@ const (
 	maxErrorBytes = 1 << 10
 	// commitEvery bounds the work that a crash repeats, however long a run of messages takes.
 	commitEvery = time.Second
+	// A fold keeps leastKept bytes of finished rows at first, and more each time that an event has needed an older one.
+	leastKept, mostKept = 16 << 10, 4 << 20
 )
 
 // Accepted is an event that the built-in fold has applied, or a deletion that has taken effect. It is valid during the call.
@@ -81,6 +83,8 @@ type Session struct {
 	Applied int
 	// TrimmedThrough, if set, says that the log lost its messages through this sequence before they were read.
 	TrimmedThrough uint64
+	// Spare is how many bytes of finished rows the fold may keep in any case, since an event that needs a dropped one is costly.
+	Spare int
 
 	id       string
 	reducer  Reducer
@@ -90,11 +94,12 @@ type Session struct {
 	dirty    bool
 	since    time.Time // when it became dirty
 
-	fold         *sessions.Fold
-	fromLog      bool
-	bytesAtStart int // of the fold
-	skip         int // how many events of the next message the reducer has had
-	message      messageState
+	fold    *sessions.Fold
+	fromLog bool
+	keep    int  // how many bytes of finished rows the fold keeps
+	shed    bool // it has dropped others
+	skip    int  // how many events of the next message the reducer has had
+	message messageState
 }
 
 // messageState lasts while one message is folded.
@@ -107,7 +112,7 @@ type messageState struct {
 
 // Open continues a session from its stored value, or starts it. fromLog is as in sessions.AtOptions.
 func (source *Source) Open(ctx context.Context, id string, fromLog bool) (s *Session, err error) {
-	s = &Session{Source: source, id: id, reducer: source.NewReducer(), fromLog: fromLog}
+	s = &Session{Source: source, id: id, reducer: source.NewReducer(), fromLog: fromLog, keep: leastKept}
 	if s.stored, s.revision, err = Read(ctx, s.Bucket, id); err != nil {
 		return nil, err
 	}
@@ -136,8 +141,7 @@ func (s *Session) openFold(ctx context.Context, at snapshot.Coverage) (err error
 	if s.fold == nil {
 		return err
 	}
-	s.bytesAtStart = s.fold.Bytes()
-	if err != nil {
+	if s.shed = false; err != nil {
 		s.partial, s.dirty = true, true
 	}
 	if s.Coverage().Messages == 0 || s.fold.Projector().Overview().DeletedAt != 0 && s.Coverage().Origin.After(at.Time) {
@@ -171,11 +175,6 @@ func (s *Session) observe(o *projection.Outcome) {
 
 // Apply gives the reducer the accepted events of a message, unless it has had them.
 func (s *Session) Apply(ctx context.Context, m envelope.Message) error {
-	if s.fold.Outgrown(s.bytesAtStart) {
-		if err := s.openFold(ctx, s.Coverage()); err != nil {
-			return err
-		}
-	}
 	before := s.Coverage()
 	if before.Covers(m) || before.Messages == 0 && m.Seq <= before.Seq {
 		return nil
@@ -187,7 +186,11 @@ func (s *Session) Apply(ctx context.Context, m envelope.Message) error {
 	s.message = messageState{ctx: ctx}
 	err := s.fold.Apply(ctx, m)
 	outcome := s.message
-	s.message, s.skip = messageState{}, 0
+	s.message = messageState{}
+	if s.shed && outcome.stopped == nil && errors.Is(err, snapshot.ErrDamaged) {
+		return s.applyAgain(ctx, m, before, outcome.handled)
+	}
+	s.skip = 0
 	if outcome.stopped != nil {
 		if s.Stateless {
 			s.stored.Log, s.stored.Handled, s.stored.EventCount = before, outcome.handled, count
@@ -202,6 +205,9 @@ func (s *Session) Apply(ctx context.Context, m envelope.Message) error {
 			err = fmt.Errorf("the session has been deleted: %w", store.ErrConflict)
 		}
 	}
+	if err == nil && s.fold.Shed(max(s.keep, s.Spare)) {
+		s.shed = true
+	}
 	if !s.dirty {
 		s.dirty, s.since = true, time.Now()
 	}
@@ -209,6 +215,18 @@ func (s *Session) Apply(ctx context.Context, m envelope.Message) error {
 		err = s.Commit(ctx)
 	}
 	return err
+}
+
+// applyAgain goes on with a message that needed a row which the fold had dropped, on a fold that is restored to just before it.
+func (s *Session) applyAgain(ctx context.Context, m envelope.Message, before snapshot.Coverage, handled int) error {
+	if err := s.openFold(ctx, before); err != nil {
+		return err
+	}
+	s.keep, s.skip = min(4*max(s.keep, s.Spare), mostKept), max(s.skip, handled)
+	if now := s.Coverage(); now.Seq != before.Seq || now.Messages != before.Messages {
+		s.skip = 0
+	}
+	return s.Apply(ctx, m)
 }
 
 // Advance applies the log up to its present end, and commits now and then.

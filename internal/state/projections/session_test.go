@@ -232,6 +232,43 @@ func TestAProjectionSaysThatTheLogLostItsEvents(t *testing.T) {
 	}
 }
 
+func TestALongSessionTakesBoundedMemory(t *testing.T) {
+	t.Parallel()
+	b, most := newBed(t, testbed.Store(t), "s"), 0
+	output := strings.Repeat("x", 900<<10)
+	for i := range 12 {
+		b.publish(fmt.Sprintf(`{"eventId":"r#%d","type":"model.completed","payload":{"messageId":"m%[1]d","text":%q}}`, i+1, output))
+		b.runProjection()
+		b.runBuiltin()
+		most = max(most, b.session.Bytes())
+	}
+	if most > 2<<20 {
+		t.Fatalf("the session grew to %d MiB", most>>20)
+	}
+}
+
+func TestAnEventMayNeedARowThatTheFoldHasDropped(t *testing.T) {
+	t.Parallel()
+	b := newBed(t, testbed.Store(t), "s")
+	b.publish(`{"eventId":"p","type":"turn.submitted","turnId":"first","payload":{"text":"Hi"}} {"eventId":"end","type":"turn.completed"}`)
+	for i := range 20 {
+		var turns strings.Builder
+		for n := range 50 {
+			fmt.Fprintf(&turns, `{"eventId":"t%d.%d","type":"turn.completed","turnId":"t%[1]d.%[2]d"}`, i, n)
+		}
+		b.publish(turns.String())
+	}
+	if b.runProjection(); b.session.Bytes() > 1<<20 {
+		t.Fatalf("the session holds %d bytes", b.session.Bytes())
+	}
+	b.publish(deltas(1, 2) + `{"eventId":"back","type":"rewind.requested","payload":{"fromEventId":"p"}}` + deltas(3, 1))
+	// With no retry around it, so the session itself must restore its fold, and give no event twice.
+	testbed.Check(t, b.session.Advance(t.Context()))
+	if b.runProjection(); b.verdicts[projection.Refused] > 0 {
+		t.Fatal("the rewind was refused")
+	}
+}
+
 func TestRestoringASessionFoldsABoundedNumberOfEvents(t *testing.T) {
 	t.Parallel()
 	b := newBed(t, testbed.Store(t), "s")

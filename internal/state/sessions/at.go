@@ -29,34 +29,26 @@ type AtOptions struct {
 //
 // If the log has lost what is needed, snapshot.ErrTrimmed comes with the stored fold, which may be further on.
 func At(ctx context.Context, st *store.Store, id string, at snapshot.Coverage, o AtOptions) (*Fold, error) {
-	// This fold is never saved, so its memory follows the payloads that it has applied more closely than the messages' size.
-	payloadBytes := new(int)
-	observe := func(outcome *projection.Outcome) {
-		if outcome.Verdict == projection.Applied {
-			*payloadBytes += len(outcome.Event.Payload)
-		}
-		o.Observe(outcome)
-	}
 	prepare := func(f *Fold) *Fold {
-		f.fetchSlots, f.payloadBytes, f.listed = o.FetchSlots, payloadBytes, snapshot.Summary{}
+		f.fetchSlots, f.listed = o.FetchSlots, snapshot.Summary{}
 		return f
 	}
 	if at.Messages == 0 { // a new reader of an intact session need not pay for decoding its state
 		first, err := eventlog.Next(ctx, st, id, 0)
 		if h, _, headErr := getHead(ctx, st, id, false); err == nil && (errors.Is(headErr, store.ErrNotFound) || headErr == nil && h.Log.Origin.Equal(first.Time)) {
-			f := prepare(Blank(st, id, observe))
+			f := prepare(Blank(st, id, o.Observe))
 			f.head.Log.Seq = first.Seq - 1
 			return f, nil
 		}
 	}
-	stored, err := Load(ctx, st, id, observe)
+	stored, err := Load(ctx, st, id, o.Observe)
 	if errors.Is(err, snapshot.ErrDamaged) {
-		stored, err = Blank(st, id, observe), nil
+		stored, err = Blank(st, id, o.Observe), nil
 	}
 	if err != nil {
 		return nil, err
 	}
-	f, head := prepare(Blank(st, id, observe)), prepare(stored).head.Log
+	f, head := prepare(Blank(st, id, o.Observe)), prepare(stored).head.Log
 	deletion := envelope.Position{Seq: stored.deletedAt, Time: head.Origin}
 	if at.Messages == 0 || stored.deletedAt != 0 && !head.Origin.Equal(at.Origin) && deletion.After(at.Last()) {
 		first, err := eventlog.Next(ctx, st, id, max(stored.deletedAt, 1)-1)
@@ -81,7 +73,7 @@ func At(ctx context.Context, st *store.Store, id string, at snapshot.Coverage, o
 	case earlyEnough(stored):
 		f = stored
 	default:
-		if f, err = stored.searchCopies(ctx, observe, earlyEnough); err != nil {
+		if f, err = stored.searchCopies(ctx, o.Observe, earlyEnough); err != nil {
 			return nil, err
 		}
 	}
@@ -95,6 +87,16 @@ func At(ctx context.Context, st *store.Store, id string, at snapshot.Coverage, o
 		return stored, snapshot.ErrTrimmed
 	}
 	return f, nil
+}
+
+// Shed bounds the memory of a fold that is never saved, by dropping all but about keep bytes of its finished rows. It does so
+// only once enough has been folded to pay for that. A message that needs a dropped row fails with snapshot.ErrDamaged.
+func (f *Fold) Shed(keep int) (shed bool) {
+	if shed = f.unsavedBytes > 8<<10+f.keptBytes/8; shed {
+		f.projector.Shed(keep)
+		f.unsavedBytes, f.keptBytes = 0, f.projector.Bytes()-f.projector.IndexBytes()
+	}
+	return shed
 }
 
 // DeletedSince reports whether the stored head includes a deletion in a message, or after it, that this fold has not applied.

@@ -35,8 +35,8 @@ type Fold struct {
 	listed    snapshot.Summary // the stored summary, if it has been read
 	recent    *recentPages
 
-	fetchSlots   chan struct{} // if set, in place of the process's
-	payloadBytes *int          // if set, what Bytes counts in place of unsavedBytes
+	fetchSlots chan struct{} // if set, in place of the process's
+	keptBytes  int           // after the last Shed
 
 	// afterLoss, if set, is called before the first message that follows a loss in the log.
 	afterLoss func(context.Context) error
@@ -203,7 +203,7 @@ func (f *Fold) Exists() bool { return f.head.Log.Messages > 0 && !f.deleted() }
 func (f *Fold) Projector() *projection.Projector { return f.projector }
 
 // Bytes estimates the memory that the fold holds.
-func (f *Fold) Bytes() int { return f.projector.Bytes() + *cmp.Or(f.payloadBytes, &f.unsavedBytes) }
+func (f *Fold) Bytes() int { return f.projector.Bytes() + f.unsavedBytes }
 
 // Outgrown reports whether a reader's fold, which only ever adds to its memory, should give way to a new one from a head.
 // By then it has folded enough to pay for reading the index again.
