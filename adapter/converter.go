@@ -83,7 +83,7 @@ func (c *converter) read(ctx context.Context, r envelope.Record) error {
 			c.badHash = c.badHash.then(hashObject(c.members))
 			defer c.forkHash()()
 		}
-		if fault := adapt.RequireText(c.members, "a line", "type"); fault != nil {
+		if fault := adapt.RequireText(c.members, "a line", "type"); fault != nil && !c.format.Untyped {
 			return c.reject(ctx, r, fault, nil)
 		}
 	}

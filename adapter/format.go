@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/agentfold/agentfold/adapter/internal/acp"
 	"github.com/agentfold/agentfold/adapter/internal/adapt"
 	"github.com/agentfold/agentfold/adapter/internal/agui"
 	"github.com/agentfold/agentfold/adapter/internal/aisdk"
@@ -17,7 +18,7 @@ import (
 
 // formats lists the built-in formats for Convert, the commands and the gateway. Detection tries them in this order,
 // because the agent:event shape has type names that Claude Code uses too.
-var formats = []*adapt.Format{eventsFormat, claude.Format, agui.Format, pi.Format, aisdk.Format}
+var formats = []*adapt.Format{eventsFormat, claude.Format, agui.Format, pi.Format, aisdk.Format, acp.Format}
 
 // eventsFormat is agentfold's own events in any of their three wire shapes. It needs no adapter.
 var eventsFormat = &adapt.Format{Name: "events", Title: "agentfold events", Recognize: func(record jsonx.Object) bool {
@@ -32,14 +33,9 @@ func Formats() (names []string) {
 	return names
 }
 
-// InboxEncoder returns the function that turns an inbox item into one line of input for a format's agent, or into nil if
-// the format cannot express the item. InboxEncoder returns nil if agentfold only reads the format.
-func InboxEncoder(format string) func(*envelope.InboxItem) []byte {
-	if f := lookup(format); f != nil {
-		return f.EncodeInbox
-	}
-	return nil
-}
+// ClaudePromptPrefix starts the uuid of each prompt that Claude Code is given from a session's inbox. The session has such
+// a prompt already, so its echo is not published.
+const ClaudePromptPrefix = claude.InboxPrefix
 
 func lookup(name string) *adapt.Format {
 	for _, f := range formats {

@@ -64,16 +64,17 @@ func (s *Session) fence() {
 	s.end(err)
 }
 
-// currentEpoch returns what runtimes call a session's epoch, or the zero Epoch if it has none. It sees every epoch that
-// was acknowledged before the call.
-func (c *Client) currentEpoch(ctx context.Context, session string) (envelope.Epoch, error) {
+// Epoch returns what runtimes call a session's epoch. It sees every epoch that was acknowledged before the call.
+func (c *Client) Epoch(ctx context.Context, session string) (envelope.EpochState, error) {
 	fold, err := c.current(ctx, session, func() (at envelope.Position, err error) {
 		// The marker shows nowhere, and gives the fold a position to wait for.
 		at.Seq, err = c.appendControl(ctx, session, &envelope.Event{Type: envelope.LeaseReleased, EventID: nonce(), RuntimeID: "marker"})
 		return at, err
 	})
 	if err != nil {
-		return envelope.Epoch{}, err
+		return envelope.EpochState{}, err
 	}
-	return fold.Projector().Runtime().EpochLabel, nil
+	epoch := fold.Projector().Runtime().EpochLabel
+	sequence, err := fold.Projector().Through(epoch.String())
+	return envelope.EpochState{Epoch: epoch, Seq: fold.Coverage().Seq, Sequence: sequence}, err
 }

@@ -22,6 +22,8 @@ import (
 
 // Message is one message of a conversation, as a model takes it.
 type Message struct {
+	// ID is the message id that the runtime or the sender gave it, if any.
+	ID string `json:"id,omitempty"`
 	// Role is "user", "assistant" or "tool", or another that a runtime gave a message.
 	Role        string          `json:"role"`
 	TurnID      string          `json:"turnId,omitempty"`
@@ -120,7 +122,7 @@ func conversation(state *projection.State, threadID string, whole wholeValue) ([
 			reply = -1
 		}
 		if reply < 0 {
-			messages = append(messages, Message{Role: part.Role, TurnID: part.TurnID})
+			messages = append(messages, Message{ID: part.MessageID, Role: part.Role, TurnID: part.TurnID})
 		}
 		tool := tools[part.Order]
 		if last := &messages[len(messages)-1]; tool == nil {
@@ -130,6 +132,7 @@ func conversation(state *projection.State, threadID string, whole wholeValue) ([
 			continue
 		} else if reply < 0 {
 			reply = len(messages) - 1
+			messages[reply].ID = tool.MessageID
 		}
 		input, err := whole(tool.Input, tool.InputPreview, tool.InputRef)
 		if err != nil {

@@ -77,9 +77,11 @@ func (c *Client) Open(ctx context.Context, session string, options ...SessionOpt
 func (c *Client) Join(ctx context.Context, session string, options ...SessionOptions) (s *Session, err error) {
 	o := lastOf(options)
 	if o.Epoch.IsZero() {
-		if o.Epoch, err = c.currentEpoch(ctx, session); err != nil {
+		current, err := c.Epoch(ctx, session)
+		if err != nil {
 			return nil, err
 		}
+		o.Epoch = current.Epoch
 	}
 	return c.start(ctx, session, o, func(s *Session) error {
 		s.updateTenure(func(t *tenure) { t.confirmed = true })

@@ -43,3 +43,11 @@ type Offer struct {
 	// AsOf is how far the log had been folded.
 	AsOf Position `json:"asOf"`
 }
+
+// EpochState says which epoch a session had at a place in its log.
+type EpochState struct {
+	Epoch Epoch  `json:"epoch,omitzero"` // zero if no runtime has named one
+	Seq   uint64 `json:"seq"`
+	// Sequence is how far the runtime whose id is the epoch's label has counted its events.
+	Sequence int64 `json:"sequence"`
+}

@@ -13,7 +13,6 @@ import (
 	"github.com/agentfold/agentfold/internal/state/sessions"
 	"github.com/agentfold/agentfold/internal/storage/store"
 	"github.com/agentfold/agentfold/internal/write/pool"
-	"github.com/agentfold/agentfold/projection"
 )
 
 // maxKnownEpochs bounds the epochs that a gateway remembers.
@@ -103,33 +102,15 @@ func (f *fences) check(ctx context.Context, session string, epoch envelope.Epoch
 		return k.doubted, nil
 	}
 	defer memory.Release(ctx, memory.Fold)
-	verdict := projection.Fenced
-	var trial bool
-	fold, err := sessions.Current(ctx, f.store, session, func(o *projection.Outcome) {
-		if trial {
-			verdict = o.Verdict
-		}
-	})
-	if err != nil {
-		return nil, err
-	}
-	p := fold.Projector()
-	if replaced, err := p.Replaced(epoch); err != nil {
-		return nil, err
-	} else if !replaced {
+	current, fenced, err := sessions.CheckEpoch(ctx, f.store, session, epoch, latest)
+	if fenced {
+		err = pool.Fenced(session)
+	} else if current {
 		f.mu.Lock()
 		defer f.mu.Unlock()
 		// The same gateway often serves a runtime and its successor, and then need not wait for the notice.
-		if k.current = p.Runtime().EpochLabel == epoch; k.current {
-			f.forget(session, epoch)
-		}
-		return k.doubted, nil
-	}
-	if trial = latest != nil; trial {
-		err = p.Apply(latest)
-	}
-	if err == nil && verdict == projection.Fenced {
-		err = pool.Fenced(session)
+		k.current = true
+		f.forget(session, epoch)
 	}
 	return k.doubted, err
 }

@@ -82,6 +82,7 @@ func (s *Server) claim(c *call) error {
 		RuntimeID   string             `json:"runtimeId"`
 		LeaseMs     int32              `json:"leaseMs"`
 		MaxAttempts int                `json:"maxAttempts"`
+		Serial      bool               `json:"serial"`
 		Item        envelope.InboxItem `json:"item"`
 	}
 	if err := c.decode(&request, 4*maxInputBody); err != nil {
@@ -98,7 +99,7 @@ func (s *Server) claim(c *call) error {
 	}
 	ctx, cancel := context.WithTimeout(c.ctx, verdictWait)
 	defer cancel()
-	runtime := pool.Runtime{ID: request.RuntimeID, Epoch: request.Epoch, Lease: lease, MaxAttempts: request.MaxAttempts, ClaimID: request.ClaimID}
+	runtime := pool.Runtime{ID: request.RuntimeID, Epoch: request.Epoch, Lease: lease, MaxAttempts: request.MaxAttempts, ClaimID: request.ClaimID, Serial: request.Serial}
 	won, err := pool.TryClaim(ctx, s.store, runtime, item)
 	if errors.Is(err, pool.ErrUndecided) {
 		return errorf(http.StatusServiceUnavailable, "undecided", "%v; then send the same claim again", pool.ErrUndecided)
@@ -112,6 +113,14 @@ func (s *Server) claim(c *call) error {
 	}{AfterSeq: cmp.Or(item.Seq, won.Seq)}
 	reply.Since = max(min(item.At.UnixMilli(), time.Now().UnixMilli())-pool.ClockSkew.Milliseconds(), 0)
 	return c.json(http.StatusOK, reply)
+}
+
+func (s *Server) epoch(c *call) error {
+	current, err := s.client.Epoch(c.ctx, c.session)
+	if err != nil {
+		return err
+	}
+	return c.json(http.StatusOK, &current)
 }
 
 func (s *Server) history(c *call) error {

@@ -39,6 +39,7 @@ var routes = []route{
 	// Pools of runtimes: pool.go and batches.go.
 	{method: http.MethodPost, path: "/v1/work", right: auth.Publish, handle: (*Server).findWork},
 	{method: http.MethodPost, path: "/v1/sessions/{id}/claims", right: auth.Publish, handle: (*Server).claim},
+	{method: http.MethodGet, path: "/v1/sessions/{id}/epoch", right: auth.Publish, handle: (*Server).epoch},
 	{method: http.MethodGet, path: "/v1/sessions/{id}/history", right: auth.Read, handle: (*Server).history},
 	{method: http.MethodPost, path: "/v1/events", right: auth.Publish, handle: (*Server).publishBatches},
 

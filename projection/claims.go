@@ -41,7 +41,9 @@ func (p claims) Judge(a *sequencer.Arrival, newEpoch bool) (verdict, reason stri
 		return envelope.ClaimTaken, "the turn does not wait for this claim"
 	}
 	blocks := func(other *nodeRow) bool {
-		runs := func(runtimeID string) bool { return runtimeID == other.RuntimeID && runtimeID != e.RuntimeID }
+		runs := func(runtimeID string) bool {
+			return runtimeID == other.RuntimeID && (runtimeID != e.RuntimeID || a.Payload.Get("serial").True())
+		}
 		return other != turn && other.isSuspended() || p.seq.Working(runs)
 	}
 	if p.openTurn(blocks) != nil || newEpoch && p.seq.Working(anyRuntime) {

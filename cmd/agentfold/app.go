@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -18,6 +19,7 @@ import (
 	"github.com/agentfold/agentfold/client"
 	"github.com/agentfold/agentfold/internal/base/logging"
 	"github.com/agentfold/agentfold/internal/cli/remote"
+	"github.com/agentfold/agentfold/internal/cli/runner"
 	"github.com/agentfold/agentfold/internal/cli/settings"
 	"github.com/agentfold/agentfold/internal/storage/store"
 )
@@ -42,7 +44,6 @@ type app struct {
 	log      *slog.Logger
 	conn     *nats.Conn     // set by connect
 	client   *client.Client // set by openClient
-	remote   *remote.Client // set by dialRuntime, in place of the two above
 }
 
 // load reads the settings, and connects to nothing.
@@ -85,22 +86,23 @@ func connected(run func(cmd *cobra.Command, a *app, args []string) error) func(*
 }
 
 // dialRuntime opens a runtime's way to its session: a gateway if the settings name one, and otherwise NATS.
-func dialRuntime(cmd *cobra.Command) (*app, error) {
+func dialRuntime(cmd *cobra.Command) (*app, runner.Backend, error) {
 	a, err := load(cmd)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	if a.settings.GatewayURL != "" {
-		a.remote, err = remote.New(a.settings.GatewayURL, a.settings.Token)
-		return a, err
+		gateway, err := remote.New(a.settings.GatewayURL, a.settings.Token)
+		return a, runner.OverHTTP(gateway), err
 	}
 	if err := a.connect(cmd); err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	if err = a.openClient(); err != nil {
+	st, err := store.Bind(a.conn, a.settings.Namespace, a.settings.NATSDomain)
+	if err = cmp.Or(err, a.openClient()); err != nil {
 		a.close()
 	}
-	return a, err
+	return a, runner.OverNATS(a.client, st), err
 }
 
 func (a *app) close() {

@@ -9,23 +9,24 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/term"
 
-	"github.com/agentfold/agentfold/adapter"
 	"github.com/agentfold/agentfold/client"
 	"github.com/agentfold/agentfold/internal/base/jsonx"
+	"github.com/agentfold/agentfold/internal/cli/runner"
 	"github.com/agentfold/agentfold/internal/cli/transcript"
 )
 
 // inboxFormat returns the function that gives an item's line in a format, or nil if there is no such format. That
 // function returns nil for an item that the format cannot express.
 func inboxFormat(name string) func(*client.InboxItem) []byte {
-	switch encode := adapter.InboxEncoder(name); {
-	case name == "text":
+	switch name {
+	case "text":
 		return inboxText
-	case name == "json":
+	case "json":
 		return func(item *client.InboxItem) []byte { return transcript.CleanJSON(jsonx.Must(item)) }
-	case encode != nil:
-		return func(item *client.InboxItem) []byte { return transcript.CleanJSON(encode(item)) }
+	case "claude":
+		return runner.ClaudeLines()
 	}
 	return nil
 }
@@ -38,9 +39,13 @@ func newInboxCommand() *cobra.Command {
 		Use:   "inbox [flags] SESSION",
 		Short: "Print the prompts, answers and cancels that wait for a session's runtime",
 		Long: `Inbox prints what people have sent to a session's runtime, a line each, and then what they send next. It starts with
-what the runtime has not acted on yet, so a restart repeats nothing that it has. It ends when its reader does.`,
+what the runtime has not acted on yet, so a restart repeats nothing that it has. It ends when its reader does.
+
+That only looks, and claims nothing. But with --format claude into a pipe, and without --all, it is the session's runtime:
+it replaces any other, writes a prompt only once it has claimed it, and ends with the exit code 1 when it is replaced.
+"agentfold run" does all of that in one command.`,
 		Example: `  agentfold inbox --no-wait s1
-  agentfold inbox --json s1 | my-runtime
+  agentfold inbox --json s1 | jq .text
   agentfold inbox --format claude s1 |
     claude -p --input-format stream-json --output-format stream-json --verbose --permission-prompt-tool stdio |
     agentfold publish --format claude s1`,
@@ -54,7 +59,7 @@ what the runtime has not acted on yet, so a restart repeats nothing that it has.
 			if asJSON {
 				format = "json"
 			}
-			return printInbox(cmd, args[0], options, inboxFormat(format))
+			return printInbox(cmd, args[0], options, format)
 		},
 	}
 	flags := cmd.Flags()
@@ -68,8 +73,8 @@ what the runtime has not acted on yet, so a restart repeats nothing that it has.
 	return cmd
 }
 
-func printInbox(cmd *cobra.Command, session string, options client.InboxOptions, render func(*client.InboxItem) []byte) error {
-	a, err := dialRuntime(cmd)
+func printInbox(cmd *cobra.Command, session string, options client.InboxOptions, format string) error {
+	a, backend, err := dialRuntime(cmd)
 	if err != nil {
 		return err
 	}
@@ -82,11 +87,14 @@ func printInbox(cmd *cobra.Command, session string, options client.InboxOptions,
 			cancel()
 		}
 	}()
-	inbox := a.client.Inbox
-	if a.remote != nil {
-		inbox = a.remote.Inbox
+	if format == "claude" && !options.All && !term.IsTerminal(int(os.Stdout.Fd())) {
+		if err := runner.FeedPipe(ctx, backend, session, options, cmd.OutOrStdout()); ctx.Err() == nil || options.NoWait {
+			return err
+		}
+		return nil
 	}
-	for item, err := range inbox(ctx, session, options) {
+	render := inboxFormat(format)
+	for item, err := range backend.Inbox(ctx, session, options) {
 		if errors.Is(err, context.Canceled) && !options.NoWait {
 			return nil
 		} else if err != nil {

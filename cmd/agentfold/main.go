@@ -72,9 +72,9 @@ Settings come from AGENTFOLD_ variables; a flag wins over its variable. docs/set
 	settingFlag(root.PersistentFlags(), "LOG_LEVEL", `debug, info, warn or error (default "info")`)
 	root.AddCommand(
 		newAnswerCommand(), newDeleteCommand(), newForkCommand(), newGatewayCommand(), newGetCommand(), newInboxCommand(), newProjectCommand(),
-		newPublishCommand(), newRebuildCommand(), newReplayCommand(), newServeCommand(), newSessionsCommand(), newSetCommand(), newStatusCommand(),
+		newPublishCommand(), newRebuildCommand(), newReplayCommand(), newRunCommand(), newServeCommand(), newSessionsCommand(), newSetCommand(), newStatusCommand(),
 		newTokenCommand(), newVerifyCommand(), newWatchCommand(), newWorkerCommand(),
-		newProjectionsCommand(),
+		newProjectionsCommand(), newWatchdogCommand(),
 	)
 	return root
 }

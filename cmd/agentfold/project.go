@@ -23,7 +23,7 @@ A bad line is reported and makes the exit code 1; the state of the other lines i
 		Args: cobra.MatchAll(cobra.MaximumNArgs(1), func(*cobra.Command, []string) error { return options.Check() }),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			name := inputName(args)
-			in, err := openInput(cmd, name)
+			in, err := openInput(cmd.Context(), cmd, name)
 			if err != nil {
 				return err
 			}

@@ -10,6 +10,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/agentfold/agentfold/adapter"
+	"github.com/agentfold/agentfold/client"
+	"github.com/agentfold/agentfold/internal/cli/runner"
 	"github.com/agentfold/agentfold/internal/cli/transcript"
 	"github.com/agentfold/agentfold/internal/write/ingest"
 	"github.com/agentfold/agentfold/projection"
@@ -26,7 +28,8 @@ func newPublishCommand() *cobra.Command {
 acknowledged. The same input again, or grown, adds only what is new.
 
 A bad line is reported and makes the exit code 1; the lines around it are published. With any format but
-"events", the command holds a lease while a turn is open, so a run that dies leaves its session stale.`,
+"events", the command holds a lease while a turn is open, so a run that dies leaves its session stale. If another
+runtime replaces its epoch, the command stops with the exit code 1.`,
 		Example: `  claude -p "Fix the test" --output-format stream-json --verbose --include-partial-messages |
     agentfold publish --format claude --prompt "Fix the test" s1
   agentfold publish --format claude --follow s2 ~/.claude/projects/my-app/0a6afc57.jsonl
@@ -54,42 +57,43 @@ A bad line is reported and makes the exit code 1; the lines around it are publis
 }
 
 func publishInput(cmd *cobra.Command, session, name string, follow bool, options ingest.Options) error {
-	ctx := cmd.Context()
-	read := func(sink adapter.Sink) (adapter.Result, error) { return ingest.Follow(ctx, name, sink, options) }
+	ctx, stop := context.WithCancelCause(cmd.Context())
+	defer stop(nil)
+	in := &input{close: func() {}}
 	if !follow {
-		in, err := openInput(cmd, name)
-		if err != nil {
+		var err error
+		if in, err = openInput(ctx, cmd, name); err != nil {
 			return err
 		}
 		defer in.close()
 		options.Growing, options.Recorded = in.regular, in.regular
-		read = func(sink adapter.Sink) (adapter.Result, error) {
-			defer in.close() // takes the progress bar away before the summary is printed
-			return ingest.Run(ctx, in, sink, options)
-		}
 	}
-	a, err := dialRuntime(cmd)
+	a, backend, err := dialRuntime(cmd)
 	if err != nil {
 		return err
 	}
 	defer a.close()
-	var publisher interface {
-		adapter.Sink
-		Close(context.Context) error
-	}
-	if a.remote != nil {
-		publisher, err = a.remote.Publisher(session)
-	} else {
-		publisher, err = a.client.Publisher(session)
-	}
+	publisher, err := backend.Publisher(session)
 	if err != nil {
 		return err
 	}
 	options.OnBadLine = reportBadLines(cmd, name)
-	result, err := read(publisher)
+	var result adapter.Result
+	switch stream := runner.NewStream(ctx, stop, backend, session, publisher); {
+	case follow:
+		result, err = ingest.Follow(ctx, name, stream, options)
+	case in.regular:
+		result, err = ingest.Run(ctx, in, publisher, options)
+	default:
+		result, err = stream.Run(in, options)
+	}
+	in.close() // takes the progress bar away before the summary is printed
+	if fenced := context.Cause(ctx); errors.Is(fenced, client.ErrFenced) {
+		return fenced
+	}
 
 	// What was read before a signal or a fault is still worth a short wait.
-	last, cancel := ingest.Linger(ctx)
+	last, cancel := ingest.Linger(cmd.Context())
 	defer cancel()
 	if unsent := publisher.Close(last); unsent != nil && (err == nil || ctx.Err() != nil) {
 		if errors.Is(unsent, context.Canceled) {

@@ -40,7 +40,7 @@ type input struct {
 	close   func()
 }
 
-func openInput(cmd *cobra.Command, name string) (*input, error) {
+func openInput(ctx context.Context, cmd *cobra.Command, name string) (*input, error) {
 	file := os.Stdin
 	if name != "" {
 		var err error
@@ -71,7 +71,7 @@ func openInput(cmd *cobra.Command, name string) (*input, error) {
 		_, err := io.Copy(writer, file)
 		writer.CloseWithError(err)
 	}()
-	stop := context.AfterFunc(cmd.Context(), func() { writer.CloseWithError(cmd.Context().Err()) })
+	stop := context.AfterFunc(ctx, func() { writer.CloseWithError(ctx.Err()) })
 	return &input{reader, false, func() { stop(); reader.Close() }}, nil
 }
 

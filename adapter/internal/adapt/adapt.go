@@ -23,8 +23,8 @@ type Format struct {
 	Identity func(jsonx.Object) jsonx.Object
 	// Done, if set, is the record that the "[DONE]" of server-sent events stands for.
 	Done string
-	// EncodeInbox is set if the agent takes input. See adapter.InboxEncoder.
-	EncodeInbox func(*envelope.InboxItem) []byte
+	// Untyped says that its records have no member "type".
+	Untyped bool
 }
 
 // Reader is adapter.Adapter for records that are already parsed. It writes its events to the Output that it was made with.

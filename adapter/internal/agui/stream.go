@@ -124,7 +124,7 @@ func (r *reader) callPiece(phase, id string, event jsonx.Object) {
 			if cut := r.lastCall(id); cut != nil && !cut.Ended && cut.input.IsString() && event.Text("type") == "TOOL_CALL_CHUNK" {
 				content = slices.Clone(cut.input[1 : len(cut.input)-1]) // another call's chunks came in between
 			}
-			r.made = append(r.made, &streamedCall{Call: o.StartCall(id, event.Text("toolCallName"), r.subagent(event), "", nil), id: id})
+			r.made = append(r.made, &streamedCall{Call: o.StartCall(id, event.Text("toolCallName"), r.subagent(event), event.Text("parentMessageId"), nil), id: id})
 		}
 		if delta := event.Get("delta"); adapt.HasText(delta) && phase != "START" {
 			content = append(content, delta[1:len(delta)-1]...)

@@ -1,4 +1,4 @@
-// Package claude reads Claude Code's stream-json output and its on-disk transcripts, and writes its stream-json input.
+// Package claude reads Claude Code's stream-json output and its on-disk transcripts.
 package claude
 
 import (
@@ -12,7 +12,13 @@ import (
 )
 
 // Format is --format claude.
-var Format = &adapt.Format{Name: "claude", Title: "Claude Code output", Recognize: recognize, NewReader: newReader, EncodeInbox: encodeInbox}
+var Format = &adapt.Format{Name: "claude", Title: "Claude Code output", Recognize: recognize, NewReader: newReader}
+
+// InboxPrefix starts the uuid of every prompt from an inbox, so that the reader recognizes its echo. It cannot start a
+// random uuid, which has the version 4 where this has 8.
+const InboxPrefix = "a9e47f01-d000-8"
+
+func fromInbox(uuid string) bool { return strings.HasPrefix(uuid, InboxPrefix) }
 
 func recognize(line jsonx.Object) bool {
 	switch line.Text("type") {

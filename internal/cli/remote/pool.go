@@ -19,6 +19,7 @@ import (
 	"github.com/agentfold/agentfold/internal/base/syncx"
 	"github.com/agentfold/agentfold/internal/write/pool"
 	"github.com/agentfold/agentfold/projection"
+	"github.com/agentfold/agentfold/snapshot"
 )
 
 // verdictGrace is how long a claim that was sent is seen through after its caller's context has ended.
@@ -101,7 +102,7 @@ func (c *Client) TryClaim(caller context.Context, runtime pool.Runtime, item env
 	runtime.Lease = cmp.Or(runtime.Lease, projection.DefaultLease)
 	request := map[string]any{
 		"claimId": rand.Text(), "epoch": runtime.Epoch, "runtimeId": runtime.ID, "leaseMs": runtime.Lease.Milliseconds(),
-		"maxAttempts": runtime.MaxAttempts, "item": &item,
+		"maxAttempts": runtime.MaxAttempts, "serial": runtime.Serial, "item": &item,
 	}
 	for {
 		var won struct {
@@ -143,4 +144,23 @@ func (c *Client) History(ctx context.Context, session string, threadID ...string
 	}
 	err = c.call(ctx, path+"/history?"+url.Values{"threadId": threadID}.Encode(), nil, &reply)
 	return reply.Messages, err
+}
+
+// Snapshot is client.Client's Snapshot. The token needs the right to read.
+func (c *Client) Snapshot(ctx context.Context, session string) (*snapshot.Head, error) {
+	path, err := sessionPath(session)
+	if err != nil {
+		return nil, err
+	}
+	head := new(snapshot.Head)
+	return head, c.call(ctx, path, nil, head)
+}
+
+// Epoch is client.Client's Epoch.
+func (c *Client) Epoch(ctx context.Context, session string) (current envelope.EpochState, err error) {
+	path, err := sessionPath(session)
+	if err == nil {
+		err = c.call(ctx, path+"/epoch", nil, &current)
+	}
+	return current, err
 }

@@ -14,7 +14,9 @@ package mockmodel
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"net/http/httptest"
 	"slices"
@@ -43,11 +45,12 @@ type Server struct {
 // Request is what the mock was asked, and what it answered.
 type Request struct {
 	Model   string   `json:"model"`
-	Prompts []string `json:"prompts"` // the user's texts, oldest first, without the blocks that agents add in tags
+	Prompts []string `json:"prompts"` // the user's texts, oldest first, without the blocks that agents add
 	Images  int      `json:"images"`
 	Tools   []string `json:"tools"`
 	Result  *string  `json:"result"` // of a tool, if one came after the latest prompt
 	Reply   string   `json:"reply"`  // the whole text, also if the client left before its end
+	Body    string   `json:"-"`
 }
 
 // Prompt returns the latest prompt.
@@ -94,7 +97,8 @@ func (s *Server) Release() {
 func (s *Server) model(write func(*reply)) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		var body requestBody
-		if err := json.NewDecoder(r.Body).Decode(&body); err != nil {
+		data, err := io.ReadAll(r.Body)
+		if err = errors.Join(err, json.Unmarshal(data, &body)); err != nil {
 			refuse(w, err.Error())
 			return
 		}
@@ -115,7 +119,7 @@ func (s *Server) model(write func(*reply)) http.HandlerFunc {
 		case word == "FAIL":
 			out.text = ""
 		}
-		request.Reply = out.text
+		request.Reply, request.Body = out.text, string(data)
 		s.mu.Lock()
 		s.requests = append(s.requests, request)
 		if out.id = fmt.Sprintf("mock%020d", len(s.requests)); word == "HANG" {

@@ -62,7 +62,7 @@ func (r *Request) add(list items) {
 			r.Result = new(strings.TrimSpace(result))
 		case strings.Contains(it.Type, "image"):
 			r.Images++
-		case it.Text != "" && !strings.HasPrefix(it.Text, "<"):
+		case it.Text != "" && !strings.HasPrefix(it.Text, "<") && !strings.HasPrefix(it.Text, "[Image"):
 			r.Prompts, r.Result = append(r.Prompts, strings.TrimSpace(it.Text)), nil
 		}
 	}

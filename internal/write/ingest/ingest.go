@@ -16,6 +16,9 @@ type Options struct {
 	adapter.Options
 	// NewEpoch opens an epoch under a fresh label and stamps it on every event.
 	NewEpoch bool
+	// Label, if set, is that label. With Join, it names an epoch that is open and a runtime in it, whose events these are.
+	Label string
+	Join  bool
 	// Lease, unless zero, is the length of the lease that is held while work is open. If the input ends in mid-turn, a
 	// Growing one leaves the lease to run out, and any other declares its runtime lost at once.
 	Lease time.Duration

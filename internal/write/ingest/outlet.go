@@ -19,7 +19,7 @@ import (
 type outlet struct {
 	sink adapter.Sink
 	ttl  time.Duration
-	name string // random: the ids of lease events and the label of a new epoch derive from it
+	name string // random: the ids of lease events derive from it
 
 	mu     sync.Mutex
 	count  int
@@ -29,6 +29,8 @@ type outlet struct {
 	batch  []*envelope.Event
 
 	// Set for a new epoch. Epochs that the input names get labels of their own, which keeps their sequences apart.
+	label  string
+	joins  bool
 	epochs map[envelope.Epoch]envelope.Epoch
 	epoch  envelope.Epoch
 }
@@ -38,7 +40,8 @@ func newOutlet(sink adapter.Sink, options Options) *outlet {
 	if options.Lease > 0 && cmp.Or(options.Format, "events") != "events" { // canonical events bring their own leases
 		o.ttl = max(options.Lease, time.Millisecond)
 	}
-	if options.NewEpoch {
+	if options.NewEpoch || options.Join {
+		o.label, o.joins = cmp.Or(options.Label, o.name), options.Join
 		o.epochs = map[envelope.Epoch]envelope.Epoch{}
 	}
 	return o
@@ -69,9 +72,12 @@ func (o *outlet) send(events ...*envelope.Event) error {
 	if o.epochs != nil {
 		if o.epoch.IsZero() {
 			// A duplicate opens no epoch, so an event that is sure to be new does, and one that shows nowhere.
-			o.epoch = envelope.EpochLabel(o.name)
+			o.epoch = envelope.EpochLabel(o.label)
 			opener := o.own(&envelope.Event{Type: envelope.LeaseReleased})
-			if len(events) > 0 {
+			if o.joins { // a release would interrupt the turn that the runtime has claimed; the sequence shows that it is joined
+				opener = o.own(lease.Renewal(o.ttl))
+				opener.RuntimeID, opener.Sequence = o.label, 1
+			} else if len(events) > 0 {
 				opener.RuntimeID = events[0].RuntimeID
 			}
 			opener.Epoch = o.epoch
@@ -82,7 +88,9 @@ func (o *outlet) send(events ...*envelope.Event) error {
 		events = slices.Clone(events)
 		for i, e := range events { // on copies, since a refused event may be sent again
 			events[i] = new(*e)
-			events[i].Epoch = o.relabel(e.Epoch)
+			if events[i].Epoch = o.relabel(e.Epoch); o.joins {
+				events[i].RuntimeID = o.label
+			}
 		}
 	}
 	if len(events) == 0 {

@@ -72,6 +72,9 @@ func (k *Keeper) renew() {
 	}
 }
 
+// Working reports whether work is open.
+func (k *Keeper) Working() bool { return k.work.open() }
+
 // Stop ends the renewals for good, and reports whether work is open.
 func (k *Keeper) Stop() (open bool) {
 	if k.stopped = true; k.timer != nil {

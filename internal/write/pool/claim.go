@@ -48,6 +48,8 @@ type Runtime struct {
 	Lease time.Duration // the default is 15 s
 	// MaxAttempts above 1 lets the turn run again if it is interrupted.
 	MaxAttempts int
+	// Serial makes the session busy for this runtime also while a turn of its own is running.
+	Serial bool
 	// ClaimID, if set, names the claim of a TryClaim. Calling that again with it gives a claim that has won its verdict again.
 	ClaimID string
 }
@@ -98,7 +100,11 @@ func claim(ctx context.Context, st *store.Store, runtime Runtime, item envelope.
 		if !wait || !errors.Is(err, ErrBusy) {
 			return nil, err
 		}
-		c.awaitChange(ctx, retry.Backoff{Min: time.Second, Max: 30 * time.Second}.Delay(pauses))
+		pause := retry.Backoff{Min: time.Second, Max: 30 * time.Second}
+		if runtime.Serial { // no notice tells of the end of its own turn while background work goes on
+			pause.Max = 5 * time.Second
+		}
+		c.awaitChange(ctx, pause.Delay(pauses))
 	}
 }
 
@@ -115,8 +121,9 @@ func (c *claimant) newEvent() *envelope.Event {
 		TTL         int64  `json:"ttlMs"`
 		Attempt     int    `json:"attempt,omitzero"`
 		MaxAttempts int    `json:"maxAttempts,omitzero"`
+		Serial      bool   `json:"serial,omitzero"`
 		AnswerID    string `json:"answerId,omitempty"`
-	}{TTL: c.runtime.Lease.Milliseconds(), Attempt: c.item.Attempt, MaxAttempts: c.runtime.MaxAttempts}
+	}{TTL: c.runtime.Lease.Milliseconds(), Attempt: c.item.Attempt, MaxAttempts: c.runtime.MaxAttempts, Serial: c.runtime.Serial}
 	if c.item.Kind == envelope.InboxAnswer {
 		payload.AnswerID = c.item.ID
 	}

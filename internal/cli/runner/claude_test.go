@@ -1,4 +1,4 @@
-package claude_test
+package runner
 
 import (
 	"encoding/json"
@@ -18,7 +18,9 @@ import (
 )
 
 const (
-	bash      = `{"subtype":"can_use_tool","tool_name":"Bash","tool_use_id":"t","input":{"command":"ls"}}`
+	bash      = `{"subtype":"can_use_tool","tool_name":"Bash","tool_use_id":"t","input":{"command":"ls"},"permission_suggestions":[` + rule + `,` + mode + `]}`
+	rule      = `{"type":"addRules","rules":[{"toolName":"Bash"}],"behavior":"allow","destination":"session"}`
+	mode      = `{"type":"setMode","mode":"acceptEdits","destination":"session"}`
 	options   = `"options":[{"label":"A","description":""},{"label":"B","description":""}],"multiSelect":true`
 	first     = `{"question":"Which?","header":"One",` + options + `}`
 	second    = `{"question":"Why?","header":"Two",` + options + `}`
@@ -35,6 +37,8 @@ var verdicts = []struct{ request, answer, want string }{
 	{bash, `{"decision":"allow"}`, `{"behavior":"allow","updatedInput":{"command":"ls"},"toolUseID":"t"}`},
 	{bash, `{"decision":"allow","value":{"updatedInput":{"command":"pwd"}}}`, `{"behavior":"allow","updatedInput":{"command":"pwd"},"toolUseID":"t"}`},
 	{bash, `{"decision":"deny","text":"Use \"rg\"\ninstead"}`, `{"behavior":"deny","message":"Use \"rg\"\ninstead","toolUseID":"t"}`},
+	{bash, `{"decision":"allow","value":{"always":true}}`, `{"behavior":"allow","updatedInput":{"command":"ls"},"updatedPermissions":[` + rule + `],"toolUseID":"t"}`},
+	{bash, `{"decision":"allow","value":{"updatedPermissions":[` + mode + `]}}`, `{"behavior":"allow","updatedInput":{"command":"ls"},"updatedPermissions":[` + mode + `],"toolUseID":"t"}`},
 	{bash, `{"decision":"deny"}`, `{"behavior":"deny","message":"The user denied this request.","toolUseID":"t"}`},
 	{bash, `{"decision":"answer","value":"perhaps"}`, `{"behavior":"deny","message":"perhaps","toolUseID":"t"}`},
 	{question, `{"decision":"answer","value":"A"}`, answered(first, `{"Which?":"A"}`)},
@@ -48,29 +52,30 @@ var verdicts = []struct{ request, answer, want string }{
 	{form, `{"decision":"deny"}`, `{"action":"decline"}`},
 }
 
-// session folds Claude Code's output and people's input, and keeps the frames of what reaches the inbox.
-type session struct {
+// claudeSession folds Claude Code's output and people's input, and keeps the frames of what reaches the inbox.
+type claudeSession struct {
 	*projection.Projector
 	frames []string
+	lines  func(*envelope.InboxItem) []byte
 	inputs int
 }
 
-func newSession() *session {
-	s := new(session)
+func newClaudeSession() *claudeSession {
+	s := &claudeSession{lines: ClaudeLines()}
 	s.Projector = projection.New(projection.Options{SessionID: "s", Observe: func(o *projection.Outcome) {
 		if o.Inbox != nil {
-			s.frames = append(s.frames, string(adapter.InboxEncoder("claude")(o.Inbox)))
+			s.frames = append(s.frames, string(s.lines(o.Inbox)))
 		}
 	}})
 	return s
 }
 
-func (s *session) output(t *testing.T, lines ...string) {
+func (s *claudeSession) output(t *testing.T, lines ...string) {
 	_, err := adapter.Convert(t.Context(), strings.NewReader(strings.Join(lines, "\n")), adapter.SinkFunc(s.Apply), adapter.Options{Format: "claude"})
 	testbed.Check(t, err)
 }
 
-func (s *session) input(t *testing.T, eventType, payload string) (frame string) {
+func (s *claudeSession) input(t *testing.T, eventType, payload string) (frame string) {
 	s.inputs++
 	testbed.Check(t, s.Apply(&envelope.Event{EventID: fmt.Sprint("in", s.inputs), Type: eventType, ActionID: "r", Payload: json.RawMessage(payload)}))
 	if len(s.frames) != s.inputs {
@@ -80,7 +85,7 @@ func (s *session) input(t *testing.T, eventType, payload string) (frame string) 
 }
 
 func answerFrame(t *testing.T, request, answer string) string {
-	s := newSession()
+	s := newClaudeSession()
 	s.output(t, `{"type":"control_request","request_id":"r","request":`+request+`}`)
 	return s.input(t, envelope.ActionAnswered, answer)
 }
@@ -95,7 +100,7 @@ func TestAnswers(t *testing.T) {
 }
 
 func TestEachPromptIsRecordedOnce(t *testing.T) {
-	s := newSession()
+	s := newClaudeSession()
 	var echoes, uuids []string
 	for _, text := range []string{"One", "Two"} {
 		frame := s.input(t, envelope.PromptSent, `{"text":"`+text+`"}`)
@@ -115,7 +120,7 @@ func TestEachPromptIsRecordedOnce(t *testing.T) {
 
 func TestFramesFitTheSDKsTypes(t *testing.T) {
 	modules := testbed.NodeModules(t, "@anthropic-ai/claude-agent-sdk")
-	s := newSession()
+	s := newClaudeSession()
 	source := `import type { ElicitationResult, PermissionResult, SDKControlRequest, SDKControlResponse, SDKUserMessage } from "@anthropic-ai/claude-agent-sdk";
 import type { AskUserQuestionInput } from "@anthropic-ai/claude-agent-sdk/sdk-tools";
 (` + s.input(t, envelope.PromptSent, `{"text":"Hi"}`) + `) satisfies SDKUserMessage;

@@ -1,0 +1,147 @@
+package runner
+
+import (
+	"cmp"
+	"encoding/json"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/agentfold/agentfold/client"
+	"github.com/agentfold/agentfold/envelope"
+	"github.com/agentfold/agentfold/internal/base/jsonx"
+	"github.com/agentfold/agentfold/projection"
+)
+
+type aguiMessage struct {
+	ID         string   `json:"id"`
+	Role       string   `json:"role"`
+	Content    any      `json:"content,omitzero"`
+	ToolCalls  []object `json:"toolCalls,omitempty"`
+	ToolCallID string   `json:"toolCallId,omitempty"`
+	Error      string   `json:"error,omitempty"`
+}
+
+// aguiMessages returns the history and the prompt, under ids that are the same in every run.
+func aguiMessages(past *past, prompt input) (messages []aguiMessage) {
+	history, files := past.history, past.files
+	if prompt.Kind == envelope.InboxPrompt {
+		id := jsonx.Value(prompt.Payload).Object().Text("messageId")
+		history, files = append(history, client.Message{ID: id, Role: "user", TurnID: prompt.TurnID, Text: prompt.Text}), append(files, prompt.files)
+	}
+	used := map[string]bool{"": true}
+	for i, m := range history {
+		message := aguiMessage{ID: m.ID, Role: m.Role, Content: m.Text, ToolCallID: m.ToolCallID}
+		if used[message.ID] {
+			message.ID = m.TurnID + "-" + strconv.Itoa(i)
+		}
+		used[message.ID] = true
+		for _, call := range m.ToolCalls {
+			function := object{"name": call.Name, "arguments": cmp.Or(string(call.Input), "{}")}
+			message.ToolCalls = append(message.ToolCalls, object{"id": call.ID, "type": "function", "function": function})
+		}
+		if m.Role == "tool" {
+			output := string(m.Output)
+			if value := jsonx.Value(m.Output); value.IsString() {
+				output = value.Text()
+			}
+			if message.Content = output; m.IsError {
+				message.Error = output
+			}
+		} else if m.Role == "user" && len(files[i]) > 0 {
+			message.Content, _ = promptBlocks(input{&envelope.InboxItem{Text: m.Text}, files[i]}, nil, aguiBlock) // it takes any file
+		}
+		messages = append(messages, message)
+	}
+	return messages
+}
+
+func aguiBlock(f file) object {
+	source := object{"type": "data", "value": f.Data, "mimeType": f.MediaType}
+	if f.URL != "" {
+		source["type"], source["value"] = "url", f.URL
+	}
+	kind, _, _ := strings.Cut(f.MediaType, "/")
+	if kind != "image" && kind != "audio" && kind != "video" {
+		kind = "document"
+	}
+	return object{"type": kind, "source": source}
+}
+
+// aguiContext returns the members of a run's input that a prompt's metadata gives.
+func aguiContext(payload jsonx.Object) map[string]json.RawMessage {
+	members := map[string]json.RawMessage{}
+	for _, name := range []string{"tools", "context", "state", "forwardedProps"} {
+		if value := payload.Get("metadata").Object().Get(name); value != nil {
+			members[name] = []byte(value)
+		}
+	}
+	return members
+}
+
+// addResume adds the answers to the last run's interrupts to an input, and resolves those that were not claimed. A server
+// wants them all at once, so it reports false and changes nothing while one is missing.
+func addResume(body object, past *past, out *output) bool {
+	var actions []projection.Action
+	for _, id := range past.agent.Interrupts {
+		for _, action := range slices.Backward(past.state.Actions) {
+			if action.ActionID == id {
+				if action.Status == projection.Pending && action.Answer == nil {
+					return false
+				}
+				actions = append(actions, action)
+				break
+			}
+		}
+	}
+	var entries []object
+	for _, action := range actions {
+		entry := object{"interruptId": action.ActionID, "status": "cancelled"}
+		if payload := aguiAnswer(&action); payload != nil {
+			entry["status"], entry["payload"] = "resolved", payload
+		}
+		if action.Status == projection.Pending {
+			_ = out.Publish(out.ctx, &envelope.Event{ // a failure ends the session
+				Type: envelope.ActionResolved, ActionID: action.ActionID, Payload: jsonx.Must(object{"decision": action.Answer.Decision}),
+			})
+		}
+		if !jsonx.Value(action.Request).Object().Get("legacy").True() {
+			entries = append(entries, entry)
+			body["resume"] = entries
+			continue
+		}
+		// LangGraph takes the answer to an interrupt that it announced in a CUSTOM event as a command.
+		command := jsonx.Must(object{"resume": cmp.Or(entry["payload"], any(false))})
+		body["forwardedProps"] = json.RawMessage(jsonx.Value(jsonx.Must(body["forwardedProps"])).Object().Set("command", command).Append(nil))
+	}
+	return true
+}
+
+// aguiAnswer returns the payload that resumes an interrupt, or nil if that expired or a question was declined.
+func aguiAnswer(action *projection.Action) any {
+	if action.Answer == nil {
+		return nil
+	}
+	item := &envelope.InboxItem{Value: action.Answer.Value, Text: action.Answer.Text}
+	request, decision, edited := jsonx.Value(action.Request).Object(), action.Answer.Decision, editedInput(item)
+	raw := request.Get("metadata").Object().Get("langgraph").Object().Get("raw")
+	reviews := append(raw.Object(), request.Get("value").Object()...).Get("action_requests", "actionRequests").Items()
+	switch allowed := decision == envelope.DecisionAllow; {
+	case !allowed && decision != envelope.DecisionDeny:
+		return json.RawMessage(answerValue(item))
+	case len(reviews) > 0: // LangChain's human-in-the-loop middleware wants a decision for each call
+		verdict := object{"type": "approve"}
+		if !allowed {
+			verdict = object{"type": "reject", "message": cmp.Or(item.Text, "The user denied this request.")}
+		} else if edited != nil && len(reviews) == 1 {
+			verdict = object{"type": "edit", "edited_action": object{"name": reviews[0].Object().Text("name"), "args": json.RawMessage(edited)}}
+		}
+		return object{"decisions": slices.Repeat([]object{verdict}, len(reviews))}
+	case !allowed && action.ActionType == "ask_user":
+		return nil
+	case allowed && edited != nil:
+		return object{"approved": true, "editedArgs": json.RawMessage(edited)}
+	default:
+		return object{"approved": allowed}
+	}
+}

@@ -1,0 +1,79 @@
+package runner
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/agentfold/agentfold/client"
+	"github.com/agentfold/agentfold/envelope"
+	"github.com/agentfold/agentfold/internal/base/jsonx"
+	"github.com/agentfold/agentfold/projection"
+)
+
+const factAgentSession = "agentSession"
+
+// agentSession is the fact in a session's state that says which session of an agent's own holds the same conversation.
+type agentSession struct {
+	Format    string `json:"format"`
+	SessionID string `json:"sessionId"` // tells a fork from its source
+	ID        string `json:"id"`
+	TurnID    string `json:"turnId"` // the last that the agent was given
+	// The last run of an AG-UI server: its id, what its prompt added to its input, and the interrupts with which it ended.
+	RunID      string                     `json:"runId,omitempty"`
+	Context    map[string]json.RawMessage `json:"context,omitempty"`
+	Interrupts []string                   `json:"interrupts,omitempty"`
+}
+
+// past is what a session held when a turn was claimed.
+type past struct {
+	state *projection.State
+	// history leaves out the claimed prompt. files are those of its messages, by index.
+	history []client.Message
+	files   [][]file
+	// agent is zero unless that session of the agent's holds this history and nothing else.
+	agent agentSession
+}
+
+func readPast(ctx context.Context, backend Backend, format string, item *envelope.InboxItem) (*past, error) {
+	head, err := backend.Snapshot(ctx, item.SessionID)
+	if err != nil {
+		return nil, fmt.Errorf("reading the session: %w", err)
+	}
+	p := &past{state: &head.State}
+	if p.history, err = backend.History(ctx, item.SessionID, item.ThreadID); err != nil {
+		return nil, fmt.Errorf("reading the conversation: %w", err)
+	}
+	if item.Kind == envelope.InboxPrompt {
+		p.history = slices.DeleteFunc(p.history, func(m client.Message) bool { return m.TurnID == item.TurnID })
+	}
+	var lastTurn string
+	for _, m := range p.history {
+		if m.Role == "user" {
+			lastTurn = m.TurnID
+		}
+		files, _ := readFiles(ctx, backend, item.SessionID, jsonx.Value(m.Attachments)) // one that is gone must not block the session
+		p.files = append(p.files, files)
+	}
+	// After a rewind or a retry the agent's last turn is gone, and after another runtime's turn it is not the last.
+	var own agentSession
+	if jsonx.Unmarshal(head.State.Session[factAgentSession], &own) == nil && own.Format == format && own.SessionID == item.SessionID &&
+		own.TurnID == lastTurn {
+		p.agent = own
+	}
+	return p, nil
+}
+
+// transcript returns the history as a text, followed by its files.
+func (p *past) transcript() []file {
+	var text strings.Builder
+	text.WriteString("<earlier_conversation>\nThese messages, one JSON object a line, are our conversation so far. Go on from them.\n")
+	for _, m := range p.history {
+		m.TurnID, m.ID, m.Attachments = "", "", nil
+		text.Write(append(jsonx.Must(&m), '\n'))
+	}
+	text.WriteString("</earlier_conversation>")
+	return append([]file{{MediaType: "text/plain", Data: []byte(text.String())}}, slices.Concat(p.files...)...)
+}
