@@ -71,10 +71,10 @@ Settings come from AGENTFOLD_ variables; a flag wins over its variable. docs/set
 	settingFlag(root.PersistentFlags(), "NAMESPACE", `the prefix of every subject, stream and bucket (default "agent")`)
 	settingFlag(root.PersistentFlags(), "LOG_LEVEL", `debug, info, warn or error (default "info")`)
 	root.AddCommand(
-		newAnswerCommand(), newDeleteCommand(), newForkCommand(), newGatewayCommand(), newGetCommand(), newInboxCommand(), newProjectCommand(),
-		newPublishCommand(), newRebuildCommand(), newReplayCommand(), newRunCommand(), newServeCommand(), newSessionsCommand(), newSetCommand(), newStatusCommand(),
-		newTokenCommand(), newVerifyCommand(), newWatchCommand(), newWorkerCommand(),
-		newProjectionsCommand(), newWatchdogCommand(),
+		newAnswerCommand(), newBackupCommand(), newDeleteCommand(), newForkCommand(), newGatewayCommand(), newGetCommand(),
+		newInboxCommand(), newProjectCommand(), newProjectionsCommand(), newPublishCommand(), newRebuildCommand(), newReplayCommand(),
+		newRestoreCommand(), newRunCommand(), newServeCommand(), newSessionsCommand(), newSetCommand(), newStatusCommand(),
+		newTokenCommand(), newVerifyCommand(), newWatchCommand(), newWatchdogCommand(), newWorkerCommand(),
 	)
 	return root
 }

@@ -166,10 +166,17 @@ func TestFaults(t *testing.T) {
 	r.startProjection()
 	forWorkers, forServers := rand.New(rand.NewPCG(*seed, 1)), rand.New(rand.NewPCG(*seed, 2))
 	forReplicas := rand.New(rand.NewPCG(*seed, 3))
+	gone := &doomed{t: t, st: r.st, random: rand.New(rand.NewPCG(*seed, 3))}
 	for r.total < *faults && !t.Failed() {
 		var wg sync.WaitGroup
 		wg.Go(func() { r.deal(slices.Repeat(workerFaults, 3), len(r.workers), forWorkers, r.supervise) })
-		wg.Go(func() { r.deal(serverFaults, len(r.servers), forServers, r.awaitCommit) })
+		wg.Go(func() {
+			r.deal(serverFaults, len(r.servers), forServers, func() {
+				r.awaitCommit()
+				_ = gone.add(r.st.Conn.ConnectedUrl()) // a session that meets an outage is left alone
+				gone.delete()
+			})
+		})
 		wg.Go(func() { r.deal(slices.Repeat(replicaFaults, 2), len(r.replicas), forReplicas, r.superviseReplicas) })
 		wg.Wait()
 		r.awaitSnapshots()
@@ -180,6 +187,7 @@ func TestFaults(t *testing.T) {
 		t.Logf("%s: %d faults, %d heads", time.Since(r.started).Round(time.Second), r.total, seen)
 	}
 	r.load.stop()
+	gone.check()
 	r.checkPool()
 
 	var events, prompts, abandoned, pages int64

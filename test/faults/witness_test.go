@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 
 	"github.com/nats-io/nats.go"
@@ -48,6 +49,9 @@ func startWitness(s *system) *witness {
 }
 
 func (w *witness) see(msg *nats.Msg) {
+	if strings.Contains(msg.Subject, doomedPrefix) { // a deletion is the one thing that may take a head back
+		return
+	}
 	r, _, _ := store.Stamped(msg)
 	w.mu.Lock()
 	defer w.mu.Unlock()

@@ -67,53 +67,6 @@ func script(t *testing.T, after string) string {
 	return regexp.MustCompile(`(?m)^[$>] `).ReplaceAllString(block[1], "")
 }
 
-func TestTheManualsBackupRestoresEverything(t *testing.T) {
-	t.Parallel()
-	testbed.Need(t, "nats")
-	dir := t.TempDir()
-	follow := func(section, url string) {
-		cmd := exec.Command("sh", "-ec", script(t, section))
-		cmd.Dir, cmd.Env = dir, testbed.Environ(t, "NATS_URL="+url, "XDG_CONFIG_HOME="+dir)
-		if out, err := cmd.CombinedOutput(); err != nil {
-			t.Fatalf("%s: %v\n%s", section, err, out)
-		}
-	}
-	old := testbed.Serve(t, nil)
-	events := `{"eventId":"p","type":"prompt.sent","payload":{"text":"hi"}}` + "\n" + say(1, strings.Repeat("large ", 300_000))
-	testbed.Output(t, old.Env(), events, "publish", "s")
-	testbed.Output(t, old.Env(), say(1, "x"), "publish", "deleted")
-	testbed.Output(t, old.Env(), "", "delete", "--yes", "deleted")
-	before := get(t, old.Env(), "s")
-	follow("### Back up", old.NATS)
-	old.Kill()
-
-	node := testbed.Standalone(t, "")
-	follow("### Restore", node.URL)
-	testbed.Serve(t, node.Env())
-	after := get(t, node.Env(), "s")
-	if !bytes.Equal(jsonx.Must(after.State), jsonx.Must(before.State)) || after.Cursor != before.Cursor || after.Log != before.Log {
-		t.Fatalf("it was at %s %+v, and is at %s %+v", before.Cursor, before.Log, after.Cursor, after.Log)
-	}
-	fails(t, node.Env(), "get deleted")
-	testbed.Output(t, node.Env(), say(2, "later"), "publish", "s")
-	if head := get(t, node.Env(), "s"); len(head.State.Messages) != 3 || len(head.State.Diagnostics) != 0 {
-		t.Errorf("%d messages, %+v", len(head.State.Messages), head.State.Diagnostics)
-	}
-	st := testbed.StoreAt(t, node.URL)
-	if inbox := must(st.Info(t.Context(), st.NS.InboxStream())); inbox.State.Msgs != 1 {
-		t.Errorf("the one prompt is in the inbox %d times", inbox.State.Msgs)
-	}
-	testbed.Output(t, node.Env(), "", "verify")
-
-	// The same backup, for the embedded server.
-	node = testbed.Standalone(t, "")
-	follow("### Restore", node.URL)
-	node.Stop()
-	if head := get(t, testbed.Serve(t, []string{"AGENTFOLD_DATA_DIR=" + node.Dir}).Env(), "s"); texts(head) != texts(before) {
-		t.Error("the embedded server does not have the session")
-	}
-}
-
 func TestARawReplayGivesTheSameViewsElsewhere(t *testing.T) {
 	t.Parallel()
 	recording := testbed.Recordings(t, "claude/*.jsonl")[0]

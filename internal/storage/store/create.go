@@ -185,17 +185,12 @@ func explainRefusal(want *jetstream.StreamConfig, err error) error {
 	return fmt.Errorf("creating the stream %s: %w", want.Name, err)
 }
 
-// deleteStream is for a stream that this process has just made and cannot use. It may fail, since a worker's user need
-// not be allowed to delete streams, and the next start then goes on with the stream.
-func (s *Store) deleteStream(ctx context.Context, stream string) {
-	_ = s.apiOnce(context.WithoutCancel(ctx), stream, "STREAM.DELETE."+stream, nil, &apiReply{}, 5*time.Second)
-}
-
-// deleteUnused deletes those of some streams that nobody has written to.
+// deleteUnused deletes those of some streams that nobody has written to. That may fail, since a worker's user need not be
+// allowed to delete streams, and the next start then goes on with them.
 func (s *Store) deleteUnused(ctx context.Context, streams []string) {
 	for _, stream := range streams {
 		if info, err := s.Info(ctx, stream); err == nil && info.State.LastSeq == 0 {
-			s.deleteStream(ctx, stream)
+			_ = s.DeleteStream(ctx, stream)
 		}
 	}
 }

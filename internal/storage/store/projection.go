@@ -3,7 +3,6 @@ package store
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 
 	"github.com/nats-io/nats.go/jetstream"
@@ -22,7 +21,6 @@ func (s *Store) EnsureProjection(ctx context.Context, p subjects.Projection) (*B
 	info, err := s.Info(ctx, b.Stream)
 	if errors.Is(err, ErrNotSetUp) {
 		if info, err = s.Info(ctx, s.Snapshots.Stream); err == nil {
-			want.MaxConsumers = info.Config.MaxConsumers
 			info, err = s.create(ctx, want, info.Config.Replicas)
 		}
 	}
@@ -40,11 +38,7 @@ func (s *Store) EnsureProjection(ctx context.Context, p subjects.Projection) (*B
 
 // DeleteProjection deletes a projection's bucket, if it exists.
 func (s *Store) DeleteProjection(ctx context.Context, p subjects.Projection) error {
-	stream := s.Projection(p).Stream
-	if err := s.api(ctx, stream, "STREAM.DELETE."+stream, nil, &apiReply{}); err != nil && !errors.Is(err, ErrNotSetUp) {
-		return fmt.Errorf("deleting the stream %s: %w", stream, err)
-	}
-	return nil
+	return s.DeleteStream(ctx, s.Projection(p).Stream)
 }
 
 // FewKeys is Keys for a filter that matches few. It makes a request for each, and needs no consumer.
