@@ -108,6 +108,9 @@ func TestTheMainJobOnALimitedAccount(t *testing.T) {
 }
 
 func TestTheMainJobOnAnAccountWithOnlyATierOfThreeReplicas(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it starts a cluster")
+	}
 	t.Parallel()
 	config, creds := operatorMode(t, func(limits *jwt.OperatorLimits) {
 		limits.JetStreamTieredLimits = jwt.JetStreamTieredLimits{"R3": {DiskStorage: 200 << 20, Streams: 10, Consumer: 50, MaxBytesRequired: true}}

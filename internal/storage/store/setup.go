@@ -25,8 +25,8 @@ const (
 	// format is the version of the streams' layout.
 	format = 1
 	// The oldest server that has all that is used here: per-message TTLs, batched direct gets, and a partition transform
-	// over the whole subject.
-	minMajor, minMinor, minAPILevel = 2, 12, 2
+	// over the whole subject. In 2.12.0 and 2.12.1, a batched get that meets a write deadlocks the server.
+	minMajor, minMinor, minPatch, minAPILevel = 2, 12, 2, 2
 	// minPayload holds the largest value that is written in one message, a piece of a page or an inbox item, in base64.
 	minPayload = 768 << 10
 
@@ -129,9 +129,9 @@ func unfit(format string, args ...any) error {
 }
 
 func checkVersion(version string) error {
-	var major, minor int
-	if _, err := fmt.Sscanf(version, "%d.%d", &major, &minor); err == nil && (major < minMajor || major == minMajor && minor < minMinor) {
-		return unfit("it is version %s; upgrade it to %d.%d or later", version, minMajor, minMinor)
+	have := make([]int, 3)
+	if _, err := fmt.Sscanf(version, "%d.%d.%d", &have[0], &have[1], &have[2]); err == nil && slices.Compare(have, []int{minMajor, minMinor, minPatch}) < 0 {
+		return unfit("it is version %s; upgrade it to %d.%d.%d or later", version, minMajor, minMinor, minPatch)
 	}
 	return nil
 }
