@@ -38,6 +38,7 @@ func (b *builtin) cleanupScans() []*scan {
 	collectEvery := min(b.markerAge(), time.Hour)
 	return []*scan{
 		{list: b.listPending, every: 2 * time.Second, due: time.Now().Add(time.Second)},
+		{list: b.listRevived, every: sweepEvery, due: time.Now().Add(3 * time.Second)},
 		{list: b.listExpired, every: expireEvery, due: time.Now().Add(min(expireEvery, firstSweep))},
 		{list: b.listObjects, every: collectEvery, due: time.Now().Add(min(collectEvery, firstSweep))},
 	}
@@ -70,6 +71,15 @@ func (b *builtin) listPending() (scanStep, error) {
 		}
 		return p.Finish(b.ctx, b.st)
 	}), err
+}
+
+// listRevived starts to look for what a server's crash may have brought back of deleted sessions. Such a crash starts a
+// new run, and with that a new pass.
+func (b *builtin) listRevived() (scanStep, error) {
+	owned := b.owned()
+	values, err := erase.Values(b.ctx, b.st)
+	values = slices.DeleteFunc(values, func(v erase.Value) bool { return owned[b.st.Log.Partition(v.Session)] == nil })
+	return inSteps(values, func(v erase.Value) error { return v.RemoveIfErased(b.ctx, b.st) }), err
 }
 
 // idleSession is what retention needs of a session's summary.

@@ -156,7 +156,7 @@ func (m *machine) check() {
 
 func TestFaultsOfAFullStore(t *testing.T) {
 	t.Parallel()
-	m := startMachine(t, "AGENTFOLD_MAX_STORE=6MiB")
+	m := startMachine(t, "AGENTFOLD_DATA_DIR="+t.TempDir(), "AGENTFOLD_MAX_STORE=6MiB")
 	for range max(2, *faults/20) {
 		m.fill()
 		m.empty(len(m.live))

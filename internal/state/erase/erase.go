@@ -12,6 +12,7 @@ import (
 	"fmt"
 
 	"github.com/agentfold/agentfold/envelope"
+	"github.com/agentfold/agentfold/internal/base/jsonx"
 	"github.com/agentfold/agentfold/internal/state/inbox"
 	"github.com/agentfold/agentfold/internal/state/projections"
 	"github.com/agentfold/agentfold/internal/state/sessions"
@@ -55,7 +56,7 @@ func Deletes(m envelope.Message) bool {
 	return false
 }
 
-// removeSources removes what a session had before a place in the log, other than what is made from the log. It needs no room.
+// removeSources removes what a session had before a place in the log, but for its snapshot and projections. It needs no room.
 func removeSources(ctx context.Context, st *store.Store, cut envelope.Message) error {
 	if err := eventlog.Purge(ctx, st, st.Log.Stored(cut.Session), cut.Seq); err != nil {
 		return fmt.Errorf("removing the events: %w", err)
@@ -66,6 +67,9 @@ func removeSources(ctx context.Context, st *store.Store, cut envelope.Message) e
 	}
 	if err := inbox.Purge(ctx, st, cut); err != nil {
 		return fmt.Errorf("removing the inbox: %w", err)
+	}
+	if err := removeOffer(ctx, st, cut); err != nil {
+		return fmt.Errorf("removing the offer: %w", err)
 	}
 	if err := readMarks(ctx, st, cut); err != nil {
 		return fmt.Errorf("removing the read marks: %w", err)
@@ -87,6 +91,19 @@ func refersTo(ctx context.Context, st *store.Store, cut envelope.Message, id str
 		return nil
 	})
 	return found, err
+}
+
+// removeOffer removes an offer from before the cut. A commit that wrote one and then failed leaves it unknown to the head.
+func removeOffer(ctx context.Context, st *store.Store, cut envelope.Message) error {
+	subject := st.NS.Offer(cut.Session)
+	r, err := st.Get(ctx, st.Offers.Stream, store.Query{Last: subject})
+	var offer envelope.Offer
+	if errors.Is(err, store.ErrNotFound) || errors.Is(err, store.ErrNotSetUp) || jsonx.Unmarshal(r.Data, &offer) == nil && offer.AsOf.Seq >= cut.Seq {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	return st.Purge(ctx, st.Offers.Stream, subject, r.Seq+1)
 }
 
 // readMarks removes key by key, so that the gateways that watch a user's marks hear of it.

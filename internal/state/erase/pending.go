@@ -138,9 +138,6 @@ func removeAll(ctx context.Context, st *store.Store, cut envelope.Message) error
 	if err := st.Snapshots.Purge(ctx, subjects.PageKey(cut.Session, "*")); err != nil {
 		return fmt.Errorf("removing the pages: %w", err)
 	}
-	if err := st.Purge(ctx, st.Offers.Stream, st.NS.Offer(cut.Session), 0); err != nil {
-		return fmt.Errorf("removing the offer: %w", err)
-	}
 	if err := projections.Remove(ctx, st, cut); err != nil {
 		return fmt.Errorf("removing the projections' states: %w", err)
 	}

@@ -42,7 +42,8 @@ func Collect(ctx context.Context, st *store.Store, id string) (removed int, err 
 			dead = append(dead, subjects.PageKey(id, page))
 		}
 	}
-	return len(dead), parallel(ctx, len(dead), func(ctx context.Context, i int) error { return st.Snapshots.Remove(ctx, dead[i]) })
+	// A purge is recorded on disk, whereas a page that a marker replaced could come back when the server crashes.
+	return len(dead), parallel(ctx, len(dead), func(ctx context.Context, i int) error { return st.Snapshots.Purge(ctx, dead[i]) })
 }
 
 // removeNamed takes the pages that a head names out of a set.

@@ -64,6 +64,12 @@ func HasMisspelled(ctx context.Context, st *store.Store, session string) (bool, 
 	return false, nil
 }
 
+// Has reports whether the log has any message of a session. Unlike Last, it makes the server read no file.
+func Has(ctx context.Context, st *store.Store, session string) (bool, error) {
+	count, err := st.Count(ctx, st.NS.LogStream(), st.Log.Stored(session))
+	return count > 0, err
+}
+
 // Last returns a session's newest message, from the leader, or store.ErrNotFound.
 func Last(ctx context.Context, st *store.Store, session string) (envelope.Message, error) {
 	r, err := st.Get(ctx, st.NS.LogStream(), store.Query{Last: st.Log.Stored(session)})

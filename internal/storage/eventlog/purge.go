@@ -65,6 +65,21 @@ func WasPurged(ctx context.Context, st *store.Store, from, through uint64) (bool
 	return f.From <= from && through <= f.Through, err
 }
 
+// IsErased reports whether the message at a sequence was removed on purpose. Nothing else leaves a hole inside the log.
+func IsErased(ctx context.Context, st *store.Store, seq uint64) (bool, error) {
+	info, err := Info(ctx, st)
+	if err != nil || seq == 0 || seq > info.State.LastSeq {
+		return false, err
+	}
+	if seq < info.State.FirstSeq {
+		return WasPurged(ctx, st, seq, seq)
+	}
+	if _, err = At(ctx, st, seq); errors.Is(err, store.ErrNotFound) {
+		return true, nil
+	}
+	return false, err
+}
+
 func firstSeq(ctx context.Context, st *store.Store) (uint64, error) {
 	info, err := Info(ctx, st)
 	if err != nil {

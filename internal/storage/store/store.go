@@ -157,6 +157,13 @@ func (s *Store) Info(ctx context.Context, stream string) (*jetstream.StreamInfo,
 	return &reply.StreamInfo, nil
 }
 
+// Count asks a stream's leader how many messages it has on a subject without wildcards.
+func (s *Store) Count(ctx context.Context, stream, subject string) (uint64, error) {
+	var reply infoReply
+	err := s.api(ctx, stream, "STREAM.INFO."+stream, map[string]string{"subjects_filter": subject}, &reply)
+	return reply.State.Subjects[subject], err
+}
+
 // RecentLog returns the log's Info as of at most maxAge ago, so that any number of callers cost one request.
 func (s *Store) RecentLog(ctx context.Context, maxAge time.Duration) (*jetstream.StreamInfo, error) {
 	s.recent.Lock()

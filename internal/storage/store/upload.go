@@ -91,8 +91,6 @@ func (s *Store) describe(ctx context.Context, info *jetstream.ObjectInfo, header
 }
 
 func (s *Store) isWhole(ctx context.Context, info *jetstream.ObjectInfo) (bool, error) {
-	var reply infoReply
-	stream, subject := objectsStream(s.NS), s.objectSubject("C", info.NUID)
-	err := s.api(ctx, stream, "STREAM.INFO."+stream, map[string]string{"subjects_filter": subject}, &reply)
-	return err == nil && reply.State.Subjects[subject] == uint64(info.Chunks), err
+	chunks, err := s.Count(ctx, objectsStream(s.NS), s.objectSubject("C", info.NUID))
+	return err == nil && chunks == uint64(info.Chunks), err
 }

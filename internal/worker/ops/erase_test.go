@@ -201,6 +201,34 @@ func TestAMarkerExpiresAndLeavesNothing(t *testing.T) {
 	b.clean(ops.Verify, ops.Options{}, 2)
 }
 
+func TestWhatACrashBringsBackOfADeletedSessionIsRemovedAgain(t *testing.T) {
+	t.Parallel()
+	b := newBed(t)
+	b.publish("trimmed", say(1, "kept"))
+	b.fold("trimmed")
+	b.publish("first", say(1, "kept"))
+	b.publish("s", secretPrompt)
+	b.fold("s")
+	testbed.Check(t, b.st.Purge(b.ctx, b.st.NS.LogStream(), ">", 2))
+	keys := map[*store.Bucket]string{b.st.Snapshots: "session.s", b.st.Sessions: "session.s", b.st.Offers: "s"}
+	earlier := map[*store.Bucket][]byte{}
+	for bucket, key := range keys {
+		earlier[bucket], _, _ = bucket.Get(b.ctx, key)
+	}
+	testbed.Check(t, errors.Join(ops.Delete(b.ctx, b.st, "s"), erase.Expire(b.ctx, b.st, "s", time.Now())))
+	for bucket, key := range keys {
+		testbed.Check(t, bucket.Put(b.ctx, key, earlier[bucket]))
+	}
+	if found := b.secrets(); len(found) != len(keys) {
+		t.Fatal(found)
+	}
+	b.worker()
+	b.awaitNoSecrets()
+	if b.read("trimmed").State.Messages[0].Text != "kept" {
+		t.Fatal("a snapshot that has outlived its log is gone")
+	}
+}
+
 // stepBack makes all that is stored in some streams an hour younger than what comes next.
 func (b *bed) stepBack(streams ...string) {
 	b.srv.StepClockBack(time.Hour, streams...)
