@@ -61,7 +61,11 @@ func (c *Client) readHead(ctx context.Context, session string, read func(context
 	if err := subjects.CheckSession(session); err != nil {
 		return nil, err
 	}
-	head, err := sessions.WithRepair(ctx, c.names, session, func() (*snapshot.Head, error) { return read(ctx, c.names, session) })
+	st := c.names
+	if c.scoped.Load() {
+		st = st.Scoped()
+	}
+	head, err := sessions.WithRepair(ctx, st, session, func() (*snapshot.Head, error) { return read(ctx, st, session) })
 	if errors.Is(err, store.ErrNotFound) || err == nil && head.Deleted {
 		return nil, ErrNoSession
 	}

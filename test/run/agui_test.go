@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/agentfold/agentfold/client"
+	"github.com/agentfold/agentfold/envelope"
 	"github.com/agentfold/agentfold/internal/base/jsonx"
 	"github.com/agentfold/agentfold/internal/testkit/mockmodel"
 	"github.com/agentfold/agentfold/internal/testkit/testbed"
@@ -87,7 +88,8 @@ func TestAGUIInterruptsAreResumedTogether(t *testing.T) {
 	)
 	r := newRig(t)
 	r.run(nil, "s", "--format", "agui", "--agent-url", url, "--agent-header", "X-Key: k")
-	booking := r.prompt("Book it").suspends().answer(client.Allow, "")
+	booking := r.control(envelope.PromptSent, map[string]any{"text": "Book it", "metadata": map[string]any{"forwardedProps": map[string]any{"user": "private"}}})
+	booking.suspends().answer(client.Allow, "")
 	testbed.Eventually(t, func() bool { return r.state().Actions[0].Status == projection.Resolved }, "the claim of the first answer")
 	booking.answer(client.Answered, `"Ada"`)
 	first, second := <-inputs, <-inputs
@@ -98,7 +100,9 @@ func TestAGUIInterruptsAreResumedTogether(t *testing.T) {
 	equal(t, "its messages", string(second.Get("messages")), string(first.Get("messages")))
 
 	booking.answer(client.Allow, "").ends(projection.Completed, "Booked")
-	equal(t, "LangGraph's resume", string((<-inputs).Get("forwardedProps")), `{"command":{"resume":{"decisions":[{"type":"approve"}]}}}`)
+	equal(t, "LangGraph's resume", string((<-inputs).Get("forwardedProps")),
+		`{"user":"private","command":{"resume":{"decisions":[{"type":"approve"}]}}}`)
+	equal(t, "the state shows the metadata", strings.Contains(string(jsonx.Must(r.state())), "private"), false)
 	if cut := r.prompt("Again").ends(projection.Failed, "Half"); !strings.Contains(cut.Summary, "ended before") {
 		t.Errorf("a response that breaks off fails with %q", cut.Summary)
 	}

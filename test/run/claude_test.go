@@ -131,6 +131,16 @@ func TestClaudeCodeGoesOnFromWhereTheSessionIs(t *testing.T) {
 	expectContext(t, mock, "apples", "pears", "!earlier_conversation")
 	equal(t, "Claude Code's session after a kill", r.state().Session.Text("claudeSessionId"), own)
 
+	retried := r.prompt("HANG twice").says("Working").cancel()
+	retried.ends(projection.Canceled, "Working")
+	testbed.Check(t, r.user.Retry(t.Context(), "s", client.Retry{}))
+	testbed.Eventually(t, func() bool {
+		return retried.node().Attempt == 2 && retried.node().Status == projection.Running && retried.reply() == "Working"
+	}, "the retry")
+	equal(t, "the times that the model sees a retried prompt", strings.Count(lastRequest(mock).Body, "HANG twice"), 1)
+	mock.Release()
+	retried.ends(projection.Completed, "Working and done.")
+
 	plums.edit("cherries").ends(projection.Completed, "You said: cherries")
 	expectContext(t, mock, "apples", "pears", "!plums")
 

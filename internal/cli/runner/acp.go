@@ -172,9 +172,12 @@ func (c *acp) advance(result, fault jsonx.Object) error {
 		if own == "" {
 			return fmt.Errorf("the agent's answer to %s names no session", done)
 		}
-		c.setOwnID(own)
+		c.ownID = own
 		c.record(jsonx.Must(object{"jsonrpc": "2.0", "id": c.calls, "result": json.RawMessage(result.Set("sessionId", jsonx.String(own)).Append(nil))}))
-		return c.prompt(*c.queued)
+		if err := c.prompt(*c.queued); err != nil { // a new session that got no transcript must not be resumed
+			return err
+		}
+		c.setOwnID(own)
 	}
 	return nil
 }

@@ -29,7 +29,7 @@ type protocol interface {
 	receive(line jsonx.Object) (keep bool, err error)
 }
 
-var protocols = map[string]func(*agent) protocol{formatEvents: newEvents, formatClaude: newClaude, "acp": newACP}
+var protocols = map[string]func(*agent) protocol{formatEvents: newEvents, formatClaude: newClaude, "acp": newACP, "pi": newPi}
 
 // errCannotResume means that the command does not know the session that it was asked to resume, and has run nothing.
 var errCannotResume = errors.New("the agent cannot resume its session")

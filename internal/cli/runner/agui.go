@@ -154,18 +154,14 @@ func (r *aguiRun) prepare(ctx context.Context, backend Backend, item *envelope.I
 	}
 	// A server may keep a thread's messages itself, so a conversation that is not the thread's any more gets a new one.
 	thread := cmp.Or(past.agent.ID, item.SessionID+"-"+strings.ToLower(rand.Text()[:8]))
-	r.own = agentSession{Format: formatAGUI, SessionID: item.SessionID, ID: thread, TurnID: item.TurnID, RunID: rand.Text(), Context: past.agent.Context}
-	if item.Kind == envelope.InboxPrompt {
-		r.own.Context = aguiContext(jsonx.Value(item.Payload).Object())
-	}
+	r.own = agentSession{Format: formatAGUI, SessionID: item.SessionID, ID: thread, TurnID: item.TurnID, RunID: rand.Text()}
 	body := object{"threadId": thread, "runId": r.own.RunID, "tools": []object{}, "context": []object{}, "forwardedProps": object{}, "state": object{}}
 	if state := past.state.Session["state"]; state != nil {
 		body["state"] = state
 	}
-	for name, value := range r.own.Context {
-		body[name] = value
+	if err := addMetadata(ctx, body, backend, item); err != nil {
+		return nil, err
 	}
-	delete(r.own.Context, "state") // a later run takes the state that this one leaves
 	messages := aguiMessages(past, prompt)
 	for _, message := range messages {
 		r.listed[message.ID] = true

@@ -2,6 +2,7 @@ package runner
 
 import (
 	"cmp"
+	"context"
 	"encoding/json"
 	"slices"
 	"strconv"
@@ -68,15 +69,28 @@ func aguiBlock(f file) object {
 	return object{"type": kind, "source": source}
 }
 
-// aguiContext returns the members of a run's input that a prompt's metadata gives.
-func aguiContext(payload jsonx.Object) map[string]json.RawMessage {
-	members := map[string]json.RawMessage{}
-	for _, name := range []string{"tools", "context", "state", "forwardedProps"} {
-		if value := payload.Get("metadata").Object().Get(name); value != nil {
-			members[name] = []byte(value)
+// addMetadata sets the members of a run's input that the metadata of its turn's prompt gives. A run that resumes the turn
+// gets them from the inbox, since the state must not show them, and keeps the shared state that the last run left.
+func addMetadata(ctx context.Context, body object, backend Backend, item *envelope.InboxItem) error {
+	payload, names := item.Payload, []string{"tools", "context", "forwardedProps"}
+	if item.Kind == envelope.InboxPrompt {
+		names = append(names, "state")
+	} else {
+		for earlier, err := range backend.Inbox(ctx, item.SessionID, envelope.InboxOptions{All: true, NoWait: true}) {
+			if err != nil {
+				return err
+			} else if earlier.Kind == envelope.InboxPrompt && earlier.TurnID == item.TurnID {
+				payload = earlier.Payload
+			}
 		}
 	}
-	return members
+	metadata := jsonx.Value(payload).Object().Get("metadata").Object()
+	for _, name := range names {
+		if value := metadata.Get(name); value != nil {
+			body[name] = json.RawMessage(value)
+		}
+	}
+	return nil
 }
 
 // addResume adds the answers to the last run's interrupts to an input, and resolves those that were not claimed. A server

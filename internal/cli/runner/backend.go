@@ -74,6 +74,15 @@ func (b overNATS) Listen(ctx context.Context, session string, epoch envelope.Epo
 	return pool.Listen(ctx, b.st, session, epoch, after, handle)
 }
 
+// Snapshot asks for the epoch first. That finds out whether the user has only a runtime's permissions, and if so waits
+// until the snapshot is current.
+func (b overNATS) Snapshot(ctx context.Context, session string) (*snapshot.Head, error) {
+	if _, err := b.Epoch(ctx, session); err != nil {
+		return nil, err
+	}
+	return b.Client.Snapshot(ctx, session)
+}
+
 func (b overNATS) Publisher(session string) (Publisher, error) {
 	p, err := b.Client.Publisher(session)
 	return &natsPublisher{Publisher: p, st: b.st, domain: b.Domain(), session: session}, err

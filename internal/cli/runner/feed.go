@@ -48,10 +48,10 @@ func (f *feed) noteRewind(item *envelope.InboxItem) {
 }
 
 // claimPrompts claims the prompts that wait, in order, and delivers those that it wins. It calls ready before each claim.
-func (f *feed) claimPrompts(ctx context.Context, options envelope.InboxOptions, ready func(context.Context) error) error {
+func (f *feed) claimPrompts(ctx context.Context, options envelope.InboxOptions, ready func(*envelope.InboxItem) error) error {
 	for item, err := range f.backend.Inbox(ctx, f.session, options) {
 		if err == nil && item.Kind == envelope.InboxPrompt {
-			if err = ready(ctx); err == nil {
+			if err = ready(&item); err == nil {
 				err = f.claim(ctx, item)
 			}
 		}

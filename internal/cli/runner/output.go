@@ -21,9 +21,8 @@ var errCutOff = errors.New("its events were not acknowledged for as long as its 
 // output publishes an agent's events as those of the runtime that claimed its turn. It stamps them, puts them into that
 // turn, and holds the lease. It is an adapter.Sink, and safe for concurrent use.
 type output struct {
-	ctx     context.Context // ends a little after the session's, so that the last events are still sent
-	release func()
-	lose    context.CancelCauseFunc // ends the session's context
+	ctx     context.Context         // the session's
+	lose    context.CancelCauseFunc // ends ctx
 	pub     Publisher
 	runtime pool.Runtime
 	changed chan struct{} // gets a value when work may have ended
@@ -44,8 +43,7 @@ func newOutput(ctx context.Context, backend Backend, claim *pool.Claim, lose con
 	if err != nil {
 		return nil, err
 	}
-	o := &output{lose: lose, pub: pub, runtime: claim.Runtime, changed: make(chan struct{}, 1), aliases: map[string]string{}}
-	o.ctx, o.release = syncx.Linger(ctx, time.Second)
+	o := &output{ctx: ctx, lose: lose, pub: pub, runtime: claim.Runtime, changed: make(chan struct{}, 1), aliases: map[string]string{}}
 	o.keeper = lease.NewKeeper(o.runtime.Lease, &o.mu, o.send)
 	go o.watchDelivery(ctx)
 	return o, nil
@@ -77,8 +75,12 @@ func (o *output) begin(item *envelope.InboxItem) {
 	_ = o.send(&envelope.Event{Type: envelope.TurnStarted, TurnID: o.turn}) // a failure ends the session
 }
 
-// Publish takes the events of an adapter.
+// Publish takes the events of an adapter. Once the session is lost it takes none, so that what a command says while it is
+// being stopped does not turn an interrupted turn into a failed one.
 func (o *output) Publish(_ context.Context, events ...*envelope.Event) error {
+	if o.ctx.Err() != nil {
+		return context.Cause(o.ctx)
+	}
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	for _, e := range events {
@@ -190,7 +192,8 @@ func (o *output) awaitTurnEnd(ctx context.Context) (err error) {
 
 // close gives up the lease, which interrupts whatever is still open, and waits until the log has all events.
 func (o *output) close() error {
-	defer o.release()
+	ctx, release := syncx.Linger(o.ctx, time.Second)
+	defer release()
 	o.mu.Lock()
 	last := &envelope.Event{Type: envelope.LeaseReleased}
 	if o.keeper.Stop() || o.open {
@@ -198,7 +201,7 @@ func (o *output) close() error {
 	}
 	_ = o.send(last) // Close has the error too
 	o.mu.Unlock()
-	if err := o.pub.Close(o.ctx); !errors.Is(err, pool.ErrFenced) { // a successor need not wait for the release
+	if err := o.pub.Close(ctx); !errors.Is(err, pool.ErrFenced) { // a successor need not wait for the release
 		return err
 	}
 	return nil

@@ -2,7 +2,6 @@ package runner
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"slices"
 	"strings"
@@ -21,10 +20,9 @@ type agentSession struct {
 	SessionID string `json:"sessionId"` // tells a fork from its source
 	ID        string `json:"id"`
 	TurnID    string `json:"turnId"` // the last that the agent was given
-	// The last run of an AG-UI server: its id, what its prompt added to its input, and the interrupts with which it ended.
-	RunID      string                     `json:"runId,omitempty"`
-	Context    map[string]json.RawMessage `json:"context,omitempty"`
-	Interrupts []string                   `json:"interrupts,omitempty"`
+	// The last run of an AG-UI server: its id, and the interrupts with which it ended.
+	RunID      string   `json:"runId,omitempty"`
+	Interrupts []string `json:"interrupts,omitempty"`
 }
 
 // past is what a session held when a turn was claimed.

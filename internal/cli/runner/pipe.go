@@ -113,7 +113,7 @@ func (p *pipe) run(ctx context.Context, options envelope.InboxOptions) error {
 		defer close(listened)
 		stop(f.listen(ctx, opened.Seq))
 	}()
-	err = f.claimPrompts(ctx, options, func(context.Context) error { return nil })
+	err = f.claimPrompts(ctx, options, func(*envelope.InboxItem) error { return nil })
 	err = cmp.Or(context.Cause(ctx), err)
 	stop(nil)
 	<-listened

@@ -60,12 +60,13 @@ func (s *session) run(ctx context.Context, claim *pool.Claim) error {
 	claiming := make(chan struct{})
 	feeding.Go(func() {
 		defer close(claiming)
-		err := f.claimPrompts(s.claiming, envelope.InboxOptions{}, func(ctx context.Context) error {
-			err := s.out.awaitTurnEnd(ctx)
-			if s.out.madeDurableRequest() {
+		err := f.claimPrompts(s.claiming, envelope.InboxOptions{}, func(next *envelope.InboxItem) error {
+			err := s.out.awaitTurnEnd(s.claiming)
+			// The command remembers the attempt that a retry retracts, and the conversation of its own thread.
+			if s.out.madeDurableRequest() || next.Attempt > 1 || next.ThreadID != claim.Item.ThreadID {
 				s.retire()
 			}
-			return err
+			return cmp.Or(err, s.claiming.Err())
 		})
 		if s.claiming.Err() == nil && !errors.Is(err, errRewound) { // after a rewind, the next claim starts a new command
 			s.out.lose(err)
@@ -84,11 +85,7 @@ func (s *session) drive(ctx context.Context, items <-chan *envelope.InboxItem, c
 		switch {
 		case s.out.inTurn():
 			idle = nil
-		case s.out.madeDurableRequest(): // its answer is claimed like a prompt, by any replica
-			if s.retire(); claiming == nil {
-				return nil
-			}
-		case s.agent == nil: // its background work, if any, ends with the lease
+		case s.agent == nil, s.out.madeDurableRequest(): // the answer to that is claimed like a prompt, by any replica
 			if s.retire(); claiming == nil {
 				return nil
 			}
