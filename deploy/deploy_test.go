@@ -140,6 +140,12 @@ func testRoles(t *testing.T, d *deployment, token string) {
 		t.Errorf("the pool's consumer has had no acknowledgement: %v", err)
 	}
 
+	// So does "agentfold run", whose command here exits with 0 only if it was given the history.
+	replica := testbed.Start(t, d.env("acme-runtime"), "run", "--prefix", "acme.", "--format", "events", "--", "sh", "-c", `head -n 1 | grep -q '"history":.{'`)
+	testbed.Run(t, d.env("operator"), "", "answer", "acme.run", "--prompt", "Hello", "--wait")
+	d.operate(t, "answer", "acme.run", "--prompt", "Again", "--wait")
+	replica.Stop()
+
 	// A UI asks for a replay.
 	reply, err := d.connect(t, "acme-ui").Request("agent.sync.acme.piped", []byte(`{"lastSeq":0}`), testbed.Patience)
 	if testbed.Check(t, err); !strings.Contains(string(reply.Data), "Hello") {

@@ -90,3 +90,35 @@ func TestCodexsACPAgent(t *testing.T) {
 	}
 	expectACPResumes(t, r, mock, replica, start)
 }
+
+// loadingAgent can only load a session, which replays it. It says whether it has, and whether its prompt had a transcript.
+const loadingAgent = `say() {
+	echo '{"jsonrpc":"2.0","method":"session/update","params":{"sessionId":"own","update":{"sessionUpdate":"agent_message_chunk","content":{"type":"text","text":"'$1'"}}}}'
+}
+while read -r line; do
+	id=${line#*'"id":'} result=null
+	case $line in
+	*'"initialize"'*) result='{"protocolVersion":1,"agentCapabilities":{"loadSession":true}}' ;;
+	*session/new*) how=new result='{"sessionId":"own"}' ;;
+	*session/load*) [ -e forget ] && echo '{"jsonrpc":"2.0","id":2,"error":{"code":-32002}}' && continue; how=loaded; say replayed ;;
+	*earlier_conversation*) say $how+transcript; result='{"stopReason":"end_turn"}' ;;
+	*) say $how; result='{"stopReason":"end_turn"}' ;;
+	esac
+	echo '{"jsonrpc":"2.0","id":'${id%%,*}',"result":'$result'}'
+done`
+
+func TestAnACPSessionIsLoaded(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	serve := func(prompt func(string) turn, status projection.Status, reply string) projection.Node {
+		defer r.run(nil, "s", "--format", "acp", "--", "sh", "-c", loadingAgent).Stop()
+		return prompt("hello").ends(status, reply)
+	}
+	serve(r.prompt, projection.Completed, "new")
+	serve(r.prompt, projection.Completed, "loaded")
+	testbed.Check(t, os.WriteFile(filepath.Join(r.dir, "forget"), nil, 0o600))
+	serve(r.prompt, projection.Completed, "new+transcript")
+	if refused := serve(r.promptWithImage, projection.Failed, ""); !strings.Contains(refused.Summary, "image/png") {
+		t.Errorf("an image for an agent that takes none fails with %q", refused.Summary)
+	}
+}

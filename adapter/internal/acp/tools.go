@@ -73,7 +73,7 @@ func (r *reader) request(id string, params jsonx.Object) error {
 	if err := r.updateCall(about); err != nil {
 		return err
 	}
-	call, options := about.Text("toolCallId"), jsonx.Value(slices.Clone(params.Get("options")))
+	call, options := about.Text("toolCallId"), slices.Clone(params.Get("options"))
 	r.requests[id] = options.Items()
 	r.out.Ask(id, call, "", jsonx.Object{}.Set("actionType", jsonx.String(adapt.Approval)).Set("prompt", about.Get("title")).
 		Set("input", r.calls[call].input).Set("content", about.Get("content")).Set("options", options))

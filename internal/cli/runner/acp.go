@@ -101,7 +101,8 @@ func (c *acp) answer(actionID, option string) {
 // acpOption returns the id of the option that an answer chooses, or "". It never grants more than the answer does: an
 // agent cannot run edited arguments, so an approval with those is a denial.
 func acpOption(options []jsonx.Value, item *envelope.InboxItem) string {
-	allowed, value := item.Decision == envelope.DecisionAllow && editedInput(item) == nil, jsonx.Value(item.Value)
+	denied := item.Decision == envelope.DecisionDeny || editedInput(item) != nil
+	allowed, value := item.Decision == envelope.DecisionAllow && !denied, jsonx.Value(item.Value)
 	kinds := []string{"reject_once", "reject_always"}
 	if allowed && allowsAlways(item) {
 		kinds = []string{"allow_always", "allow_once"}
@@ -112,7 +113,7 @@ func acpOption(options []jsonx.Value, item *envelope.InboxItem) string {
 	}
 	named := cmp.Or(value.Object().Text("optionId"), value.Text())
 	for _, option := range options {
-		if o := option.Object(); named != "" && o.Text("optionId") == named && (item.Decision != envelope.DecisionDeny || slices.Contains(kinds, o.Text("kind"))) {
+		if o := option.Object(); named != "" && o.Text("optionId") == named && (!denied || slices.Contains(kinds, o.Text("kind"))) {
 			return named
 		}
 	}
@@ -157,7 +158,7 @@ func (c *acp) advance(result, fault jsonx.Object) error {
 		if version, _ := result.Get("protocolVersion").Int(); version != acpVersion {
 			return fmt.Errorf("the agent speaks version %d of ACP, and agentfold speaks version %d", version, acpVersion)
 		}
-		c.capabilities = jsonx.Value(slices.Clone(result.Get("agentCapabilities"))).Object()
+		c.capabilities = slices.Clone(result.Get("agentCapabilities")).Object()
 		method := "session/new"
 		if own != "" && c.capabilities.Get("sessionCapabilities").Object().Get("resume").IsObject() {
 			method, params["sessionId"] = "session/resume", own
