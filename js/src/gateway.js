@@ -1,7 +1,7 @@
 /** @import * as api from "../types/index.js" */
 
 /** @typedef {Record<string, string | number | undefined>} Query */
-/** @typedef {{query?: Query, body?: object, method?: string, accept?: string, signal?: AbortSignal}} RequestOptions */
+/** @typedef {{query?: Query, body?: object | string, method?: string, accept?: string, signal?: AbortSignal}} RequestOptions */
 
 /** @implements {api.GatewayError} */
 export class GatewayError extends Error {
@@ -63,7 +63,7 @@ export class Gateway {
           ...(body && { "Content-Type": "application/json" }),
           ...(token && { Authorization: `Bearer ${token}` }),
         },
-        body: body && JSON.stringify(body),
+        body: typeof body === "string" ? body : body && JSON.stringify(body),
         // Browsers queue requests for one URL behind their cache entry, which a stream never finishes writing.
         cache: accept === "application/json" ? "default" : "no-store",
         signal,

@@ -1,0 +1,3 @@
+export { GatewayError } from "../gateway.js";
+export { modelMessages } from "./aisdk.js";
+export { serve } from "./serve.js";
