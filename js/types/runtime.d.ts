@@ -50,6 +50,8 @@ export interface Agent {
   reason(text: string): Promise<void>;
   /** Makes the message final. So do starting a tool or a subagent, asking, and changing between text and reasoning. */
   endMessage(): Promise<void>;
+  /** Puts a part of the app's own among the messages. The same name and id again within the turn replace its data. */
+  show(name: string, data: unknown, options?: { id?: string }): Promise<void>;
   /** Reports a call. Give it the model's `id` for the call, if it has one. */
   startTool(name: string, input?: unknown, options?: { id?: string }): Promise<Tool>;
   /** Puts a question to a person, and waits for the answer. */
@@ -79,8 +81,8 @@ export interface Turn extends Agent {
   stopReason: string | undefined;
   /** Returns the conversation. Unless the turn resumes, that ends with its prompt. */
   history(): Promise<Message[]>;
-  /** Adds one model call to what the turn reports, however it ends. */
-  addUsage(usage: Usage, costUsd?: number): void;
+  /** Reports one model call's usage, and ends its message. */
+  addUsage(usage: Usage, costUsd?: number): Promise<void>;
   /**
    * Ends this run of the handler with a durable request, which holds no replica while it waits. The answer calls the handler
    * again, on any replica, with `resumed`.

@@ -104,7 +104,7 @@ async function publishResult(turn, result, cost) {
           break;
         case "finish-step": {
           const usage = usageOf(part.usage);
-          turn.addUsage(usage, cost?.(usage));
+          await turn.addUsage(usage, cost?.(usage));
           break;
         }
         case "finish":
@@ -149,7 +149,7 @@ export function modelMessages(history) {
       role: role === "assistant" ? role : "user",
       content: [
         ...(text ? [{ type: "text", text }] : []),
-        ...attachments.flatMap(({ url, mediaType, name }) => (url && mediaType ? [{ type: "file", data: url, mediaType, filename: name }] : [])),
+        ...attachments.flatMap(({ url, mediaType, mimeType = mediaType, name }) => (url && mimeType ? [{ type: "file", data: url, mediaType: mimeType, filename: name }] : [])),
         ...toolCalls.map(({ id, name, input = {} }) => ({ type: "tool-call", toolCallId: id, toolName: name, input })),
       ],
     };

@@ -23,6 +23,8 @@ export class Agent {
   #message;
   /** The first half of a character whose second is still to come. */
   #tail = "";
+  /** @type {Set<string>} The names and ids of its custom parts. */
+  #shown = new Set();
   #ended = new AbortController();
 
   /**
@@ -53,6 +55,16 @@ export class Agent {
   /** @type {api.Agent["emit"]} */
   emit(type, payload, fields) {
     return this.queue(() => this.add({ ...fields, type, payload }));
+  }
+
+  /** @type {api.Agent["show"]} */
+  show(name, data, { id } = {}) {
+    return this.queue(() => {
+      const key = JSON.stringify([name, id]);
+      if (!id || !this.#shown.has(key)) this.closeMessage();
+      this.#shown.add(key);
+      this.add({ type: "custom.updated", payload: { name, id, data } });
+    });
   }
 
   /** @type {api.Agent["startTool"]} */
@@ -235,10 +247,6 @@ export class Turn extends Agent {
   stopReason;
   /** @type {api.Resumed | undefined} */
   resumed;
-  /** @type {Record<string, number> | undefined} */
-  #usage;
-  /** @type {number | undefined} */
-  #costUsd;
 
   /** @param {Claim} claim */
   constructor(claim) {
@@ -272,9 +280,10 @@ export class Turn extends Agent {
 
   /** @type {api.Turn["addUsage"]} */
   addUsage(usage, costUsd) {
-    this.#usage ??= {};
-    for (const [name, count] of Object.entries(usage)) this.#usage[name] = (this.#usage[name] ?? 0) + (count ?? 0);
-    if (costUsd !== undefined) this.#costUsd = (this.#costUsd ?? 0) + costUsd;
+    return this.queue(() => {
+      this.closeMessage();
+      this.add({ type: "model.completed", payload: { continues: true, usage, costUsd } });
+    });
   }
 
   /** @type {api.Turn["pipe"]} */
@@ -290,7 +299,7 @@ export class Turn extends Agent {
     return this.queue(() => {
       this.closeMessage();
       this.add({ type: "action.required", actionId: this.claim.name(), toolCallId, payload: { ...payload, durable: true } });
-      this.#conclude("turn.suspended");
+      this.end("turn.suspended");
     });
   }
 
@@ -310,19 +319,11 @@ export class Turn extends Agent {
       await handler(this);
     } catch (error) {
       if (!canceled.signal.aborted) {
-        this.#conclude("turn.failed", { message: messageOf(error) });
+        this.end("turn.failed", { message: messageOf(error) });
         throw error;
       }
     }
-    if (canceled.signal.aborted) this.#conclude("turn.canceled");
-    else this.#conclude("turn.completed", { stopReason: this.stopReason });
-  }
-
-  /**
-   * @param {string} type
-   * @param {object} [payload]
-   */
-  #conclude(type, payload) {
-    this.end(type, { ...payload, usage: this.#usage, costUsd: this.#costUsd });
+    if (canceled.signal.aborted) this.end("turn.canceled");
+    else this.end("turn.completed", { stopReason: this.stopReason });
   }
 }

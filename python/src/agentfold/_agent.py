@@ -51,6 +51,7 @@ class Agent:
         self._claim = claim
         self._scope = scope
         self._message: Event | None = None  # what the deltas of the open message have in common
+        self._shown: set[tuple[str, str | None]] = set()
         self._ended = False
 
     async def text(self, text: str) -> None:
@@ -69,6 +70,13 @@ class Agent:
         """Publish any event. `fields` are further members of it, such as `artifactId`."""
         self._add(type, payload, **fields)
         await self._claim.outbox.room()
+
+    async def show(self, name: str, data: Any, *, id: str | None = None) -> None:
+        """Put a part of the app's own among the messages. The same name and id again within the turn replace its data."""
+        if id is None or (name, id) not in self._shown:
+            self._close_message()
+        self._shown.add((name, id))
+        await self.emit("custom.updated", {**present(name=name, id=id), "data": data})
 
     async def start_tool(self, name: str, input: Any = None, *, id: str | None = None) -> "Tool":
         """Report a call. Give it the model's `id` for the call, if it has one."""

@@ -77,7 +77,7 @@ class Turn(Agent):
         reasoning_tokens: int = 0,
         cost_usd: float | None = None,
     ) -> None:
-        """Add one model call to the turn's usage. `input_tokens` excludes the two cache counts."""
+        """Report one model call's usage, and end its message. `input_tokens` excludes the two cache counts."""
         usage = {
             "inputTokens": input_tokens,
             "outputTokens": output_tokens,
@@ -85,7 +85,8 @@ class Turn(Agent):
             "cacheWriteTokens": cache_write_tokens,
             "reasoningTokens": reasoning_tokens,
         }
-        await self.emit("usage.reported", present(usage=usage, costUsd=cost_usd))
+        self._close_message()
+        await self.emit("model.completed", present(continues=True, usage=usage, costUsd=cost_usd))
 
     async def suspend(self, payload: Mapping[str, Any], *, tool_call_id: str | None = None) -> None:
         """End this run of the handler with a durable request, which holds no replica while it waits.

@@ -1,0 +1,87 @@
+package clients
+
+import (
+	"math"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/agentfold/agentfold/internal/testkit/mockmodel"
+	"github.com/agentfold/agentfold/internal/testkit/packages"
+	"github.com/agentfold/agentfold/internal/testkit/testbed"
+	"github.com/agentfold/agentfold/projection"
+)
+
+func TestAISDK(t *testing.T) {
+	modules := filepath.Join(mockmodel.Agents(t), "node_modules")
+	program := packages.Node(t, "examples/ai-sdk/runtime.js")
+	program.Interpreter = filepath.Join(modules, ".bin", "node")
+	for _, name := range []string{"ai", "@ai-sdk", "zod"} {
+		testbed.Check(t, os.Symlink(filepath.Join(modules, name), filepath.Join(program.Dir, "node_modules", name)))
+	}
+	converse(t, program)
+}
+
+func TestOpenAIAgentsSDK(t *testing.T) {
+	mockmodel.Agents(t)
+	converse(t, packages.Python(t, "examples/python/openai_agent.py"))
+}
+
+// converse holds one conversation with an example, and compares the session with what the mock model served.
+func converse(t *testing.T, program packages.Program) {
+	t.Parallel()
+	mock, served := mockmodel.Start(t), testbed.Serve(t, nil)
+	testbed.StartCmd(t, program.Command(append(mock.Env(t), "AGENTFOLD_GATEWAY_URL="+served.HTTP)))
+	c := chat{t, connect(t, served), "trip"}
+	var prompts, parts, turns []string
+	var state *projection.State
+	say := func(prompt string) {
+		c.prompt(prompt)
+		prompts, parts = append(prompts, prompt), append(parts, "> "+prompt)
+	}
+	expect := func(status string, reply ...string) {
+		t.Helper()
+		parts, turns = append(parts, reply...), append(turns, "turn "+status)
+		state = c.shows(strings.Join(slices.Concat(parts, turns), "|"))
+	}
+
+	say("Hello")
+	expect("completed", "You said: Hello")
+	say(`CALL weather {"city":"Oslo"}`)
+	expect("completed", `weather{"city":"Oslo"} completed "Sunny in Oslo"`, "The tool said: Sunny in Oslo")
+	say(`CALL book {"city":"Rome"}`)
+	c.answer(allow)
+	expect("completed", `book{"city":"Rome"} completed "Booked Rome"`, "The tool said: Booked Rome")
+	say(`CALL book {"city":"Lima"}`)
+	c.answer(deny)
+	testbed.Eventually(t, func() bool { return len(mock.Requests()) == 7 }, "the model is told of the denial")
+	denial := mock.Requests()[6].Reply
+	if strings.Contains(denial, "Booked") {
+		t.Errorf("the denied tool ran: %s", denial)
+	}
+	expect("completed", `book{"city":"Lima"} failed "The call was denied."`, denial)
+	say("HANG")
+	c.shows(strings.Join(slices.Concat(parts, []string{"Working"}, turns, []string{"turn running"}), "|"))
+	c.cancel()
+	expect("canceled", "Working")
+	say("FAIL")
+	expect("failed")
+	say("Thanks")
+	expect("completed", "You said: Thanks")
+
+	requests := mock.Requests()
+	if seen := requests[len(requests)-1].Prompts; !slices.Equal(seen, prompts) {
+		t.Errorf("the model was last given %q", seen)
+	}
+	replies := int64(len(requests) - 2) // the mock reports no usage for HANG and FAIL
+	want := projection.Usage{InputTokens: replies * mockmodel.InputTokens, CacheReadTokens: replies * mockmodel.CacheReadTokens, OutputTokens: replies * mockmodel.OutputTokens}
+	cost := (float64(want.InputTokens)*2 + float64(want.CacheReadTokens)*0.5 + float64(want.OutputTokens)*8) / 1e6
+	for _, node := range state.Graph {
+		cost -= node.CostUSD
+	}
+	if got := state.Session.Usage(); got != want || math.Abs(cost) > 1e-9 || replies != 8 {
+		t.Errorf("after %d replies the usage is %+v and not %+v, and the cost is off by %g", replies, got, want, cost)
+	}
+}
