@@ -118,6 +118,9 @@ func (t *Turn) start(ctx context.Context, first ...*envelope.Event) error {
 	return err
 }
 
+// SessionID returns the id of the turn's session.
+func (t *Turn) SessionID() string { return t.session.ID() }
+
 // Context returns a context that ends with parent, with the turn, with the session, or when a person asks to cancel the
 // turn. In that case its cause is ErrCanceled, and the runtime should stop and call Cancel.
 func (t *Turn) Context(parent context.Context) context.Context { return t.context(parent) }

@@ -64,7 +64,7 @@ func describe(state *projection.State) string {
 	var rows []string
 	for _, part := range state.Messages {
 		switch {
-		case part.State == projection.Retracted:
+		case part.State == projection.Retracted, part.Type == "diagnostic-ref":
 		case part.Role == "user":
 			rows = append(rows, "> "+part.Text)
 		case part.Type == projection.PartText:

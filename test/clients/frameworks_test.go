@@ -3,6 +3,7 @@ package clients
 import (
 	"math"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -14,14 +15,34 @@ import (
 	"github.com/agentfold/agentfold/projection"
 )
 
-func TestAISDK(t *testing.T) {
+func withAISDK(t *testing.T, script string) packages.Program {
 	modules := filepath.Join(mockmodel.Agents(t), "node_modules")
-	program := packages.Node(t, "examples/ai-sdk/runtime.js")
+	program := packages.Node(t, script)
 	program.Interpreter = filepath.Join(modules, ".bin", "node")
 	for _, name := range []string{"ai", "@ai-sdk", "zod"} {
 		testbed.Check(t, os.Symlink(filepath.Join(modules, name), filepath.Join(program.Dir, "node_modules", name)))
 	}
-	converse(t, program)
+	return program
+}
+
+func TestAISDK(t *testing.T) { converse(t, withAISDK(t, "examples/ai-sdk/runtime.js")) }
+
+func TestAStreamTextResultGoesStraightToTheTurn(t *testing.T) {
+	t.Parallel()
+	program := withAISDK(t, "test/clients/testdata/pipe.ts")
+	modules := testbed.NodeModules(t, "typescript")
+	compile := exec.Command(filepath.Join(modules, ".bin", "tsc"), "--strict", "--skipLibCheck", "--target", "es2022", "--module", "nodenext", program.Script)
+	compile.Dir, program.Script = program.Dir, "pipe.js"
+	if out, err := compile.CombinedOutput(); err != nil {
+		t.Fatalf("%v: %s", err, out)
+	}
+	mock, served := mockmodel.Start(t), testbed.Serve(t, nil)
+	testbed.StartCmd(t, program.Command(append(mock.Env(t), "AGENTFOLD_GATEWAY_URL="+served.HTTP)))
+	c := chat{t, connect(t, served), "s"}
+	c.prompt("Hello")
+	c.shows("> Hello|You said: Hello|turn completed")
+	c.prompt("reset")
+	c.shows("> Hello|You said: Hello|> reset|kept|second try|turn completed|turn completed")
 }
 
 func TestOpenAIAgentsSDK(t *testing.T) {

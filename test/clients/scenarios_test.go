@@ -79,7 +79,7 @@ var scenarios = []struct {
 }{
 	{"everything is published and is in the history", func(_ *deployment, c chat) {
 		c.prompt("all")
-		const parts = `> all|reasoning:hm|a😀|big{"n":1} completed |inner|custom:2|tagged|`
+		const parts = `> all|reasoning:hm|a😀|big{"n":1} completed |inner|custom:card2|tagged|`
 		state := c.shows(parts + "turn completed|subagent completed")
 		if turn := state.Graph[0]; turn.Usage.InputTokens != 3 || turn.CostUSD != 0.5 || len(state.Diagnostics) > 0 {
 			c.Errorf("the turn is %+v, with the diagnostics %+v", turn, state.Diagnostics)

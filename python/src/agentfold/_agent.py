@@ -92,6 +92,8 @@ class Agent:
     async def request(self, payload: Mapping[str, Any], *, tool_call_id: str | None = None) -> Answer:
         """Publish an action with any payload, and wait for the answer. Cancelling the wait withdraws the action."""
         claim, action_id = self._claim, self._claim.name()
+        if claim.canceled:  # a framework may have swallowed the task's cancellation, and nobody would answer
+            raise asyncio.CancelledError
         about = {"actionId": action_id, "toolCallId": tool_call_id}
         self._close_message()
         self._add("action.required", dict(payload), **about)

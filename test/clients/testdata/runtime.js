@@ -45,7 +45,7 @@ await serve(
   (turn) => {
     console.log("ran", turn.sessionId, turn.prompt);
     if (turn.resumed) return conclude(turn.resumed.tool, turn.resumed);
-    return prompts[turn.prompt]?.(turn) ?? (turn.prompt in prompts || turn.text(turn.prompt));
+    return turn.prompt in prompts ? prompts[turn.prompt](turn) : turn.text(turn.prompt);
   },
   { prefix: process.argv[2], drainMs: 3000 },
 );
