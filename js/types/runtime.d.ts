@@ -148,6 +148,7 @@ export interface Usage {
 
 export interface Message {
   readonly role: string;
+  readonly id?: string;
   readonly turnId?: string;
   readonly text?: string;
   readonly attachments?: readonly { readonly [name: string]: Json }[];

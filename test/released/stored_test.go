@@ -131,7 +131,7 @@ func TestStoredSessionsGoOn(t *testing.T) {
 	}
 
 	// The runtime of the deleted session stays fenced.
-	d.publish("deleted", numbered(2, "model.completed", "", `"text":"Another secret"`))
+	d.call(http.StatusConflict, http.MethodPost, "/v1/sessions/deleted/events", numbered(2, "model.completed", "", `"text":"Another secret"`))
 	d.publish("deleted", event("d1", "model.completed", `"epoch":"next",`, `"text":"A new start"`))
 	if got := d.run("get", "--json", "deleted"); strings.Contains(got, "secret") || !strings.Contains(got, "A new start") {
 		t.Errorf("the deleted session is now %s", got)

@@ -20,6 +20,7 @@ class Message(TypedDict, total=False):
     """One message of a conversation. A message with the role "tool" follows for each call that has ended."""
 
     role: Required[str]
+    id: str
     turnId: str
     text: str
     attachments: list[dict[str, Any]]
