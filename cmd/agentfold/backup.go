@@ -29,7 +29,7 @@ file has all that was acknowledged before the command began. It replaces an earl
 			if err != nil {
 				return err
 			}
-			defer os.Remove(file.Name()) //nolint:errcheck // it is gone after the rename
+			defer os.Remove(file.Name()) // it is gone after the rename
 			manifest, err := backup.Write(cmd.Context(), st, file)
 			if err = errors.Join(err, file.Sync(), file.Close()); err == nil {
 				err = os.Rename(file.Name(), args[0])

@@ -14,11 +14,12 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/agentfold/agentfold/client"
+	"github.com/agentfold/agentfold/internal/storage/store"
 	"github.com/agentfold/agentfold/internal/testkit/testbed"
 )
 
 // mainJob does what agentfold is for, with every kind of stream and of read: prompts, small and large events, snapshots
-// with pages, a live stream, the list, replay, verification and deletion.
+// with pages, a live stream, the list, replay, verification, deletion, and a backup that brings it all back.
 func mainJob(t *testing.T, env []string, config client.Config) {
 	served := testbed.Serve(t, env)
 	c := must(client.Connect(t.Context(), config))
@@ -38,7 +39,8 @@ func mainJob(t *testing.T, env []string, config client.Config) {
 		break
 	}
 	var streamed testbed.Buffer
-	response := must(http.Get(served.HTTP + "/v1/sessions/s/stream"))
+	response, err := http.Get(served.HTTP + "/v1/sessions/s/stream")
+	testbed.Check(t, err)
 	defer response.Body.Close()
 	go func() { _ = response.Write(&streamed) }()
 	testbed.Output(t, env, say("live", "seen live"), "publish", "s")
@@ -50,11 +52,20 @@ func mainJob(t *testing.T, env []string, config client.Config) {
 	contains(t, testbed.Output(t, env, "", "replay", "--raw", "s"), "hhhh", "llll", "seen live")
 	testbed.Output(t, env, "", "status")
 	testbed.Output(t, env, "", "verify")
+	file := filepath.Join(t.TempDir(), "backup.zip")
+	testbed.Output(t, env, "", "backup", file)
 	testbed.Output(t, env, "", "delete", "--yes", "s")
 	fails(t, env, "get s", "no session")
 	if code := served.Stop(); code != 0 || strings.Contains(served.Stderr(), `"ERROR"`) {
 		t.Fatalf("exit code %d", code)
 	}
+
+	st := must(store.Bind(c.Conn(), "", config.Domain))
+	for _, stream := range st.Streams() {
+		testbed.Check(t, st.DeleteStream(t.Context(), stream))
+	}
+	testbed.Output(t, env, "", "restore", file)
+	contains(t, testbed.Output(t, env, "", "replay", "--raw", "s"), "hhhh", "llll", "seen live")
 }
 
 func TestTheMainJobOnTheOldestAndTheNewestServer(t *testing.T) {
@@ -92,6 +103,19 @@ func TestTheMainJobThroughALeafNode(t *testing.T) {
 	}
 	fails(t, leaf.Env("AGENTFOLD_NATS_DOMAIN=other"), "status", `domain "other"`)
 	fails(t, []string{"XDG_CONFIG_HOME=" + dir}, "status --nats-context missing", "nats context ls")
+}
+
+func TestTheMainJobThroughALeafNodeOfACluster(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it starts a cluster")
+	}
+	t.Parallel()
+	cluster := testbed.Cluster(t, 3, `jetstream { domain: hub }`, `leafnodes { listen: "127.0.0.1:-1" }`)
+	leaf := testbed.Leaf(t, cluster.Nodes[0].Await(`leafnode connections on (\S+)`))
+	mainJob(t, leaf.Env("AGENTFOLD_NATS_DOMAIN=hub"), client.Config{URL: leaf.URL, Domain: "hub"})
+	if strings.Contains(leaf.Stderr(), "Leafnode connection closed") {
+		t.Fatal("the leaf node lost its hub")
+	}
 }
 
 // limitedAccount starts a server whose one account has some limits, and returns its URL.

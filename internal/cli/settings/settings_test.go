@@ -3,6 +3,7 @@ package settings_test
 import (
 	"maps"
 	"os"
+	"path/filepath"
 	"reflect"
 	"regexp"
 	"strings"
@@ -56,6 +57,28 @@ func TestABadValueIsNamedAndNoPasswordIsShown(t *testing.T) {
 		name, _, _ := strings.Cut(settings.Prefix+setting, "=")
 		if s, err := settings.Load([]string{settings.Prefix + setting}); err == nil || !strings.Contains(err.Error(), name) || strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("%s: %v (%+v)", setting, err, s)
+		}
+	}
+}
+
+func TestAContextFillsWhatIsUnsetAndNeverMixesCredentials(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "context.json")
+	load := func(context string, environ ...string) (*settings.Settings, error) {
+		if err := os.WriteFile(path, []byte(context), 0o600); err != nil {
+			t.Fatal(err)
+		}
+		return settings.Load(append(environ, "HOME=/home/me", "AGENTFOLD_NATS_CONTEXT="+path))
+	}
+	const context = `{"url":"tls://hosted:4222","creds":"~/me.creds","jetstream_domain":"hub","nsc":""}`
+	if s, err := load(context); err != nil || s.NATSURL != "tls://hosted:4222" || s.NATSCreds != "/home/me/me.creds" || s.NATSDomain != "hub" {
+		t.Errorf("%+v, %v", s, err)
+	}
+	if s, err := load(context, "AGENTFOLD_NATS_USER=me", "AGENTFOLD_NATS_DOMAIN=edge"); err != nil || s.NATSCreds != "" || s.NATSDomain != "edge" {
+		t.Errorf("%+v, %v", s, err)
+	}
+	for context, words := range map[string]string{`{"socks_proxy":"p:1080"}`: "socks_proxy", `{"password":hunter2}`: "not a context"} {
+		if _, err := load(context); err == nil || !strings.Contains(err.Error(), words) || strings.Contains(err.Error(), "hunter2") {
+			t.Errorf("%s: %v", context, err)
 		}
 	}
 }
