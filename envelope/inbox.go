@@ -22,6 +22,10 @@ const (
 	DecisionAnswer = "answer" // to a question, with a value
 )
 
+// ActionClientTool is the actionType of a request that the user's client run a call. Its answer has the result as its
+// value, or is a denial whose text says why the call failed.
+const ActionClientTool = "client_tool"
+
 // MaxInputBytes bounds the payload of an answer, a cancel or a prompt, and the request that an InboxItem repeats.
 const MaxInputBytes = 256 << 10
 

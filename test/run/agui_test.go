@@ -1,6 +1,7 @@
 package run_test
 
 import (
+	"encoding/json"
 	"fmt"
 	"io"
 	"net/http"
@@ -110,4 +111,25 @@ func TestAGUIInterruptsAreResumedTogether(t *testing.T) {
 		t.Errorf("a refusal fails with %q", refused.Summary)
 	}
 	r.expectSettled("turn_failed")
+}
+
+func TestAnAGUIServerGetsTheResultOfAClientsTool(t *testing.T) {
+	t.Parallel()
+	const started, finished = `{"type":"RUN_STARTED"}` + "\n", "\n" + `{"type":"RUN_FINISHED"}`
+	url, inputs := scriptedServer(t,
+		started+`{"type":"TOOL_CALL_CHUNK","toolCallId":"c","toolCallName":"locate","parentMessageId":"m","delta":"{}"}`+finished,
+		started+`{"type":"TEXT_MESSAGE_CHUNK","messageId":"n","delta":"Sunny"}`+finished,
+	)
+	r := newRig(t)
+	r.run(nil, "s", "--format", "agui", "--agent-url", url, "--agent-header", "X-Key: k")
+	weather := r.control(envelope.PromptSent, map[string]any{"text": "Weather?", "metadata": json.RawMessage(`{"tools":[{"name":"locate"}]}`)})
+	weather.answer(client.Answered, `"Oslo"`).ends(projection.Completed, "Sunny")
+	weather.tool("locate", projection.Completed, "{}")
+	<-inputs
+	second := <-inputs
+	messages := second.Get("messages").Items()
+	call, result := messages[1].Object(), messages[len(messages)-1].Object()
+	equal(t, "the call's message, and its result", call.Text("id")+" "+result.Text("toolCallId")+" "+result.Text("content"), "m c Oslo")
+	equal(t, "the tools and the resume", string(second.Get("tools"))+string(second.Get("resume")), `[{"name":"locate"}]`)
+	r.expectSettled()
 }

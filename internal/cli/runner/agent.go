@@ -151,7 +151,7 @@ func (a *agent) missedPrompt() bool { return a.prompts > 1 && a.child.consumed <
 // setOwnID records the command's id for its session, and that this has been given the claimed turn.
 func (a *agent) setOwnID(id string) {
 	if a.ownID = id; id != "" {
-		a.out.emit(envelope.SessionUpdated, object{factAgentSession: agentSession{Format: a.format, SessionID: a.session, ID: id, TurnID: a.turn}})
+		a.out.emit(envelope.Event{Type: envelope.SessionUpdated}, object{factAgentSession: agentSession{Format: a.format, SessionID: a.session, ID: id, TurnID: a.turn}})
 	}
 }
 
@@ -160,6 +160,6 @@ func (a *agent) catchUp() []file {
 	if a.prompts > 1 || len(a.past.history) == 0 {
 		return nil
 	}
-	a.out.emit(envelope.RuntimeNotice, object{"message": "The agent has started anew, and was given a transcript of the conversation."})
+	a.out.emit(envelope.Event{Type: envelope.RuntimeNotice}, object{"message": "The agent has started anew, and was given a transcript of the conversation."})
 	return a.past.transcript()
 }

@@ -38,8 +38,13 @@ type aguiRun struct {
 	out    *output
 	own    agentSession
 	listed map[string]bool // the ids of the messages that were sent, which a snapshot repeats
-	ending *envelope.Event // held back, since a response may have several runs
+	// clientTools names the tools that the user's client runs, and clientCalls has their calls that have no result yet.
+	clientTools map[string]bool
+	clientCalls []clientCall
+	ending      *envelope.Event // held back, since a response may have several runs
 }
+
+type clientCall struct{ id, name string }
 
 // callServer serves one claim. items brings its cancel.
 func (s *session) callServer(ctx context.Context, item *envelope.InboxItem, items <-chan *envelope.InboxItem) error {
@@ -56,7 +61,7 @@ func (s *session) callServer(ctx context.Context, item *envelope.InboxItem, item
 			}
 		}
 	}()
-	run := &aguiRun{out: s.out, listed: map[string]bool{}}
+	run := &aguiRun{out: s.out, listed: map[string]bool{}, clientTools: map[string]bool{}}
 	body, err := run.prepare(request, s.backend, item)
 	if body != nil {
 		err = s.post(request, body, run)
@@ -73,10 +78,10 @@ func (s *session) callServer(ctx context.Context, item *envelope.InboxItem, item
 	case run.ending == nil:
 		s.fail(errors.New("the agent's response ended before its run did"), object{})
 	default:
-		if run.ending.Type == envelope.TurnCompleted && len(run.own.Interrupts) > 0 {
+		if run.ending.Type == envelope.TurnCompleted && run.askClient() {
 			run.ending = &envelope.Event{Type: envelope.TurnSuspended}
 		}
-		s.out.emit(envelope.SessionUpdated, object{factAgentSession: run.own})
+		s.out.emit(envelope.Event{Type: envelope.SessionUpdated}, object{factAgentSession: run.own})
 		return s.out.Publish(ctx, run.ending)
 	}
 	return nil
@@ -112,7 +117,14 @@ func (r *aguiRun) Publish(ctx context.Context, events ...*envelope.Event) error 
 		if !envelope.IsDelta(e.Type) {
 			payload = jsonx.Value(e.Payload).Object()
 		}
+		if e.Type == envelope.ToolResult || e.Type == envelope.ToolFailed || e.Type == envelope.ActionRequired {
+			r.clientCalls = slices.DeleteFunc(r.clientCalls, func(call clientCall) bool { return call.id == e.ToolCallID })
+		}
 		switch e.Type {
+		case envelope.ToolStarted:
+			if name := payload.Text("name"); r.clientTools[name] {
+				r.clientCalls = append(r.clientCalls, clientCall{e.ToolCallID, name})
+			}
 		case envelope.TurnCompleted, envelope.TurnFailed, envelope.TurnCanceled:
 			r.ending = &envelope.Event{Type: e.Type, Payload: payload.Set("usage", nil).Append(nil)}
 			usage := payload.Get("usage")
@@ -142,6 +154,17 @@ func (r *aguiRun) Publish(ctx context.Context, events ...*envelope.Event) error 
 	return nil
 }
 
+// askClient asks for the calls that the run has left to the user's client. It reports whether the turn waits for any answer.
+func (r *aguiRun) askClient() bool {
+	for _, call := range r.clientCalls {
+		id := rand.Text()
+		r.own.Interrupts = append(r.own.Interrupts, id)
+		r.out.emit(envelope.Event{Type: envelope.ActionRequired, ActionID: id, ToolCallID: call.id},
+			object{"actionType": envelope.ActionClientTool, "name": call.name, "durable": true})
+	}
+	return len(r.own.Interrupts) > 0
+}
+
 // prepare returns the run's input, or nil if it cannot start before further interrupts are answered.
 func (r *aguiRun) prepare(ctx context.Context, backend Backend, item *envelope.InboxItem) (object, error) {
 	past, err := readPast(ctx, backend, formatAGUI, item)
@@ -162,20 +185,21 @@ func (r *aguiRun) prepare(ctx context.Context, backend Backend, item *envelope.I
 	if err := addMetadata(ctx, body, backend, item); err != nil {
 		return nil, err
 	}
+	for _, tool := range jsonx.Value(jsonx.Must(body["tools"])).Items() {
+		r.clientTools[tool.Object().Text("name")] = true
+	}
+	if item.Kind == envelope.InboxAnswer {
+		if len(past.agent.Interrupts) == 0 {
+			return nil, errors.New("the request was not made by this agent, so that cannot take its answer")
+		} else if !addResume(body, past, r.out) {
+			return nil, nil
+		}
+		body["parentRunId"] = past.agent.RunID
+	}
 	messages := aguiMessages(past, prompt)
 	for _, message := range messages {
 		r.listed[message.ID] = true
 	}
 	body["messages"] = messages
-	if item.Kind == envelope.InboxPrompt {
-		return body, nil
-	}
-	if len(past.agent.Interrupts) == 0 {
-		return nil, errors.New("the request was not made by this agent, so that cannot take its answer")
-	}
-	if !addResume(body, past, r.out) {
-		return nil, nil
-	}
-	body["parentRunId"] = past.agent.RunID
 	return body, nil
 }

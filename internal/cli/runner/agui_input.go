@@ -115,9 +115,11 @@ func addResume(body object, past *past, out *output) bool {
 			entry["status"], entry["payload"] = "resolved", payload
 		}
 		if action.Status == projection.Pending {
-			_ = out.Publish(out.ctx, &envelope.Event{ // a failure ends the session
-				Type: envelope.ActionResolved, ActionID: action.ActionID, Payload: jsonx.Must(object{"decision": action.Answer.Decision}),
-			})
+			out.emit(envelope.Event{Type: envelope.ActionResolved, ActionID: action.ActionID}, object{"decision": action.Answer.Decision})
+		}
+		if action.ActionType == envelope.ActionClientTool {
+			addClientResult(&action, past, out)
+			continue
 		}
 		if !jsonx.Value(action.Request).Object().Get("legacy").True() {
 			entries = append(entries, entry)
@@ -129,6 +131,18 @@ func addResume(body object, past *past, out *output) bool {
 		body["forwardedProps"] = json.RawMessage(jsonx.Value(jsonx.Must(body["forwardedProps"])).Object().Set("command", command).Append(nil))
 	}
 	return true
+}
+
+// addClientResult ends a call that the user's client has run, in the session and in the history.
+func addClientResult(action *projection.Action, past *past, out *output) {
+	result, outcome := client.Message{Role: "tool", TurnID: action.TurnID, ToolCallID: action.ToolCallID}, envelope.ToolResult
+	if answer := cmp.Or(action.Answer, &projection.Answer{Decision: envelope.DecisionDeny}); answer.Decision == envelope.DecisionDeny {
+		result.Output, result.IsError, outcome = jsonx.Must(cmp.Or(answer.Text, "The client did not run the call.")), true, envelope.ToolFailed
+	} else {
+		result.Output = []byte(answerValue(&envelope.InboxItem{Value: answer.Value, Text: answer.Text}))
+	}
+	out.emit(envelope.Event{Type: outcome, ToolCallID: action.ToolCallID}, object{"output": result.Output})
+	past.history, past.files = append(past.history, result), append(past.files, nil)
 }
 
 // aguiAnswer returns the payload that resumes an interrupt, or nil if that expired or a question was declined.

@@ -94,8 +94,9 @@ func (o *output) Publish(_ context.Context, events ...*envelope.Event) error {
 }
 
 // emit adds an event of the runner's own. A failure ends the session.
-func (o *output) emit(eventType string, payload object) {
-	_ = o.Publish(o.ctx, &envelope.Event{Type: eventType, Payload: jsonx.Must(payload)})
+func (o *output) emit(e envelope.Event, payload object) {
+	e.Payload = jsonx.Must(payload)
+	_ = o.Publish(o.ctx, &e)
 }
 
 // end ends the claimed turn unless the agent has, and reports whether it did.
