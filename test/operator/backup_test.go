@@ -16,6 +16,9 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
 	"github.com/agentfold/agentfold/client"
 	"github.com/agentfold/agentfold/internal/base/jsonx"
 	"github.com/agentfold/agentfold/internal/storage/store"
@@ -40,8 +43,11 @@ func TestABackupRestoresEverythingButWhatWasDeleted(t *testing.T) {
 			testbed.Output(t, env, "", "delete", "--yes", "deleted")
 			before := get(t, env, "s")
 
-			// A publisher goes on, with a stored payload before each event.
 			st := testbed.StoreAt(t, node.URL)
+			// A runtime on a stock client has finished the prompt.
+			runtime := must(st.JS.CreateConsumer(t.Context(), st.NS.InboxStream(), jetstream.ConsumerConfig{Durable: "runtime"}))
+			testbed.Check(t, must(runtime.Next()).DoubleAck(t.Context()))
+			// A publisher goes on, with a stored payload before each event.
 			ctx, stop := context.WithCancel(t.Context())
 			var publisher sync.WaitGroup
 			var acked atomic.Int64
@@ -82,6 +88,10 @@ func TestABackupRestoresEverythingButWhatWasDeleted(t *testing.T) {
 					t.Errorf("%d of %d events, %+v", busy.Hydration.EventCount, least, busy.Diagnostics)
 				}
 				fails(t, env, "get deleted")
+				js := must(jetstream.New(testbed.Connect(t, served.NATS, nats.UserInfo("a", "a"))))
+				if info := must(js.Consumer(t.Context(), st.NS.InboxStream(), "runtime")).CachedInfo(); info.NumPending > 0 || info.NumAckPending > 0 {
+					t.Errorf("the runtime gets the finished prompt again: %+v", info)
+				}
 				testbed.Output(t, env, fmt.Sprintf(strings.Replace(prompt, `"p"`, `"q"`, 1), "next"), "publish", "s")
 				inbox := testbed.Start(t, env, "inbox", "s")
 				if inbox.Await("next"); strings.Contains(inbox.Stdout(), `"hi"`) {

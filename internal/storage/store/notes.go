@@ -31,28 +31,39 @@ func (s *Store) PutNote(ctx context.Context, name string, value any) error {
 
 // Notes returns the values of the notes whose names have a prefix. A user that may not list them sees none.
 func (s *Store) Notes(ctx context.Context, prefix string) (values [][]byte, err error) {
-	for offset := 0; !s.notesDenied.Load(); {
+	if s.notesDenied.Load() {
+		return nil, nil
+	}
+	consumers, err := s.consumers(ctx, s.Marks.Stream)
+	if errors.Is(err, nats.ErrPermissionViolation) {
+		s.notesDenied.Store(true)
+		return nil, nil
+	}
+	for _, c := range consumers {
+		if strings.HasPrefix(c.Durable, notePrefix+prefix) {
+			values = append(values, []byte(c.Metadata[metaNote]))
+		}
+	}
+	return values, err
+}
+
+func (s *Store) consumers(ctx context.Context, stream string) (all []jetstream.ConsumerConfig, err error) {
+	for offset := 0; ; {
 		var reply struct {
 			apiReply
 			Total, Limit int
 			Consumers    []struct{ Config jetstream.ConsumerConfig }
 		}
-		err := s.api(ctx, s.Marks.Stream, "CONSUMER.LIST."+s.Marks.Stream, map[string]int{"offset": offset}, &reply)
-		if errors.Is(err, nats.ErrPermissionViolation) {
-			s.notesDenied.Store(true)
-		} else if err != nil {
+		if err := s.api(ctx, stream, "CONSUMER.LIST."+stream, map[string]int{"offset": offset}, &reply); err != nil {
 			return nil, err
 		}
 		for _, c := range reply.Consumers {
-			if strings.HasPrefix(c.Config.Durable, notePrefix+prefix) {
-				values = append(values, []byte(c.Config.Metadata[metaNote]))
-			}
+			all = append(all, c.Config)
 		}
 		if offset += reply.Limit; offset >= reply.Total || reply.Limit == 0 {
-			break
+			return all, nil
 		}
 	}
-	return values, nil
 }
 
 // DropNote removes a note, if it exists.

@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
+	"strings"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
@@ -25,8 +27,16 @@ func (s *Store) Sources() []string {
 	return []string{s.NS.InboxStream(), s.NS.LogStream(), objectsStream(s.NS), s.Marks.Stream}
 }
 
-// Dump writes the server's own archive of a stream, which alone keeps the messages' sequences and times.
+// Dump writes the server's own archive of a stream, which alone keeps the messages' sequences and times. It has the
+// consumers too if a runtime keeps its place in the stream with a durable one, which would otherwise start over.
 func (s *Store) Dump(ctx context.Context, stream string, w io.Writer) (*Image, error) {
+	consumers, err := s.consumers(ctx, stream)
+	if err != nil {
+		return nil, err
+	}
+	durable := slices.ContainsFunc(consumers, func(c jetstream.ConsumerConfig) bool {
+		return c.Durable != "" && !strings.HasPrefix(c.Durable, "agentfold-")
+	})
 	sub, err := s.Conn.SubscribeSync(s.Conn.NewInbox())
 	if err != nil {
 		return nil, err
@@ -36,7 +46,7 @@ func (s *Store) Dump(ctx context.Context, stream string, w io.Writer) (*Image, e
 		apiReply
 		Image
 	}
-	request := map[string]any{"deliver_subject": sub.Subject, "no_consumers": true, "chunk_size": transferChunkBytes}
+	request := map[string]any{"deliver_subject": sub.Subject, "no_consumers": !durable, "chunk_size": transferChunkBytes}
 	// A second attempt would mix its chunks with the first's.
 	if err := s.apiOnce(ctx, stream, "STREAM.SNAPSHOT."+stream, request, &reply, retryFor); err != nil {
 		return nil, err
