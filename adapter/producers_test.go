@@ -101,6 +101,19 @@ func TestFactsOfTheSession(t *testing.T) {
 	same(t, "the question", foldInputs(t, "agui-legacy-interrupt/*").Actions[0].Title, "Send the letter?")
 }
 
+func TestFilesBecomeAttachments(t *testing.T) {
+	const image, url = `{"type":"image","source":{"type":"base64","media_type":"image/png","data":"AAEC"}}`, `"url":"data:image/png;base64,AAEC"`
+	state := ingesttest.Fold(t, "claude",
+		`{"type":"user","uuid":"u","message":{"role":"user","content":[`+image+`]}}`+"\n"+
+			`{"type":"assistant","message":{"id":"m","content":[{"type":"tool_use","id":"c","name":"Read","input":{}}]}}`+"\n"+
+			`{"type":"user","message":{"content":[{"type":"tool_result","tool_use_id":"c","content":[{"type":"text","text":"read"},`+image+`]}]}}`)
+	same(t, "the prompt's", strings.Contains(string(state.Messages[0].Attachments), url), true)
+	same(t, "the result's", strings.Contains(string(state.Tools[0].Attachments), url), true)
+	same(t, "the rest of the result", string(state.Tools[0].Output), `"read"`)
+	state = ingesttest.Fold(t, "aisdk", `{"type":"start"}`+"\n"+`{"type":"file","mediaType":"image/png",`+url+"}\n"+`{"type":"finish"}`)
+	same(t, "the reply's", strings.Contains(string(state.Messages[0].Attachments), url), true)
+}
+
 // control appends an event of a person or a worker.
 func control(log *ingesttest.Log, eventType, actionID, payload string) {
 	log.Events = append(log.Events, envelope.Event{

@@ -124,8 +124,12 @@ func (t *Tool) Progress(ctx context.Context, message string) error {
 }
 
 // Result ends the call. Its output is any value that encodes as JSON, of up to 64 MiB.
-func (t *Tool) Result(ctx context.Context, output any) error {
-	return t.emit(ctx, nil, envelope.ToolResult, fields{"output": output})
+func (t *Tool) Result(ctx context.Context, output any, attachments ...envelope.Attachment) error {
+	payload := fields{"output": output}
+	if len(attachments) > 0 {
+		payload["attachments"] = attachments
+	}
+	return t.emit(ctx, nil, envelope.ToolResult, payload)
 }
 
 // Fail ends the call with an error.

@@ -147,6 +147,8 @@ func (c *Client) submitForTurn(ctx context.Context, session, eventType, turnID s
 // Prompt is a message from a person to a session's runtime.
 type Prompt struct {
 	Text string `json:"text"`
+	// Attachments are files: each is from PutFile, or has a URL, which may be a data: URL.
+	Attachments []envelope.Attachment `json:"attachments,omitempty"`
 	// MessageID makes the prompt count once however often it is sent. Without it, each call makes a new prompt, which
 	// counts once however often the client has to send it.
 	MessageID string `json:"messageId,omitempty"`
@@ -182,7 +184,7 @@ func promptID(prompt Prompt) string {
 
 func (p *Prompt) check() error {
 	switch metadata := jsonx.Value(bytes.TrimSpace(p.Metadata)); {
-	case p.Text == "":
+	case p.Text == "" && len(p.Attachments) == 0:
 		return invalid(errors.New("the prompt is empty"))
 	case !metadata.Present():
 		p.Metadata = nil
@@ -199,6 +201,9 @@ func (c *Client) sendPrompt(ctx context.Context, session, id string, prompt Prom
 	e := envelope.Event{Type: envelope.PromptSent, EventID: id, TurnID: id, ThreadID: prompt.ThreadID}
 	if !slices.Contains([]string{"", Queue, Interrupt, Reject}, prompt.IfBusy) {
 		return invalid(fmt.Errorf("ifBusy is %.32q; it must be %q, %q or %q", prompt.IfBusy, Queue, Interrupt, Reject))
+	}
+	if err := c.storeAttachments(ctx, session, &prompt); err != nil {
+		return err
 	}
 	if prompt.IfBusy == Reject {
 		outcome, err := c.submit(ctx, session, &e, prompt, func(*projection.Outcome) {})

@@ -143,6 +143,7 @@ func conversation(state *projection.State, threadID string, whole wholeValue) ([
 			continue
 		}
 		result := Message{Role: "tool", TurnID: part.TurnID, ToolCallID: tool.ToolCallID, Name: tool.Name, IsError: tool.Status != projection.Completed}
+		result.Attachments = tool.Attachments
 		if result.Output, err = whole(tool.Output, tool.OutputPreview, tool.OutputRef); err != nil {
 			return nil, err
 		}

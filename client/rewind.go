@@ -29,8 +29,8 @@ type rewindPayload struct {
 	FromEventID   string `json:"fromEventId"`
 	FromMessageID string `json:"fromMessageId,omitempty"`
 	Prompt
-	// Kept are the attachments of a prompt that is sent again, as its part has them.
-	Kept json.RawMessage `json:"attachments,omitzero"`
+	// Files takes the place of Prompt.Attachments, so that a prompt that is sent again has them just as its part does.
+	Files json.RawMessage `json:"attachments,omitzero"`
 }
 
 // Rewind withdraws a prompt and all that follows it, and cancels the work that was open there. It returns a RefusedError
@@ -49,7 +49,13 @@ func (c *Client) Edit(ctx context.Context, session, from string, prompt Prompt) 
 	if prompt.IfBusy != "" {
 		return "", invalid(errors.New("an edit takes no ifBusy: it cancels the turns that it withdraws, and waits for earlier ones"))
 	}
-	return c.rewind(ctx, session, from, prompt, func(*sessions.Fold, *projection.FoundPrompt, *rewindPayload) error { return nil })
+	return c.rewind(ctx, session, from, prompt, func(_ *sessions.Fold, _ *projection.FoundPrompt, payload *rewindPayload) error {
+		err := c.storeAttachments(ctx, session, &prompt)
+		if len(prompt.Attachments) > 0 {
+			payload.Files = jsonx.Must(prompt.Attachments)
+		}
+		return err
+	})
 }
 
 // Regenerate is Edit with the same prompt: its text, message id, attachments and metadata.
@@ -62,7 +68,7 @@ func (c *Client) Regenerate(ctx context.Context, session string, r Rewind) (id s
 		}
 		prompt.Text, prompt.MessageID = old.Text, old.MessageID
 		prompt.Metadata = json.RawMessage(jsonx.Value(event).Object().Get("payload").Object().Get("metadata"))
-		prompt.Kept = old.Attachments
+		prompt.Files = old.Attachments
 		return nil
 	})
 }

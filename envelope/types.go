@@ -137,6 +137,9 @@ const (
 	LeaseRenewed  = "lease.renewed"
 	LeaseReleased = "lease.released"
 
+	// FileStored carries the content of a file in an export. It changes no state.
+	FileStored = "file.stored"
+
 	// Invalid stands for input that was not a valid event. Its Detail says why.
 	Invalid = "event.invalid"
 )
@@ -182,7 +185,7 @@ var types = slices.Concat(controlTypes, []string{
 	FileRead, FileChanged, PatchStarted, PatchApplied, PatchFailed, CommandStarted, CommandOutput,
 	CommandExited, TestStarted, TestCompleted,
 	RuntimeNotice, RuntimeWarning, RuntimeError, MetricsChanged, UsageReported,
-	LeaseRenewed, LeaseReleased,
+	LeaseRenewed, LeaseReleased, FileStored,
 	Invalid,
 })
 

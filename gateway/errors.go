@@ -67,6 +67,7 @@ var knownErrors = []struct {
 	{client.ErrNoMessage, http.StatusNotFound, "no_message"},
 	{snapshot.ErrTrimmed, http.StatusConflict, "trimmed"},
 	{store.ErrTooManyMessages, http.StatusRequestEntityTooLarge, "too_large"},
+	{client.ErrNoFile, http.StatusNotFound, "no_file"},
 	{client.ErrNoRef, http.StatusNotFound, "no_ref"},
 	{client.ErrNoAction, http.StatusNotFound, "no_action"},
 	{client.ErrAlreadyAnswered, http.StatusConflict, "already_answered"},

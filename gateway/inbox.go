@@ -55,8 +55,8 @@ func (s *Server) answerAction(c *call) error {
 
 // inboxMembers are the members that each kind of request to the inbox takes, besides "kind".
 var inboxMembers = map[string][]string{
-	"prompt":     {"text", "metadata", "messageId", "requestId", "threadId", "ifBusy"},
-	"edit":       {"from", "text", "metadata", "messageId", "requestId"},
+	"prompt":     {"text", "attachments", "metadata", "messageId", "requestId", "threadId", "ifBusy"},
+	"edit":       {"from", "text", "attachments", "metadata", "messageId", "requestId"},
 	"regenerate": {"from", "requestId"},
 	"rewind":     {"from", "requestId"},
 	"cancel":     {"turnId", "text"},
@@ -73,6 +73,8 @@ type inboxRequest struct {
 	ThreadID  string          `json:"threadId"`
 	TurnID    string          `json:"turnId"`
 	IfBusy    string          `json:"ifBusy"`
+
+	Attachments []envelope.Attachment `json:"attachments"`
 }
 
 // readInboxRequest refuses a member that would have no effect.
@@ -107,7 +109,7 @@ func (s *Server) sendToInbox(c *call) error {
 	by := c.grant.Subject
 	prompt := client.Prompt{
 		Text: request.Text, Metadata: request.Metadata, MessageID: request.MessageID, RequestID: request.RequestID,
-		ThreadID: request.ThreadID, IfBusy: request.IfBusy, By: by,
+		ThreadID: request.ThreadID, IfBusy: request.IfBusy, By: by, Attachments: request.Attachments,
 	}
 	rewind := client.Rewind{From: request.From, RequestID: request.RequestID, By: by}
 	switch request.Kind {

@@ -10,7 +10,9 @@ import (
 	"github.com/agentfold/agentfold/client"
 	"github.com/agentfold/agentfold/internal/base/jsonx"
 	"github.com/agentfold/agentfold/internal/read/list"
+	"github.com/agentfold/agentfold/internal/state/sessions"
 	"github.com/agentfold/agentfold/internal/web/auth"
+	"github.com/agentfold/agentfold/internal/worker/ops"
 	"github.com/agentfold/agentfold/snapshot"
 )
 
@@ -123,4 +125,19 @@ func (s *Server) markRead(c *call) error {
 		return err
 	}
 	return c.json(http.StatusOK, merged)
+}
+
+// deleteSession answers once the session is gone for every reader of its state. A worker then erases its content.
+func (s *Server) deleteSession(c *call) error {
+	switch now, err := sessions.Current(c.ctx, s.store, c.session, nil); {
+	case err != nil:
+		return err
+	case !now.Exists():
+		return client.ErrNoSession
+	}
+	if err := ops.RequestDelete(c.ctx, s.store, c.session); err != nil {
+		return err
+	}
+	c.w.WriteHeader(http.StatusAccepted)
+	return nil
 }

@@ -87,6 +87,7 @@ func checkDescribed(t *testing.T, response *http.Response, body []byte) {
 	_, known := d.Paths[path][method].Responses[status]
 	media, _, _ := strings.Cut(response.Header.Get("Content-Type"), ";")
 	switch {
+	case want.Content["*/*"] != nil:
 	case !known || media != "" && want.Content[media] == nil:
 		t.Errorf("%s %s: the description has no %s of the type %q: %.300s", method, path, status, media, body)
 	case media == "application/json" && len(body) < 200_000:

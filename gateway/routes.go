@@ -29,6 +29,11 @@ var routes = []route{
 	{method: http.MethodPost, path: "/v1/sessions/{id}/read", right: auth.Read, handle: (*Server).markRead},
 	{method: http.MethodPatch, path: "/v1/sessions/{id}", right: auth.Answer, handle: (*Server).editSession},
 	{method: http.MethodPost, path: "/v1/sessions/{id}/fork", right: auth.Read, handle: (*Server).forkSession}, // and auth.Answer
+	{method: http.MethodDelete, path: "/v1/sessions/{id}", right: auth.Delete, handle: (*Server).deleteSession},
+
+	// Files, for people and for runtimes: files.go.
+	{method: http.MethodPost, path: "/v1/sessions/{id}/files", right: anyRight, handle: (*Server).putFile},
+	{method: http.MethodGet, path: "/v1/sessions/{id}/files/{fileId}", right: anyRight, handle: (*Server).getFile},
 
 	// Publishing and the inbox: publish.go and inbox.go.
 	{method: http.MethodPost, path: "/v1/sessions/{id}/events", right: auth.Publish, handle: (*Server).publish},

@@ -150,6 +150,7 @@ func init() { // not an initializer, because handlers reach apply, which reads t
 		envelope.LeaseRenewed:   nil,
 		envelope.LeaseReleased:  nil,
 		envelope.ClockTick:      nil,
+		envelope.FileStored:     nil,
 		envelope.SessionEdited:  (*Projector).editSession,
 		envelope.SessionForked:  (*Projector).fork,
 		envelope.SessionDeleted: nil,

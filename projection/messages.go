@@ -84,6 +84,14 @@ func (p *Projector) partsOfMessage(messageID string) (parts []*partRow) {
 
 func (p *Projector) completeMessage() {
 	messageID := string(p.cur.messageID())
+	if attachments := p.cur.payload.Get("attachments"); attachments.IsArray() {
+		r := p.partToComplete(PartText, messageID)
+		if r == nil {
+			r = p.openPart(PartText, roleOf(PartText, &p.cur), messageID)
+		}
+		r.reshaped = true
+		p.edit(r, func() { r.Attachments = jsonx.Compact(attachments) })
+	}
 	p.completePart(PartText, PartText, messageID, p.cur.fullText())
 	p.countMessage(messageID)
 	for _, r := range p.partsOfMessage(messageID) {

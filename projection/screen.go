@@ -51,7 +51,7 @@ func (r *copyRow) isOpenTool() bool { return r.tool != nil && r.tool.Status.Open
 func copyOf(part Part, tool *Tool) *copyRow {
 	r := &copyRow{Row: part.Row, part: &part, tool: tool, size: 70 + len(part.Text) + len(part.Attachments) + part.customSize() + part.workSize()}
 	if tool != nil {
-		r.size += 40 + tool.workSize() + len(tool.Input) + len(tool.InputPreview) + len(tool.Output) + len(tool.OutputPreview)
+		r.size += 40 + tool.workSize() + len(tool.Input) + len(tool.InputPreview) + len(tool.Output) + len(tool.OutputPreview) + len(tool.Attachments)
 	}
 	return r
 }

@@ -323,6 +323,7 @@ type Tool struct {
 	Output        json.RawMessage `json:"output,omitzero"`
 	OutputPreview string          `json:"outputPreview,omitempty"`
 	OutputRef     string          `json:"outputRef,omitempty"`
+	Attachments   json.RawMessage `json:"attachments,omitzero"`
 	Progress      string          `json:"progress,omitempty"`
 	MessageID     string          `json:"messageId,omitempty"`
 	AttemptID     string          `json:"attemptId,omitempty"`

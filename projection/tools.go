@@ -46,7 +46,7 @@ func (r *toolRow) Size() int {
 	if r.deltas != nil {
 		n += r.deltas.size()
 	}
-	return n + len(r.Input) + len(r.InputPreview) + len(r.Output) + len(r.OutputPreview) + len(r.Progress)
+	return n + len(r.Input) + len(r.InputPreview) + len(r.Output) + len(r.OutputPreview) + len(r.Attachments) + len(r.Progress)
 }
 
 func (r *toolRow) Revision() int64 {
@@ -306,6 +306,9 @@ func (p *Projector) endTool(status Status) {
 	}
 	if output := toolOutput(c.payload); output != nil {
 		r.Output, r.OutputPreview, r.OutputRef = p.valueOrRef(sourceOutput, r.Order, output)
+	}
+	if attachments := c.payload.Get("attachments"); attachments.IsArray() {
+		r.Attachments = jsonx.Compact(attachments)
 	}
 	r.Refs = mergeRefs(r.Refs, c.event.Refs)
 	p.setStatus(r, status, "")

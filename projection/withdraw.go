@@ -251,7 +251,7 @@ func (r *Rows) retract(rev int64) {
 	}
 	for i := range r.Tools {
 		tool := &r.Tools[i]
-		tool.Input, tool.InputPreview, tool.Output, tool.OutputPreview = nil, "", nil, ""
+		tool.Input, tool.InputPreview, tool.Output, tool.OutputPreview, tool.Attachments = nil, "", nil, "", nil
 	}
 	for i := range r.Actions {
 		r.Actions[i].Request, r.Actions[i].Answer = nil, nil

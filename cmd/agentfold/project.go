@@ -1,9 +1,13 @@
 package main
 
 import (
+	"cmp"
+
 	"github.com/spf13/cobra"
 
 	"github.com/agentfold/agentfold/adapter"
+	"github.com/agentfold/agentfold/envelope"
+	"github.com/agentfold/agentfold/internal/storage/files"
 	"github.com/agentfold/agentfold/projection"
 )
 
@@ -29,7 +33,11 @@ A bad line is reported and makes the exit code 1; the state of the other lines i
 			}
 			projector := projection.New(projection.Options{SessionID: session})
 			options.OnBadLine = reportBadLines(cmd, name)
-			result, err := adapter.Convert(cmd.Context(), in, adapter.SinkFunc(projector.Apply), options)
+			apply := func(e *envelope.Event) error { // a file gets the id that publishing would give it
+				e, err := files.Extract(func(string, []byte) error { return nil }, e)
+				return cmp.Or(err, projector.Apply(e))
+			}
+			result, err := adapter.Convert(cmd.Context(), in, adapter.SinkFunc(apply), options)
 			if in.close(); err != nil {
 				return err
 			}

@@ -13,6 +13,7 @@ export function connect(options = {}) {
     sessions: (query) => gateway.json("v1/sessions", { query: { ...query } }),
     watchSessions: (query) => new SessionList(gateway, { ...query }),
     editSession: async (id, edit) => void (await gateway.json(sessionPath(id), { method: "PATCH", body: edit })),
+    deleteSession: async (id) => void (await gateway.json(sessionPath(id), { method: "DELETE" })),
     fork: async (source, target, { at } = {}) => void (await gateway.json(sessionPath(source, "fork"), { body: { target, at } })),
     markRead: (id, seenAt) => mark(id, { seenAt }),
     markUnread: (id) => mark(id, { manual: true }),

@@ -60,10 +60,10 @@ export class Gateway {
         method,
         headers: {
           Accept: accept,
-          ...(body && { "Content-Type": "application/json" }),
+          ...(body && { "Content-Type": body instanceof Blob ? body.type || "application/octet-stream" : "application/json" }),
           ...(token && { Authorization: `Bearer ${token}` }),
         },
-        body: typeof body === "string" ? body : body && JSON.stringify(body),
+        body: typeof body === "string" || body instanceof Blob ? body : body && JSON.stringify(body),
         // Browsers queue requests for one URL behind their cache entry, which a stream never finishes writing.
         cache: accept === "application/json" ? "default" : "no-store",
         signal,

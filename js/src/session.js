@@ -123,12 +123,12 @@ export class Session extends Stream {
 
   /** @type {api.Session["prompt"]} */
   async prompt(text, options = {}) {
-    await this.#sendOnce({ ...options, kind: "prompt", text }, "messageId");
+    await this.#sendOnce({ ...(await this.#upload(options)), kind: "prompt", text }, "messageId");
   }
 
   /** @type {api.Session["edit"]} */
   async edit(from, text, options = {}) {
-    await this.#sendOnce({ ...options, kind: "edit", from: promptId(from), text }, "messageId");
+    await this.#sendOnce({ ...(await this.#upload(options)), kind: "edit", from: promptId(from), text }, "messageId");
   }
 
   /** @type {api.Session["regenerate"]} */
@@ -139,6 +139,23 @@ export class Session extends Stream {
   /** @type {api.Session["rewind"]} */
   async rewind(from) {
     await this.#sendOnce({ kind: "rewind", from: promptId(from) }, "requestId");
+  }
+
+  /** @type {api.Session["file"]} */
+  async file(fileId) {
+    return (await this.#gateway.request(sessionPath(this.id, "files", fileId), { accept: "*/*" })).blob();
+  }
+
+  /**
+   * Returns the options with a stored file in place of each Blob.
+   * @param {api.PromptOptions} options
+   */
+  async #upload(options) {
+    const signal = new AbortController().signal; // a large file may take longer than the timeout
+    /** @param {Blob & {name?: string}} body */
+    const store = (body) => this.#gateway.json(sessionPath(this.id, "files"), { body, query: { name: body.name }, signal });
+    const attachments = options.attachments?.map((file) => (file instanceof Blob ? store(file) : file));
+    return { ...options, attachments: attachments && (await Promise.all(attachments)) };
   }
 
   /**

@@ -1,5 +1,5 @@
 import type {
-  AcceptedAnswer, Action, Facts, Hydration, HydrationStatus, Json, ListName, Rows, RowTypes, Runtime, SessionStatus,
+  AcceptedAnswer, Action, Attachment, Facts, Hydration, HydrationStatus, Json, ListName, Rows, RowTypes, Runtime, SessionStatus,
   Snapshot, State, Usage,
 } from "./state.js";
 
@@ -32,6 +32,8 @@ export interface Client {
   watchSessions(query?: SessionQuery): SessionList;
   /** Starts the session `target` with a copy of a history: all of it, or up to a cursor or a message. */
   fork(source: string, target: string, options?: { at?: string }): Promise<void>;
+  /** Deletes a session and its files. It needs the right `delete`. */
+  deleteSession(id: string): Promise<void>;
   /** Renames, pins, archives or labels a session. That is not activity. */
   editSession(id: string, edit: SessionEdit): Promise<void>;
   /**
@@ -125,6 +127,8 @@ export interface Session extends Live<Change> {
   /** Runs the last turn again, if it failed, was cancelled or was interrupted. */
   retry(turnId?: string): Promise<void>;
   cancel(reason?: string): Promise<void>;
+  /** Fetches the content of an attachment that has a `fileId`. */
+  file(fileId: string): Promise<Blob>;
   /** Fetches the whole value behind a tool's `inputRef` or `outputRef`. */
   ref(ref: string): Promise<Json>;
   /** Fetches an event by its number, which is the `rev` of the rows that it changed. */
@@ -134,6 +138,8 @@ export interface Session extends Live<Change> {
 }
 
 export interface PromptOptions {
+  /** A `File` or a `Blob` is uploaded first. Each has at most 64 MiB. */
+  attachments?: readonly (Blob | Attachment)[];
   messageId?: string;
   /** For the runtime. The session's state does not show it. */
   metadata?: Record<string, Json>;

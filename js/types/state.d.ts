@@ -159,7 +159,7 @@ export interface Part extends Work {
   artifactId?: string;
   evidenceId?: string;
   diagnosticId?: string;
-  attachments?: Json;
+  attachments?: Attachment[];
   /** A custom part has these. Data of more than 8 KiB has a preview and a ref in its place. */
   name?: string;
   id?: string;
@@ -231,6 +231,7 @@ export interface Tool extends Work {
   output?: Json;
   outputPreview?: string;
   outputRef?: string;
+  attachments?: Attachment[];
   progress?: string;
   messageId?: string;
   attemptId?: string;
@@ -368,3 +369,12 @@ export interface Patch extends Rows {
 }
 
 export type TextDelta = [order: number, text: string, events: number, latestEventId: string, latestSequence: number];
+
+/** A file in a prompt, a reply or a tool's result. It is stored with the session under a `fileId`, or is at a `url`. */
+export interface Attachment {
+  fileId?: string;
+  url?: string;
+  mediaType?: string;
+  name?: string;
+  size?: number;
+}

@@ -97,6 +97,7 @@ func (o *Output) EndCall(id, subagent string, failed bool, output jsonx.Value, a
 
 func (o *Output) endCall(c *Call, failed bool, output jsonx.Value, about Fields) {
 	c.Ended = true
+	output, attachments := splitFiles(output)
 	if blocks := output.Items(); len(blocks) == 1 {
 		if block := blocks[0].Object(); block.Text("type") == "text" {
 			output = block.Get("text")
@@ -106,5 +107,5 @@ func (o *Output) endCall(c *Call, failed bool, output jsonx.Value, about Fields)
 	if failed {
 		outcome = envelope.ToolFailed
 	}
-	o.EmitCall(outcome, c, about.Raw("output", output))
+	o.EmitCall(outcome, c, about.Raw("output", output).Raw("attachments", attachments))
 }

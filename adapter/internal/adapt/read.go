@@ -1,7 +1,10 @@
 package adapt
 
 import (
+	"encoding/base64"
 	"fmt"
+	"io"
+	"slices"
 	"strings"
 	"time"
 
@@ -24,8 +27,8 @@ func LooksRandom(id jsonx.Value) bool { return len(id.Bytes()) >= 20 }
 // HasText reports whether v is a string that is not empty.
 func HasText(v jsonx.Value) bool { return v.IsString() && len(v) > len(`""`) }
 
-// Content splits a message's content, a string or a list of blocks, into its text and a list that describes the other
-// blocks. Inline data is left out: the whole list is stored in the session's state.
+// Content splits a message's content, a string or a list of blocks, into its text and a list of the other blocks as
+// attachments.
 func Content(content jsonx.Value) (text string, attachments jsonx.Value) {
 	if !content.IsArray() {
 		return content.Text(), nil
@@ -37,10 +40,7 @@ func Content(content jsonx.Value) (text string, attachments jsonx.Value) {
 			texts = append(texts, block.Text("text"))
 			continue
 		}
-		block = append(block.Get("source").Object(), block...)
-		about := Fields{}.Text("type", block.Text("type")).Text("mimeType", block.Text("mimeType", "media_type", "mediaType")).
-			Text("name", block.Text("filename", "title"))
-		about = about.Text("url", WebURL(block.Text("url", "value")))
+		about, _ := Attachment(block)
 		if len(about) > 0 {
 			others = append(others, string(about.JSON()))
 		}
@@ -49,6 +49,48 @@ func Content(content jsonx.Value) (text string, attachments jsonx.Value) {
 		attachments = jsonx.Value("[" + strings.Join(others, ",") + "]")
 	}
 	return strings.Join(texts, "\n"), attachments
+}
+
+// Attachment describes a block that is not text, and reports whether the block holds a file's content. That becomes a
+// data: URL, which the publisher moves to the object store.
+func Attachment(block jsonx.Object) (about Fields, inline bool) {
+	source := block.Get("source").Object()
+	block = append(source, block...)
+	mediaType, url := block.Text("mimeType", "media_type", "mediaType"), block.Text("url", "value")
+	switch data := block.Text("data", "value"); {
+	case strings.HasPrefix(url, "data:"):
+		inline = true
+	case source.Text("type") == "text":
+		url, inline = "data:"+mediaType+";base64,"+base64.StdEncoding.EncodeToString([]byte(data)), true
+	case data != "" && mediaType != "" && isBase64(data):
+		url, inline = "data:"+mediaType+";base64,"+data, true
+	default:
+		url = WebURL(url)
+	}
+	return Fields{}.Text("type", block.Text("type")).Text("mediaType", mediaType).Text("name", block.Text("filename", "title")).Text("url", url), inline
+}
+
+func isBase64(text string) bool {
+	_, err := io.Copy(io.Discard, base64.NewDecoder(base64.StdEncoding, strings.NewReader(text)))
+	return err == nil
+}
+
+// splitFiles takes the blocks that hold files out of a tool's output.
+func splitFiles(output jsonx.Value) (rest, attachments jsonx.Value) {
+	var kept, files []string
+	for _, item := range output.Items() {
+		if block := item.Object(); slices.Contains([]string{"image", "audio", "document"}, block.Text("type")) {
+			if about, inline := Attachment(block); inline {
+				files = append(files, string(about.JSON()))
+				continue
+			}
+		}
+		kept = append(kept, string(item))
+	}
+	if files == nil {
+		return output, nil
+	}
+	return jsonx.Value("[" + strings.Join(kept, ",") + "]"), jsonx.Value("[" + strings.Join(files, ",") + "]")
 }
 
 // WebURL returns a URL that points to the web, and "" for any other, such as one with inline data.

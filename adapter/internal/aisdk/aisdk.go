@@ -155,8 +155,9 @@ func (r *reader) other(kind string, chunk jsonx.Object) {
 			Text("contentRef", adapt.WebURL(chunk.Text("url"))).Text("mimeType", chunk.Text("mediaType"))).EvidenceID = o.Turn + "/" + chunk.Text("sourceId")
 	case "file", "reasoning-file":
 		o.OpenTurn()
-		o.Emit(envelope.ArtifactChanged, "", adapt.Fields{}.Text("title", chunk.Text("filename", "mediaType")).
-			Text("contentRef", adapt.WebURL(chunk.Text("url"))).Text("mimeType", chunk.Text("mediaType"))).ArtifactID = o.NewID()
+		file, _ := adapt.Attachment(chunk)
+		attachments := jsonx.Value("[" + string(file.JSON()) + "]")
+		o.Emit(envelope.ModelCompleted, "", adapt.Fields{}.Text("messageId", o.NewID()).Raw("attachments", attachments).Flag("continues", true))
 	}
 }
 

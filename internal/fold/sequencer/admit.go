@@ -35,6 +35,9 @@ func (s *Sequencer) admit(e *envelope.Event, position envelope.Position, loggedA
 	case envelope.IsClaim(e.Type):
 		s.admitClaim(a, epoch)
 		return
+	case e.Type == envelope.FileStored && !e.Sequenced():
+		s.observe(a, Silent, "")
+		return
 	}
 	if a.ID == "" {
 		a.ID = implicitID(epoch, e)

@@ -2,6 +2,7 @@ package replay
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,6 +13,7 @@ import (
 	"github.com/agentfold/agentfold/internal/base/jsonx"
 	"github.com/agentfold/agentfold/internal/state/sessions"
 	"github.com/agentfold/agentfold/internal/storage/eventlog"
+	"github.com/agentfold/agentfold/internal/storage/files"
 	"github.com/agentfold/agentfold/internal/storage/store"
 	"github.com/agentfold/agentfold/snapshot"
 )
@@ -34,6 +36,7 @@ func EachExported(ctx context.Context, st *store.Store, now *sessions.Fold, thro
 		line    []byte
 		fence   string
 	)
+	stored := files.Exporter{Store: st, Session: session}
 	at, found, ended := now.Coverage(), int64(0), false
 	deletedAt := now.Projector().Overview().DeletedAt
 	err := eventlog.Read(ctx, st, session, max(deletedAt, 1)-1, func(m envelope.Message) error {
@@ -52,6 +55,8 @@ func EachExported(ctx context.Context, st *store.Store, now *sessions.Fold, thro
 					fence = jsonx.Value(e.Payload).Object().Text("fence")
 				}
 				continue
+			case e.Type == envelope.FileStored && !files.MayBeInline(e): // its file comes before the event that needs it
+				continue
 			case fence != "" && e.Epoch.String() == fence && e.LoggedAt.IsZero(): // only the deletion kept it from applying
 				continue
 			case e.Epoch.String() == fence:
@@ -68,6 +73,13 @@ func EachExported(ctx context.Context, st *store.Store, now *sessions.Fold, thro
 					e.LoggedAt = m.Time
 				}
 				line = e.AppendJSON(line[:0])
+			}
+			err := stored.Before(ctx, e, func(file *envelope.Event) error {
+				file.LoggedAt = cmp.Or(e.LoggedAt, m.Time)
+				return fn(file, file.AppendJSON(nil))
+			})
+			if err != nil {
+				return err
 			}
 			if err := fn(e, line); err != nil {
 				return err

@@ -6,6 +6,7 @@ import (
 	"crypto/sha256"
 	"encoding/base64"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"regexp"
 
@@ -48,6 +49,15 @@ var objectNUID = regexp.MustCompile(`^[A-Za-z0-9_-]{1,64}$`)
 
 func (s *Store) objectSubject(kind, rest string) string {
 	return "$O." + s.NS.ObjectsBucket() + "." + kind + "." + rest
+}
+
+// HasObject reports whether an object is stored.
+func (s *Store) HasObject(ctx context.Context, session, id string) (bool, error) {
+	_, err := s.objectInfo(ctx, objectName(session, id))
+	if errors.Is(err, ErrNotFound) {
+		return false, nil
+	}
+	return err == nil, err
 }
 
 // Object reads a stored payload. It returns ErrNotFound if that is missing, or is not all there.

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/agentfold/agentfold/envelope"
+	"github.com/agentfold/agentfold/internal/storage/files"
 )
 
 // Batch sends events that are all at hand, such as a request's body, on its caller's goroutine. Unlike a Publisher's,
@@ -26,7 +27,7 @@ func NewBatch(session string, transport Transport, key string) *Batch {
 // Add adds a valid event, and sends the messages that are full. text, if not nil, is the JSON from which the event was
 // decoded, and is stored in its place if it fits. After an invalid event the batch can go on.
 func (b *Batch) Add(ctx context.Context, e *envelope.Event, text []byte) error {
-	if text != nil && len(text) < b.Limit {
+	if text != nil && len(text) < b.Limit && !files.MayBeInline(e) {
 		b.queue.push(b.Limit, func(data []byte) []byte { return appendOneLine(data, text) })
 		return b.send(ctx, 1)
 	}

@@ -1,12 +1,14 @@
 package publisher
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
 	"fmt"
 
 	"github.com/agentfold/agentfold/envelope"
+	"github.com/agentfold/agentfold/internal/storage/files"
 )
 
 const (
@@ -15,7 +17,7 @@ const (
 	stampBytes = 4 * envelope.MaxIDBytes
 )
 
-// storeLarge replaces each payload that would not fit a message with a reference. The caller's events stay as they are.
+// storeLarge replaces each file, and each payload that would not fit a message, with a reference. The caller's events stay as they are.
 func (p *Publisher) storeLarge(ctx context.Context, events []*envelope.Event) ([]*envelope.Event, error) {
 	given := events
 	for i, e := range given {
@@ -44,12 +46,29 @@ func (p *Publisher) closedErr() error {
 	return p.closed
 }
 
-// storeIfLarge returns event i of n with a reference in place of its payload, or nil if it can travel as it is. The
-// payload is stored first, so no reader meets a reference that leads nowhere. That is retried until stopped fails.
+// storeIfLarge returns event i of n with references in place of its files and its payload, or nil if it can travel as it
+// is. Those are stored first, so no reader meets a reference that leads nowhere. That is retried until stopped fails.
 func (r *route) storeIfLarge(ctx context.Context, e *envelope.Event, i, n int, stopped func() error) (*envelope.Event, error) {
-	if e != nil && len(e.Payload) > maxPayloadBytes {
+	switch {
+	case e == nil:
+		return nil, nil
+	case len(e.Payload) > maxPayloadBytes:
 		return nil, invalid(i, n, fmt.Errorf("its payload has %d bytes; the limit is 64 MiB", len(e.Payload)))
-	} else if e == nil || len(e.Payload) < r.Limit/8 || r.StorePayload == nil {
+	case r.StorePayload == nil:
+		return nil, nil
+	case !files.MayBeInline(e):
+		return r.storePayload(ctx, e, i, n, stopped)
+	}
+	withIDs, err := files.Extract(func(name string, data []byte) error { return r.putObject(ctx, name, data, stopped) }, new(*e))
+	if err != nil {
+		return nil, err
+	}
+	light, err := r.storePayload(ctx, withIDs, i, n, stopped)
+	return cmp.Or(light, withIDs), err
+}
+
+func (r *route) storePayload(ctx context.Context, e *envelope.Event, i, n int, stopped func() error) (*envelope.Event, error) {
+	if len(e.Payload) < r.Limit/8 {
 		return nil, nil
 	}
 	probe := *e
@@ -66,14 +85,18 @@ func (r *route) storeIfLarge(ctx context.Context, e *envelope.Event, i, n int, s
 	read.Payload = nil
 	light, sum := new(read.Clone()), sha256.Sum256(e.Payload)
 	light.EventID, light.PayloadRef = e.EventID, hex.EncodeToString(sum[:16])
+	return light, r.putObject(ctx, light.PayloadRef, e.Payload, stopped)
+}
+
+func (r *route) putObject(ctx context.Context, name string, data []byte, stopped func() error) error {
 	err := r.Backoff.Do(ctx, func() (bool, error) {
 		if err := stopped(); err != nil {
 			return false, err
 		}
-		return r.StorePayload(ctx, light.PayloadRef, e.Payload)
+		return r.StorePayload(ctx, name, data)
 	})
 	if err != nil {
-		return nil, fmt.Errorf("store a payload of %d bytes for session %q: %w", len(e.Payload), r.session, err)
+		return fmt.Errorf("store a payload of %d bytes for session %q: %w", len(data), r.session, err)
 	}
-	return light, nil
+	return nil
 }
