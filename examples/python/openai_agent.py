@@ -3,8 +3,9 @@
 Install this repository's python/ and openai-agents, set OPENAI_API_KEY, and run: python openai_agent.py
 """
 
+import base64
 import json
-from collections.abc import Iterator
+from collections.abc import AsyncIterator
 from typing import Any
 
 from agents import Agent, Runner, RunResultStreaming, TResponseInputItem, function_tool
@@ -32,7 +33,7 @@ agent = Agent(name="Travel agent", model="gpt-4.1", tools=[weather, book])
 
 async def handle(turn: agentfold.Turn) -> None:
     calls: dict[str, agentfold.Tool] = {}
-    result = Runner.run_streamed(agent, list(input_items(await turn.history())))
+    result = Runner.run_streamed(agent, [item async for item in input_items(turn)])
     while True:
         await publish(turn, result, calls)
         if not result.interruptions:
@@ -84,17 +85,29 @@ async def publish_model_event(turn: agentfold.Turn, event: Any, calls: dict[str,
             )
 
 
-def input_items(history: list[agentfold.Message]) -> Iterator[TResponseInputItem]:
-    for message in history:
+async def input_items(turn: agentfold.Turn) -> AsyncIterator[TResponseInputItem]:
+    for message in await turn.history():
         if message["role"] == "tool":
             output = message.get("output")
             text = output if isinstance(output, str) else json.dumps(output)
             yield {"type": "function_call_output", "call_id": message["toolCallId"], "output": text}
         elif "text" in message:
             yield {"role": "assistant" if message["role"] == "assistant" else "user", "content": message["text"]}
+        for file in message.get("attachments", []) if message["role"] == "user" else []:
+            yield {"role": "user", "content": [await input_file(turn, file)]}
         for call in message.get("toolCalls", []):
             arguments = json.dumps(call.get("input", {}))
             yield {"type": "function_call", "call_id": call["id"], "name": call["name"], "arguments": arguments}
+
+
+async def input_file(turn: agentfold.Turn, file: agentfold.Attachment) -> Any:
+    kind = file.get("mediaType", "")
+    url = file.get("url") or f"data:{kind};base64,{base64.b64encode(await turn.file(file['fileId'])).decode()}"
+    if kind.startswith("image/"):
+        return {"type": "input_image", "image_url": url, "detail": "auto"}
+    return {"type": "input_file"} | (
+        {"file_url": url} if "url" in file else {"file_data": url, "filename": file.get("name", "file")}
+    )
 
 
 if __name__ == "__main__":

@@ -52,6 +52,10 @@ export interface Agent {
   endMessage(): Promise<void>;
   /** Puts a part of the app's own among the messages. The same name and id again within the turn replace its data. */
   show(name: string, data: unknown, options?: { id?: string }): Promise<void>;
+  /** Adds files to the reply, as a message of their own. One with a `data:` URL is stored with the session. */
+  attach(...attachments: Attachment[]): Promise<void>;
+  /** Returns the content of an attachment that has a `fileId`. */
+  file(fileId: string): Promise<Uint8Array>;
   /** Reports a call. Give it the model's `id` for the call, if it has one. */
   startTool(name: string, input?: unknown, options?: { id?: string }): Promise<Tool>;
   /** Puts a question to a person, and waits for the answer. */
@@ -73,6 +77,7 @@ export interface Turn extends Agent {
   readonly prompt: string;
   /** The prompt's whole payload: `text`, `by`, `attachments`, `metadata` and whatever else its sender gave. */
   readonly payload: { readonly [name: string]: Json };
+  readonly attachments: readonly Attachment[];
   /** 1 unless the turn is being tried again, and 0 if it resumes. */
   readonly attempt: number;
   /** Set in place of the prompt if the turn was suspended, and goes on with this answer. */
@@ -105,7 +110,7 @@ export interface Tool {
   readonly input: unknown;
   progress(message: string): Promise<void>;
   /** Ends the call. The output is any value that encodes as JSON, of up to 64 MiB. */
-  result(output: unknown): Promise<void>;
+  result(output: unknown, attachments?: readonly Attachment[]): Promise<void>;
   fail(error: unknown): Promise<void>;
   /** Asks a person to allow or deny the call, and waits. The call is left for the handler to end. */
   approve(prompt?: string, options?: { signal?: AbortSignal }): Promise<Answer>;
@@ -119,6 +124,15 @@ export interface SubagentOptions {
   toolCallId?: string;
   /** Lets it go on after its turn. It need not be awaited, and the session's next prompt waits for it. */
   background?: boolean;
+}
+
+/** A file that is stored with the session, or one at a URL. */
+export interface Attachment {
+  readonly fileId?: string;
+  readonly url?: string;
+  readonly mediaType?: string;
+  readonly name?: string;
+  readonly size?: number;
 }
 
 export interface Answer {
@@ -151,7 +165,7 @@ export interface Message {
   readonly id?: string;
   readonly turnId?: string;
   readonly text?: string;
-  readonly attachments?: readonly { readonly [name: string]: Json }[];
+  readonly attachments?: readonly Attachment[];
   /** An assistant's. A message with the role `tool` follows for each that has ended. */
   readonly toolCalls?: readonly { readonly id: string; readonly name: string; readonly input?: Json }[];
   readonly toolCallId?: string;
@@ -160,8 +174,8 @@ export interface Message {
   readonly isError?: boolean;
 }
 
-/** Converts a history to the AI SDK's messages. */
-export function modelMessages(history: readonly Message[]): ModelMessage[];
+/** Returns a turn's history, with its files, as the AI SDK's messages. */
+export function modelMessages(turn: Turn): Promise<ModelMessage[]>;
 
 /** The AI SDK's `ModelMessage`. This package does not depend on the SDK, and so cannot name that type. */
 export type ModelMessage = any;

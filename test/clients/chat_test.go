@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/agentfold/agentfold/client"
+	"github.com/agentfold/agentfold/envelope"
 	"github.com/agentfold/agentfold/internal/testkit/testbed"
 	"github.com/agentfold/agentfold/projection"
 )
@@ -24,8 +25,8 @@ func connect(t *testing.T, served *testbed.Served) *client.Client {
 	return c
 }
 
-func (c chat) prompt(text string) {
-	_, err := c.client.Prompt(c.Context(), c.id, client.Prompt{Text: text, Metadata: []byte(`{"tag":"tagged"}`)})
+func (c chat) prompt(text string, attachments ...envelope.Attachment) {
+	_, err := c.client.Prompt(c.Context(), c.id, client.Prompt{Text: text, Attachments: attachments, Metadata: []byte(`{"tag":"tagged"}`)})
 	testbed.Check(c, err)
 }
 

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/agentfold/agentfold/envelope"
 	"github.com/agentfold/agentfold/internal/testkit/mockmodel"
 	"github.com/agentfold/agentfold/internal/testkit/packages"
 	"github.com/agentfold/agentfold/internal/testkit/testbed"
@@ -58,8 +59,8 @@ func converse(t *testing.T, program packages.Program) {
 	c := chat{t, connect(t, served), "trip"}
 	var prompts, parts, turns []string
 	var state *projection.State
-	say := func(prompt string) {
-		c.prompt(prompt)
+	say := func(prompt string, attachments ...envelope.Attachment) {
+		c.prompt(prompt, attachments...)
 		prompts, parts = append(prompts, prompt), append(parts, "> "+prompt)
 	}
 	expect := func(status string, reply ...string) {
@@ -89,12 +90,12 @@ func converse(t *testing.T, program packages.Program) {
 	expect("canceled", "Working")
 	say("FAIL")
 	expect("failed")
-	say("Thanks")
+	say("Thanks", envelope.Attachment{URL: "data:image/png;base64,iVBORw0KGgo="})
 	expect("completed", "You said: Thanks")
 
 	requests := mock.Requests()
-	if seen := requests[len(requests)-1].Prompts; !slices.Equal(seen, prompts) {
-		t.Errorf("the model was last given %q", seen)
+	if last := requests[len(requests)-1]; !slices.Equal(last.Prompts, prompts) || last.Images != 1 {
+		t.Errorf("the model was last given %q and %d images", last.Prompts, last.Images)
 	}
 	replies := int64(len(requests) - 2) // the mock reports no usage for HANG and FAIL
 	want := projection.Usage{InputTokens: replies * mockmodel.InputTokens, CacheReadTokens: replies * mockmodel.CacheReadTokens, OutputTokens: replies * mockmodel.OutputTokens}

@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/agentfold/agentfold/client"
+	"github.com/agentfold/agentfold/envelope"
 	"github.com/agentfold/agentfold/projection"
 )
 
@@ -32,7 +33,9 @@ func TestMain(m *testing.M) {
 	c, err := client.Connect(ctx, client.Config{URL: url})
 	if err == nil {
 		defer c.Close()
-		err = c.Serve(ctx, client.Pool{Prefix: os.Args[len(os.Args)-1], Drain: 3 * time.Second}, handle)
+		err = c.Serve(ctx, client.Pool{Prefix: os.Args[len(os.Args)-1], Drain: 3 * time.Second}, func(ctx context.Context, turn *client.Turn) error {
+			return handle(ctx, c, turn)
+		})
 	}
 	if ctx.Err() == nil {
 		panic(err)
@@ -40,7 +43,7 @@ func TestMain(m *testing.M) {
 }
 
 // handle is the runtime of the scenarios, which testdata/ has in the other languages. It echoes a prompt that it does not know.
-func handle(ctx context.Context, turn *client.Turn) error {
+func handle(ctx context.Context, c *client.Client, turn *client.Turn) error {
 	session := turn.SessionID()
 	fmt.Println("ran", session, turn.Prompt)
 	if turn.Resumed != nil {
@@ -59,6 +62,11 @@ func handle(ctx context.Context, turn *client.Turn) error {
 			said = append(said, m.Role+":"+m.Text)
 		}
 		return errors.Join(err, turn.Text(ctx, strings.Join(said, " ")))
+	case "files": // says what the prompt's file holds, and attaches another
+		var prompt struct{ Attachments []envelope.Attachment }
+		_ = json.Unmarshal(turn.Payload, &prompt)
+		_, content, err := c.File(ctx, session, prompt.Attachments[0].FileID)
+		return errors.Join(err, turn.Text(ctx, string(content)), turn.Attach(ctx, envelope.Attachment{URL: "data:text/plain,out"}))
 	case "approve":
 		tool, _ := turn.StartTool(ctx, "rm", struct{}{})
 		answer, err := tool.Approve(ctx, "Sure?")

@@ -1,6 +1,7 @@
 package clients
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
@@ -86,6 +87,14 @@ var scenarios = []struct {
 		}
 		c.prompt("history")
 		c.shows(parts + "> history|user:all assistant:a😀 tool:2097152 assistant:tagged user:history|turn completed|subagent completed|turn completed")
+	}},
+	{"files go both ways", func(_ *deployment, c chat) {
+		c.prompt("files", envelope.Attachment{URL: "data:text/plain,in"})
+		var attached []envelope.Attachment
+		testbed.Check(c, json.Unmarshal(c.shows("> files|in||turn completed").Messages[2].Attachments, &attached))
+		if _, content, err := c.client.File(c.Context(), c.id, attached[0].FileID); string(content) != "out" {
+			c.Errorf("the reply's file has %q: %v", content, err)
+		}
 	}},
 	{"allow, deny and fail", func(_ *deployment, c chat) {
 		c.prompt("approve")

@@ -11,7 +11,7 @@
  * @property {{reasoningTokens?: number}} [outputTokenDetails]
  * @typedef {Call & Approval & {
  *   type: string, id: string, text: string, delta: string, output: unknown, preliminary?: boolean, error: unknown,
- *   usage: StepUsage, finishReason: string,
+ *   usage: StepUsage, finishReason: string, file: {mediaType: string, base64: string},
  * }} Part A part of streamText's stream. Which of these members it has depends on its type.
  */
 
@@ -26,7 +26,7 @@ export async function pipe(turn, source, { cost }) {
     if ((await publishResult(turn, source, cost)).length === 0) return;
     throw new TypeError("a tool needs approval, so pipe needs a function: turn.pipe((call) => streamText({ ...call, model, tools }))");
   }
-  const messages = modelMessages(await turn.history());
+  const messages = await modelMessages(turn);
   for (;;) {
     const result = await source({ messages: [...messages], abortSignal: turn.signal });
     const approvals = await publishResult(turn, result, cost);
@@ -76,6 +76,9 @@ async function publishResult(turn, result, cost) {
           break;
         case "reasoning-delta":
           await turn.reason(part.text);
+          break;
+        case "file":
+          await turn.attach({ url: `data:${part.file.mediaType};base64,${part.file.base64}` });
           break;
         case "tool-input-start":
           calls.add(part.id);
@@ -138,20 +141,24 @@ function usageOf({ inputTokens = 0, outputTokens = 0, inputTokenDetails, outputT
 }
 
 /** @type {typeof api.modelMessages} */
-export function modelMessages(history) {
-  return history.map(({ role, text = "", attachments = [], toolCalls = [], toolCallId, name, output = null, isError }) => {
+export async function modelMessages(turn) {
+  const messages = [];
+  for (const { role, text = "", attachments = [], toolCalls = [], toolCallId, name, output = null, isError } of await turn.history()) {
     if (role === "tool") {
       const type = (isError ? "error-" : "") + (typeof output === "string" ? "text" : "json");
-      return { role, content: [{ type: "tool-result", toolCallId, toolName: name, output: { type, value: output } }] };
+      messages.push({ role, content: [{ type: "tool-result", toolCallId, toolName: name, output: { type, value: output } }] });
+    } else if (role === "system") {
+      messages.push({ role, content: text });
+    } else {
+      /** @type {object[]} */
+      const content = text ? [{ type: "text", text }] : [];
+      for (const { fileId, url, mediaType = "application/octet-stream", name } of attachments) {
+        const data = fileId ? await turn.file(fileId) : url;
+        if (data) content.push({ type: "file", data, mediaType, filename: name });
+      }
+      content.push(...toolCalls.map(({ id, name, input = {} }) => ({ type: "tool-call", toolCallId: id, toolName: name, input })));
+      messages.push({ role: role === "assistant" ? role : "user", content });
     }
-    if (role === "system") return { role, content: text };
-    return {
-      role: role === "assistant" ? role : "user",
-      content: [
-        ...(text ? [{ type: "text", text }] : []),
-        ...attachments.flatMap(({ url, mediaType, mimeType = mediaType, name }) => (url && mimeType ? [{ type: "file", data: url, mediaType: mimeType, filename: name }] : [])),
-        ...toolCalls.map(({ id, name, input = {} }) => ({ type: "tool-call", toolCallId: id, toolName: name, input })),
-      ],
-    };
-  });
+  }
+  return messages;
 }

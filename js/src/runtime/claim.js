@@ -129,6 +129,15 @@ export class Claim {
     return messages;
   }
 
+  /** @param {string} fileId */
+  file(fileId) {
+    return persist(this.#gateway, sessionPath(this.item.sessionId, "files", fileId), {
+      signal: AbortSignal.any([this.life.signal, this.canceled.signal]),
+      timeoutMs: 300_000,
+      read: async (response) => new Uint8Array(await response.arrayBuffer()),
+    });
+  }
+
   /** Ends the claim's life, gives up its lease and waits until everything is stored. A turn that still runs is interrupted. */
   async release() {
     if (!this.life.signal.aborted) {

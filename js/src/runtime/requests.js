@@ -40,14 +40,14 @@ export function unlessAborted(promise, signal) {
  * @template T
  * @param {Gateway} gateway
  * @param {string} path
- * @param {RequestOptions & {timeoutMs: number}} options
+ * @param {RequestOptions & {timeoutMs: number, read?: (response: Response) => Promise<T>}} options
  * @returns {Promise<T>}
  */
-export async function attempt(gateway, path, { timeoutMs, signal, ...options }) {
+export async function attempt(gateway, path, { timeoutMs, signal, read = (response) => response.json(), ...options }) {
   const request = new AbortController();
   const timer = setTimeout(() => request.abort(new Error(`no answer from the gateway in ${timeoutMs} ms`)), timeoutMs);
   try {
-    const reply = gateway.json(path, { ...options, signal: request.signal });
+    const reply = gateway.request(path, { ...options, signal: request.signal }).then(read);
     return await (signal ? unlessAborted(reply, signal) : reply);
   } finally {
     clearTimeout(timer);
@@ -60,7 +60,7 @@ export async function attempt(gateway, path, { timeoutMs, signal, ...options }) 
  * @template T
  * @param {Gateway} gateway
  * @param {string} path
- * @param {RequestOptions & {timeoutMs: number, signal: AbortSignal, onRetry?: (error: unknown, failures: number) => void}} options
+ * @param {Parameters<typeof attempt<T>>[2] & {signal: AbortSignal, onRetry?: (error: unknown, failures: number) => void}} options
  * @returns {Promise<T>}
  */
 export async function persist(gateway, path, { onRetry, ...options }) {

@@ -67,6 +67,19 @@ export class Agent {
     });
   }
 
+  /** @type {api.Agent["attach"]} */
+  attach(...attachments) {
+    return this.queue(() => {
+      this.closeMessage();
+      this.add({ type: "model.completed", payload: { messageId: this.claim.name(), continues: true, attachments } });
+    });
+  }
+
+  /** @param {string} fileId */
+  file(fileId) {
+    return this.claim.file(fileId);
+  }
+
   /** @type {api.Agent["startTool"]} */
   async startTool(name, input, { id = this.claim.name() } = {}) {
     await this.queue(() => {
@@ -219,9 +232,9 @@ class Tool {
     return this.#agent.emit("tool.progress", { message }, { toolCallId: this.id });
   }
 
-  /** @param {unknown} output */
-  result(output) {
-    return this.#agent.emit("tool.result", { output: output ?? null }, { toolCallId: this.id });
+  /** @type {api.Tool["result"]} */
+  result(output, attachments) {
+    return this.#agent.emit("tool.result", { output: output ?? null, attachments }, { toolCallId: this.id });
   }
 
   /** @param {unknown} error */
@@ -257,6 +270,7 @@ export class Turn extends Agent {
     this.threadId = item.threadId;
     this.prompt = item.kind === "prompt" ? (item.text ?? "") : "";
     this.payload = item.payload ?? {};
+    this.attachments = /** @type {api.Attachment[]} */ (this.payload.attachments ?? []);
     this.attempt = item.attempt ?? 0;
     if (item.kind === "answer") {
       const { request = {}, toolCallId } = item;

@@ -1,6 +1,6 @@
 """Serve the prompts of agentfold sessions: see `serve`."""
 
-from ._agent import Agent, Answer, Tool
+from ._agent import Agent, Answer, Attachment, Tool
 from ._gateway import FencedError, GatewayError
 from ._serve import Handler, Options, run, serve
 from ._turn import Message, Resumed, ToolCall, Turn
@@ -8,6 +8,7 @@ from ._turn import Message, Resumed, ToolCall, Turn
 __all__ = [
     "Agent",
     "Answer",
+    "Attachment",
     "FencedError",
     "GatewayError",
     "Handler",

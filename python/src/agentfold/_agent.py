@@ -4,11 +4,21 @@ import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypedDict
 
 from ._claim import Claim
 from ._gateway import log
 from ._outbox import Event
+
+
+class Attachment(TypedDict, total=False):
+    """A file that is stored with the session, or one at a URL."""
+
+    fileId: str
+    url: str
+    mediaType: str
+    name: str
+    size: int
 
 
 @dataclass(frozen=True)
@@ -77,6 +87,16 @@ class Agent:
             self._close_message()
         self._shown.add((name, id))
         await self.emit("custom.updated", {**present(name=name, id=id), "data": data})
+
+    async def attach(self, *attachments: Attachment) -> None:
+        """Add files to the reply, as a message of their own. One with a data: URL is stored with the session."""
+        self._close_message()
+        await self.emit("model.completed", {"messageId": self._claim.name(), "continues": True, "attachments": attachments})
+
+    async def file(self, file_id: str) -> bytes:
+        """Return the content of an attachment that has a fileId."""
+        content: bytes = await self._claim.file(file_id)
+        return content
 
     async def start_tool(self, name: str, input: Any = None, *, id: str | None = None) -> "Tool":
         """Report a call. Give it the model's `id` for the call, if it has one."""
@@ -214,9 +234,11 @@ class Tool:
     async def progress(self, message: str) -> None:
         await self.agent.emit("tool.progress", {"message": message}, toolCallId=self.id)
 
-    async def result(self, output: Any) -> None:
+    async def result(self, output: Any, attachments: Sequence[Attachment] = ()) -> None:
         """End the call. The output is any value that encodes as JSON, of up to 64 MiB."""
-        await self.agent.emit("tool.result", {"output": output}, toolCallId=self.id)
+        await self.agent.emit(
+            "tool.result", {"output": output} | present(attachments=list(attachments) or None), toolCallId=self.id
+        )
 
     async def fail(self, error: BaseException | str) -> None:
         await self.agent.emit("tool.failed", {"error": describe(error)}, toolCallId=self.id)

@@ -6,6 +6,7 @@ import secrets
 import time
 from collections.abc import Coroutine
 from typing import Any, TypeVar
+from urllib.parse import quote
 
 from ._gateway import Gateway, GatewayError, session_path
 from ._outbox import Outbox, Sender
@@ -87,6 +88,9 @@ class Claim:
     async def history(self) -> Any:
         query = {"epoch": self._epoch, "threadId": self.item.get("threadId")}
         return (await self._gateway.persist(session_path(self._session_id, "history", query), None, 60))["messages"]
+
+    async def file(self, file_id: str) -> Any:
+        return await self._gateway.persist(session_path(self._session_id, "files/" + quote(file_id, safe="")), None, 300, bytes)
 
     async def finish(self) -> None:
         """Wait until all work has ended."""

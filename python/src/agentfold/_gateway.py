@@ -17,6 +17,7 @@ from yarl import URL
 log = logging.getLogger("agentfold")
 
 Token = str | Callable[[], str | Awaitable[str]] | None
+Reader = Callable[[bytes], Any]
 Query = Mapping[str, str | int | None]
 
 # How long a gateway that has never answered is tried before its URL is blamed.
@@ -93,17 +94,17 @@ class Gateway:
                 if last or response.status != 401:
                     raise refusal(response.status, await response.json() if response.content_type == "application/json" else None)
 
-    async def attempt(self, path: str, body: str | None, timeout: float) -> Any:
+    async def attempt(self, path: str, body: str | None, timeout: float, read: Reader = json.loads) -> Any:
         """Make one attempt at a request, which is a GET if it has no body."""
         async with self._open(path, body, aiohttp.ClientTimeout(total=timeout)) as response:
-            return json.loads(await response.read())
+            return read(await response.read())
 
-    async def persist(self, path: str, body: object, timeout: float) -> Any:
+    async def persist(self, path: str, body: object, timeout: float, read: Reader = json.loads) -> Any:
         """Repeat a request until it is answered or refused."""
         text, failures = None if body is None else encode(body), 0
         while True:
             try:
-                return await self.attempt(path, text, timeout)
+                return await self.attempt(path, text, timeout, read)
             except Exception as error:
                 if not is_passing(error):
                     raise

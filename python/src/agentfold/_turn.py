@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NotRequired, Required, TypedDict
 
-from ._agent import Agent, Answer, Tool, answer_fields, approval, describe, present
+from ._agent import Agent, Answer, Attachment, Tool, answer_fields, approval, describe, present
 from ._claim import Claim
 from ._gateway import log
 
@@ -23,7 +23,7 @@ class Message(TypedDict, total=False):
     id: str
     turnId: str
     text: str
-    attachments: list[dict[str, Any]]
+    attachments: list[Attachment]
     toolCalls: list[ToolCall]
     toolCallId: str
     name: str
@@ -52,6 +52,7 @@ class Turn(Agent):
         self.prompt: str = item.get("text", "") if item["kind"] == "prompt" else ""
         self.payload: dict[str, Any] = item.get("payload", {})
         """The prompt's whole payload: text, by, attachments, metadata and whatever else its sender gave."""
+        self.attachments: list[Attachment] = self.payload.get("attachments", [])
         self.attempt: int = item.get("attempt", 0)
         """1 unless the turn is being tried again, and 0 if it resumes."""
         self.resumed: Resumed | None = None

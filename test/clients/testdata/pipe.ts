@@ -14,5 +14,5 @@ const reset: TextStreamPart<ToolSet>[] = [
 
 await serve(async (turn) => {
   if (turn.prompt === "reset") return turn.pipe({ stream: simulateReadableStream({ chunks: reset }), responseMessages: Promise.resolve([]) });
-  await turn.pipe(streamText({ model: openai("gpt-4.1"), messages: modelMessages(await turn.history()), abortSignal: turn.signal }));
+  await turn.pipe(streamText({ model: openai("gpt-4.1"), messages: await modelMessages(turn), abortSignal: turn.signal }));
 });

@@ -27,6 +27,10 @@ const prompts = {
   async history(turn) {
     await turn.text((await turn.history()).map(({ role, text, output }) => `${role}:${text ?? output?.length ?? ""}`).join(" "));
   },
+  async files(turn) {
+    await turn.text(new TextDecoder().decode(await turn.file(turn.attachments[0].fileId)));
+    await turn.attach({ url: "data:text/plain,out" });
+  },
   async approve(turn) {
     const tool = await turn.startTool("rm", {});
     await conclude(tool, await tool.approve("Sure?"));

@@ -36,6 +36,9 @@ async def handle(turn: agentfold.Turn) -> None:
         case "history":
             said = [f"{m['role']}:{m.get('text') or len(m.get('output', '')) or ''}" for m in await turn.history()]
             await turn.text(" ".join(said))
+        case "files":
+            await turn.text((await turn.file(turn.attachments[0]["fileId"])).decode())
+            await turn.attach({"url": "data:text/plain,out"})
         case "approve":
             tool = await turn.start_tool("rm", {})
             await conclude(tool, await tool.approve("Sure?"))
