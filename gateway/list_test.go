@@ -93,3 +93,16 @@ func TestATokenForSharingShowsTheConversationButNotTheLog(t *testing.T) {
 	monitor.get("/metrics").is(200, "agentfold_gateway_memory_bytes")
 	monitor.get(pathOf("s", "")).is(403)
 }
+
+func TestATokenForSharingShowsNothingThatWasWithdrawn(t *testing.T) {
+	r := newRig(t).work()
+	r.publish("s", append(exchange(1)[:2], `{"eventId":"t","type":"tool.result","toolCallId":"c","payload":{"output":"`+strings.Repeat("secret ", 1000)+`"}}`)...)
+	ref := pathOf("s", "/refs/"+r.stored("s").State.Tools[0].OutputRef)
+	g := r.gateway(Config{Secret: rigSecret})
+	viewer := g.as(auth.Grant{Scope: subjects.Scope{All: true}, Rights: []auth.Right{auth.View}})
+	viewer.get(ref).is(200, "secret")
+	r.publish("s", `{"eventId":"r","type":"rewind.requested","payload":{"fromEventId":"p1"}}`)
+	r.stored("s")
+	viewer.get(ref).is(404, "no_ref")
+	g.as(auth.Grant{Scope: subjects.Scope{All: true}, Rights: []auth.Right{auth.Read}}).get(ref).is(200, "secret")
+}

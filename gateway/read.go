@@ -89,13 +89,16 @@ func (s *Server) getPage(c *call) error {
 	return c.json(http.StatusOK, page)
 }
 
-func (s *Server) getRef(c *call) error {
-	if replay.IsLogRef(c.r.PathValue("ref")) {
-		if err := c.allow(auth.Read); err != nil {
-			return err
-		}
+func (s *Server) getRef(c *call) (err error) {
+	var value []byte
+	switch ref := c.r.PathValue("ref"); {
+	case c.grant.Allows(auth.Read):
+		value, err = s.client.Ref(c.ctx, c.session, ref)
+	case replay.IsLogRef(ref):
+		err = c.allow(auth.Read)
+	default:
+		value, err = replay.ShownRef(c.ctx, s.store, c.session, ref)
 	}
-	value, err := s.client.Ref(c.ctx, c.session, c.r.PathValue("ref"))
 	if err == nil {
 		c.send(http.StatusOK, value)
 	}

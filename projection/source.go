@@ -34,6 +34,8 @@ type Source struct {
 	Number   int64  `json:"number,omitzero"`
 	// LastLate is the number of the last of them that may have been late, and so belongs elsewhere than at the end.
 	LastLate int64 `json:"lastLate,omitzero"`
+	// Withdrawn is set once a rewind has taken the value's row.
+	Withdrawn bool `json:"withdrawn,omitzero"`
 }
 
 type sourceRow struct {
@@ -53,6 +55,23 @@ func (p *Projector) setSource(ref string, s Source) {
 	r := cmp.Or(rowstore.Find[*sourceRow](p.rows, sourceKey, ref), new(sourceRow))
 	r.Ref, r.Source = ref, s
 	p.rows.Put(r)
+}
+
+// withdrawSources marks the values behind the refs of rows that a rewind takes.
+func (p *Projector) withdrawSources(rows *Rows) {
+	var refs []string
+	for i := range rows.Tools {
+		refs = append(refs, rows.Tools[i].InputRef, rows.Tools[i].OutputRef)
+	}
+	for i := range rows.Messages {
+		refs = append(refs, rows.Messages[i].DataRef)
+	}
+	for _, ref := range slices.DeleteFunc(refs, func(ref string) bool { return ref == "" }) {
+		if r := rowstore.Find[*sourceRow](p.rows, sourceKey, ref); r != nil {
+			r.Withdrawn = true
+			p.rows.Put(r)
+		}
+	}
 }
 
 // Source returns where the value behind a tool's InputRef or OutputRef, or a part's DataRef, is, or nil.

@@ -197,6 +197,7 @@ func (p *Projector) withdraw(c *cut) (events int64) {
 			events += entry.EventCount
 		}
 		w := &withdrawnRow{Row: Row{Order: r.row().Order, Rev: p.nextRev()}, rows: d.Rows}
+		p.withdrawSources(&w.rows)
 		w.rows.retract(w.Rev)
 		if part, ok := r.(*partRow); ok && part.isPrompt() {
 			p.unindexPrompt(&part.Part)

@@ -1,6 +1,7 @@
 package replay
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -38,6 +39,18 @@ func payloadRef(at envelope.Position) string {
 func Refs(ctx context.Context, st *store.Store, session string) func(ref string) (json.RawMessage, error) {
 	load := sync.OnceValues(func() (*sessions.Fold, error) { return sessions.Current(ctx, st, session, nil) })
 	return func(ref string) (json.RawMessage, error) { return resolve(ctx, st, session, ref, load) }
+}
+
+// ShownRef returns the value behind a ref of the session's present state, and ErrNoRef if a rewind has withdrawn it.
+func ShownRef(ctx context.Context, st *store.Store, session, ref string) (json.RawMessage, error) {
+	now, err := sessions.Current(ctx, st, session, nil)
+	if err != nil {
+		return nil, err
+	}
+	if source, err := now.Projector().Source(ref); source == nil || source.Withdrawn {
+		return nil, cmp.Or(err, ErrNoRef)
+	}
+	return resolve(ctx, st, session, ref, func() (*sessions.Fold, error) { return now, nil })
 }
 
 func resolve(ctx context.Context, st *store.Store, session, ref string, load func() (*sessions.Fold, error)) (json.RawMessage, error) {
