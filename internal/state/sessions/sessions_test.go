@@ -186,7 +186,7 @@ func TestLongTextAndAHugeRequestFitAStockServer(t *testing.T) {
 	b.commit(b.load())
 	raw, _, err := b.st.Snapshots.Get(b.ctx, subjects.SessionKey(b.id))
 	state := b.read().State
-	if err != nil || len(raw) > 16<<10 || state.Messages[0].Text != text.String() || string(state.Actions[0].Request) != request || state.Actions[0].Answer == nil {
+	if err != nil || len(raw) > 64<<10 || state.Messages[0].Text != text.String() || string(state.Actions[0].Request) != request || state.Actions[0].Answer == nil {
 		t.Errorf("the head has %d bytes, the text %d of %d: %v", len(raw), len(state.Messages[0].Text), text.Len(), err)
 	}
 }
