@@ -1,6 +1,6 @@
 import type {
-  AcceptedAnswer, Action, Attachment, Facts, Hydration, HydrationStatus, Json, ListName, Rows, RowTypes, Runtime, SessionStatus,
-  Snapshot, State, Usage,
+  AcceptedAnswer, Action, Attachment, Facts, Hydration, HydrationStatus, Json, ListName, Part, Rows, RowTypes, Runtime,
+  SessionStatus, Snapshot, State, Usage,
 } from "./state.js";
 
 export type * from "./state.js";
