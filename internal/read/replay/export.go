@@ -62,8 +62,8 @@ func EachExported(ctx context.Context, st *store.Store, now *sessions.Fold, thro
 			case e.Epoch.String() == fence:
 				fence = ""
 			}
-			switch {
-			case e.PayloadRef == "":
+			switch e.PayloadRef {
+			case "":
 				line = decoder.Export(line[:0], m)
 			default:
 				if err := inline(ctx, st, session, e); err != nil {
