@@ -11,6 +11,7 @@ import (
 	"github.com/agentfold/agentfold/internal/base/jsonx"
 	"github.com/agentfold/agentfold/internal/state/sessions"
 	"github.com/agentfold/agentfold/internal/storage/eventlog"
+	"github.com/agentfold/agentfold/internal/testkit/testbed"
 	"github.com/agentfold/agentfold/projection"
 	"github.com/agentfold/agentfold/snapshot"
 	"github.com/agentfold/agentfold/subjects"
@@ -204,9 +205,10 @@ func TestBytesWrittenGrowWithTheSession(t *testing.T) {
 		equal(t, "the text", textOf(r.await(session)), strings.Repeat("abcd", events))
 		return int64(w.conn.Stats().OutBytes - before)
 	}
-	small, large := written("small", 100_000), written("large", 1_000_000)
+	events := testbed.Size(10_000, 100_000)
+	small, large := written("small", events), written("large", 10*events)
 	if large > 12*small {
-		t.Errorf("100,000 events wrote %d bytes, and 1,000,000 wrote %d", small, large)
+		t.Errorf("%d events wrote %d bytes, and ten times as many wrote %d", events, small, large)
 	}
 }
 

@@ -15,7 +15,7 @@ import (
 	"github.com/agentfold/agentfold/projection"
 )
 
-const resumeSeeds = 6
+func resumeSeeds() int { return testbed.Size(3, 6) }
 
 // scripted is a session that a script writes, with a fold of its own as the judge.
 type scripted struct {
@@ -54,7 +54,7 @@ func TestViewerCutAtAnyFrameResumesOnAnotherGateway(t *testing.T) {
 	gateways := []door{r.gateway(Config{}), r.gateway(Config{})}
 	var pages, deltas, resumes int
 	var rewinds int64
-	for seed := range uint64(resumeSeeds) {
+	for seed := range uint64(resumeSeeds()) {
 		t.Log("seed", seed)
 		s := r.scripted(seed)
 		s.grow(int(seed%3) * 60) // from an empty session, and from paged ones
@@ -89,7 +89,7 @@ func TestViewerCutAtAnyFrameResumesOnAnotherGateway(t *testing.T) {
 		}
 		pages, deltas, rewinds = pages+b.pages, deltas+b.deltas, rewinds+want.State.Runtime.Rewind.Count
 	}
-	if pages == 0 || deltas == 0 || rewinds == 0 || resumes < resumeSeeds*20 {
+	if pages == 0 || deltas == 0 || rewinds == 0 || resumes < resumeSeeds()*20 {
 		t.Errorf("the viewers had %d pages, %d short deltas, %d rewinds and %d resumes without a snapshot", pages, deltas, rewinds, resumes)
 	}
 }
@@ -134,7 +134,7 @@ func TestReplayCutAnywhereResumesAnywhere(t *testing.T) {
 	r := newRig(t).work()
 	a, b := r.gateway(Config{}), r.gateway(Config{})
 	doors := []*door{&a, &b, nil}
-	for seed := range uint64(resumeSeeds) {
+	for seed := range uint64(resumeSeeds()) {
 		t.Log("seed", seed)
 		s := r.scripted(seed)
 		s.grow(60)

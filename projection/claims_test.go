@@ -10,6 +10,7 @@ import (
 
 	"github.com/agentfold/agentfold/envelope"
 	"github.com/agentfold/agentfold/internal/testkit/eventgen"
+	"github.com/agentfold/agentfold/internal/testkit/testbed"
 	"github.com/agentfold/agentfold/projection"
 )
 
@@ -28,7 +29,7 @@ var claimSteps = []string{
 
 // An offer whose claim lost would be offered and claimed for ever, and one that won twice would run twice.
 func TestWhatIsOfferedCanBeClaimedOnce(t *testing.T) {
-	for seed := range uint64(150) {
+	for seed := range testbed.Size[uint64](30, 150) {
 		random, verdict := rand.New(rand.NewPCG(seed, 0)), ""
 		direct := projection.New(projection.Options{Observe: func(o *projection.Outcome) {
 			if o.Notice != nil {

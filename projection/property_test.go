@@ -2,6 +2,7 @@ package projection_test
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"flag"
 	"fmt"
@@ -13,13 +14,14 @@ import (
 	"github.com/agentfold/agentfold/envelope"
 	"github.com/agentfold/agentfold/internal/base/jsonx"
 	"github.com/agentfold/agentfold/internal/testkit/eventgen"
+	"github.com/agentfold/agentfold/internal/testkit/testbed"
 	"github.com/agentfold/agentfold/projection"
 )
 
-var seeds = flag.Int("seeds", 12, "how many generated sessions each property is tried on")
+var seeds = flag.Int("seeds", 0, "how many generated sessions each property is tried on (default 5, or 12 with -all)")
 
 func forSeeds(t *testing.T, test func(t *testing.T, seed uint64, r *rand.Rand)) {
-	for seed := range uint64(*seeds) {
+	for seed := range uint64(cmp.Or(*seeds, testbed.Size(5, 12))) {
 		if !t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) { test(t, seed, rand.New(rand.NewPCG(seed, 2))) }) {
 			return
 		}

@@ -2,7 +2,6 @@
 package browser_test
 
 import (
-	"flag"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -21,34 +20,24 @@ func TestPackage(t *testing.T) { run(t, "package.test.js") }
 func TestDemo(t *testing.T)    { run(t, "demo.test.js") }
 
 func TestInspector(t *testing.T) {
-	if testing.Short() {
-		t.Skip("this test is slow")
-	}
+	testbed.Slow(t, "it drives a browser for long")
 	run(t, "inspector.test.js")
 }
 
 func TestAccessibility(t *testing.T) {
-	slow(t)
+	testbed.Slow(t, "it drives a browser for long")
 	run(t, "accessibility.test.js")
 }
 
 func TestFirefoxAndNginx(t *testing.T) {
-	slow(t)
+	testbed.Slow(t, "it drives a browser for long")
 	run(t, "flows.test.js", "TEST_FIREFOX="+testbed.Need(t, "firefox-esr"), "TEST_NGINX="+testbed.Need(t, "nginx"))
 }
 
 func TestWorkersPageWithANodeDown(t *testing.T) {
-	slow(t)
+	testbed.Slow(t, "it drives a browser for long")
 	cluster := testbed.Cluster(t, 3)
 	run(t, "cluster.test.js", "TEST_NATS_URL="+cluster.URL, "TEST_NATS_PID="+strconv.Itoa(cluster.Nodes[0].Cmd.Process.Pid))
-}
-
-var all = flag.Bool("all", false, "also run the browser tests that otherwise run only in CI")
-
-func slow(t *testing.T) {
-	if testing.Short() || !*all && os.Getenv("CI") == "" {
-		t.Skip("this test is slow; run it with -all")
-	}
 }
 
 // run runs the tests of one script. With "go test -v" it shows their names.

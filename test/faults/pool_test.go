@@ -237,9 +237,7 @@ func (r *trial) checkPool() {
 
 // This shows that the ledgers can fail the test. A redelivered offer is all that it takes once every claim wins.
 func TestFaultsCatchAPoolWithoutClaims(t *testing.T) {
-	if os.Getenv("CI") == "" && *faults == 1 {
-		t.Skip("it takes a build and about half a minute; set CI, or pass -faults 2")
-	}
+	testbed.Slow(t, "it takes a build and about half a minute")
 	t.Parallel()
 	const sound = "input, waits := p.claimedInput(a, turn)"
 	r := startTrial(t, buildWith(t, "projection/claims.go", sound, `if true { return envelope.ClaimWon, "" }; `+sound))

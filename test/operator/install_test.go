@@ -49,9 +49,7 @@ func TestACopiedBinaryServesTheDemo(t *testing.T) {
 // The go command fetches this module from a git repository of the checkout's files, and all others from the module cache.
 func TestGoInstallServesTheDemoAndAnotherModuleImportsTheClient(t *testing.T) {
 	t.Parallel()
-	if testing.Short() {
-		t.Skip("the first run compiles every dependency again")
-	}
+	testbed.Slow(t, "the first run compiles every dependency again")
 	git := testbed.Need(t, "git")
 	dir := t.TempDir()
 	repo := filepath.Join(dir, "repo.git")

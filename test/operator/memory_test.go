@@ -20,9 +20,7 @@ import (
 
 // The gateway has the settings of deploy/kubernetes/gateway.yaml, and must stay under that container's limit.
 func TestAGatewayStaysWithinItsMemoryOnEveryRoute(t *testing.T) {
-	if os.Getenv("CI") == "" || testing.Short() {
-		t.Skip("it takes minutes; set CI=true to run it")
-	}
+	testbed.Slow(t, "it takes minutes")
 	const limit, callers, events = 1 << 30, 32, 1_000_000
 	server := testbed.Standalone(t, "")
 	testbed.Start(t, server.Env(), "worker")

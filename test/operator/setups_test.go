@@ -3,6 +3,7 @@ package operator
 import (
 	"encoding/json"
 	"fmt"
+	"io"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -42,7 +43,7 @@ func mainJob(t *testing.T, env []string, config client.Config) {
 	response, err := http.Get(served.HTTP + "/v1/sessions/s/stream")
 	testbed.Check(t, err)
 	defer response.Body.Close()
-	go func() { _ = response.Write(&streamed) }()
+	go func(body io.Reader) { _, _ = io.Copy(&streamed, body) }(response.Body)
 	testbed.Output(t, env, say("live", "seen live"), "publish", "s")
 	testbed.Eventually(t, func() bool { return strings.Contains(streamed.String(), "seen live") }, "the stream")
 	testbed.Eventually(t, func() bool {

@@ -141,7 +141,7 @@ func (b *bed) contest(i int, random *rand.Rand) {
 func TestAProjectionAgreesWithTheBuiltinFold(t *testing.T) {
 	t.Parallel()
 	st, verdicts := testbed.Store(t), map[projection.Verdict]int{}
-	for seed := range uint64(12) {
+	for seed := range testbed.Size[uint64](4, 12) {
 		b, random := newBed(t, st, fmt.Sprint("seed", seed)), rand.New(rand.NewPCG(seed, 2))
 		for i, m := range eventgen.Messages(seed, eventgen.Session(seed, 500, eventgen.Options{Control: true}), true) {
 			b.publish(string(m.Data))

@@ -3,6 +3,7 @@ package lease
 import (
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"testing"
 
@@ -32,9 +33,17 @@ func compare(t *testing.T, seed uint64, events []envelope.Event, agree func(keep
 }
 
 // With ids that come again and ends that have no start, the keeper may renew needlessly, but must not miss open work.
+// The exception that openWork states is left out: a call that starts after its id has ended twice.
 func TestTheKeeperSeesAllWorkThatTheFoldSees(t *testing.T) {
 	for seed := range uint64(1000) {
-		compare(t, seed, eventgen.Session(seed, 20, eventgen.Options{}), func(keeper, fold bool) bool { return keeper || !fold })
+		ends := map[string]int{}
+		events := slices.DeleteFunc(eventgen.Session(seed, 20, eventgen.Options{}), func(e envelope.Event) bool {
+			if e.Type == envelope.ToolResult || e.Type == envelope.ToolFailed {
+				ends[e.ToolCallID]++
+			}
+			return e.Type == envelope.ToolStarted && ends[e.ToolCallID] > 1
+		})
+		compare(t, seed, events, func(keeper, fold bool) bool { return keeper || !fold })
 	}
 }
 
