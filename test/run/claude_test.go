@@ -45,7 +45,7 @@ func lastRequest(mock *mockmodel.Server) mockmodel.Request {
 	return requests[len(requests)-1]
 }
 
-func (r *rig) promptWithImage(text string) turn {
+func (r *rig) promptWithImage(text string) turn { // the publisher stores it, and the prompt has its fileId
 	return r.control(envelope.PromptSent, map[string]any{"text": text, "attachments": []any{map[string]any{"mediaType": "image/png", "url": onePixel}}})
 }
 
@@ -116,7 +116,7 @@ func TestClaudeCodeGoesOnFromWhereTheSessionIs(t *testing.T) {
 		return r.run(env, "--all", "--lease", "2s", "--format", "claude", "--", "claude")
 	}
 	replica := start(env)
-	r.prompt("apples").ends(projection.Completed, "You said: apples")
+	r.promptWithImage("apples").ends(projection.Completed, "You said: apples")
 	own := r.state().Session.Text("claudeSessionId")
 	replica.Stop()
 
@@ -147,6 +147,7 @@ func TestClaudeCodeGoesOnFromWhereTheSessionIs(t *testing.T) {
 	testbed.Output(t, r.env, "", "fork", "s", "fork")
 	r.in("fork").prompt("lemons").ends(projection.Completed, "You said: lemons")
 	expectContext(t, mock, "apples", "cherries")
+	equal(t, "images that a fork's model got", lastRequest(mock).Images, 1)
 	replica.Stop()
 	replica = start(env)
 	r.prompt("figs").ends(projection.Completed, "You said: figs")

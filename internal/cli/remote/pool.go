@@ -164,3 +164,22 @@ func (c *Client) Epoch(ctx context.Context, session string) (current envelope.Ep
 	}
 	return current, err
 }
+
+// File is client.Client's File.
+func (c *Client) File(ctx context.Context, session, fileID string) (mediaType string, data []byte, err error) {
+	path, err := sessionPath(session)
+	if err != nil {
+		return "", nil, err
+	}
+	since := time.Now()
+	err = backoff.Do(ctx, func() (bool, error) {
+		response, err := c.do(ctx, http.MethodGet, path+"/files/"+url.PathEscape(fileID), http.Header{}, nil)
+		if err == nil {
+			defer response.Body.Close()
+			mediaType = response.Header.Get("Content-Type")
+			data, err = io.ReadAll(io.LimitReader(response.Body, envelope.MaxFileBytes))
+		}
+		return c.shouldRetry(err, since), err
+	})
+	return mediaType, data, err
+}

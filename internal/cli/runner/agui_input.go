@@ -25,10 +25,10 @@ type aguiMessage struct {
 
 // aguiMessages returns the history and the prompt, under ids that are the same in every run.
 func aguiMessages(past *past, prompt input) (messages []aguiMessage) {
-	history, files := past.history, past.files
+	history := past.history
 	if prompt.Kind == envelope.InboxPrompt {
 		id := jsonx.Value(prompt.Payload).Object().Text("messageId")
-		history, files = append(history, client.Message{ID: id, Role: "user", TurnID: prompt.TurnID, Text: prompt.Text}), append(files, prompt.files)
+		history = append(history, client.Message{ID: id, Role: "user", TurnID: prompt.TurnID, Text: prompt.Text})
 	}
 	used := map[string]bool{"": true}
 	for i, m := range history {
@@ -49,8 +49,14 @@ func aguiMessages(past *past, prompt input) (messages []aguiMessage) {
 			if message.Content = output; m.IsError {
 				message.Error = output
 			}
-		} else if m.Role == "user" && len(files[i]) > 0 {
-			message.Content, _ = promptBlocks(input{&envelope.InboxItem{Text: m.Text}, files[i]}, nil, aguiBlock) // it takes any file
+		} else if m.Role == "user" {
+			files := prompt.files
+			if i < len(past.history) {
+				files = past.files(m)
+			}
+			if len(files) > 0 {
+				message.Content, _ = promptBlocks(input{&envelope.InboxItem{Text: m.Text}, files}, nil, aguiBlock) // it takes any file
+			}
 		}
 		messages = append(messages, message)
 	}
@@ -142,7 +148,7 @@ func addClientResult(action *projection.Action, past *past, out *output) {
 		result.Output = []byte(answerValue(&envelope.InboxItem{Value: answer.Value, Text: answer.Text}))
 	}
 	out.emit(envelope.Event{Type: outcome, ToolCallID: action.ToolCallID}, object{"output": result.Output})
-	past.history, past.files = append(past.history, result), append(past.files, nil)
+	past.history = append(past.history, result)
 }
 
 // aguiAnswer returns the payload that resumes an interrupt, or nil if that expired or a question was declined.

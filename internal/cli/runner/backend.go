@@ -26,6 +26,7 @@ type Backend interface {
 	Inbox(ctx context.Context, session string, options envelope.InboxOptions) iter.Seq2[envelope.InboxItem, error]
 	History(ctx context.Context, session string, threadID ...string) ([]client.Message, error)
 	Snapshot(ctx context.Context, session string) (*snapshot.Head, error)
+	File(ctx context.Context, session, fileID string) (mediaType string, data []byte, err error)
 	Epoch(ctx context.Context, session string) (envelope.EpochState, error)
 	Publisher(session string) (Publisher, error)
 }

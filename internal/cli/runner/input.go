@@ -2,13 +2,14 @@ package runner
 
 import (
 	"context"
-	"encoding/base64"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
 
 	"github.com/agentfold/agentfold/envelope"
 	"github.com/agentfold/agentfold/internal/base/jsonx"
+	"github.com/agentfold/agentfold/internal/storage/files"
 )
 
 // input is an inbox item with the contents of its files.
@@ -44,21 +45,28 @@ func readInput(ctx context.Context, backend Backend, item *envelope.InboxItem) (
 	return input{item, files}, err
 }
 
-func readFiles(_ context.Context, _ Backend, _ string, attachments jsonx.Value) (files []file, err error) {
+// readFiles returns the files that it could read, and an error for each of the others.
+func readFiles(ctx context.Context, backend Backend, session string, attachments jsonx.Value) (read []file, failures error) {
 	for _, item := range attachments.Items() {
-		about := item.Object()
-		f := file{MediaType: about.Text("mediaType", "mimeType"), Name: about.Text("name", "filename"), URL: about.Text("url")}
-		data := about.Text("data")
-		if inline, ok := strings.CutPrefix(f.URL, "data:"); ok {
-			f.MediaType, data, _ = strings.Cut(inline, ";base64,")
-			f.URL = ""
+		var about envelope.Attachment
+		err := jsonx.Unmarshal(item, &about)
+		f := file{Name: about.Name}
+		switch {
+		case err != nil:
+		case about.FileID != "":
+			f.MediaType, f.Data, err = backend.File(ctx, session, about.FileID)
+		case strings.HasPrefix(about.URL, "https://"), strings.HasPrefix(about.URL, "http://"):
+			f.MediaType, f.URL = about.MediaType, about.URL
+		default: // a stock NATS client may have sent it
+			f.MediaType, f.Data, err = files.Inline(about)
 		}
-		if f.Data, err = base64.StdEncoding.DecodeString(data); err != nil || data == "" && f.URL == "" {
-			return files, fmt.Errorf("the attachment %q has neither a URL nor data in base64", f.Name)
+		if f.MediaType, _, _ = strings.Cut(f.MediaType, ";"); err != nil {
+			failures = errors.Join(failures, fmt.Errorf("reading the file %q: %w", f.Name, err))
+		} else {
+			read = append(read, f)
 		}
-		files = append(files, f)
 	}
-	return files, nil
+	return read, failures
 }
 
 // answerValue returns the value of an answer, or else its text.

@@ -28,9 +28,10 @@ type agentSession struct {
 // past is what a session held when a turn was claimed.
 type past struct {
 	state *projection.State
-	// history leaves out the claimed prompt. files are those of its messages, by index.
+	// history leaves out the claimed prompt.
 	history []client.Message
-	files   [][]file
+	// files reads those of a message. It leaves out one that is gone, which must not block the session.
+	files func(client.Message) []file
 	// agent is zero unless that session of the agent's holds this history and nothing else.
 	agent agentSession
 }
@@ -40,7 +41,10 @@ func readPast(ctx context.Context, backend Backend, format string, item *envelop
 	if err != nil {
 		return nil, fmt.Errorf("reading the session: %w", err)
 	}
-	p := &past{state: &head.State}
+	p := &past{state: &head.State, files: func(m client.Message) []file {
+		files, _ := readFiles(ctx, backend, item.SessionID, jsonx.Value(m.Attachments))
+		return files
+	}}
 	if p.history, err = backend.History(ctx, item.SessionID, item.ThreadID); err != nil {
 		return nil, fmt.Errorf("reading the conversation: %w", err)
 	}
@@ -52,8 +56,6 @@ func readPast(ctx context.Context, backend Backend, format string, item *envelop
 		if m.Role == "user" {
 			lastTurn = m.TurnID
 		}
-		files, _ := readFiles(ctx, backend, item.SessionID, jsonx.Value(m.Attachments)) // one that is gone must not block the session
-		p.files = append(p.files, files)
 	}
 	// After a rewind or a retry the agent's last turn is gone, and after another runtime's turn it is not the last.
 	var own agentSession
@@ -67,11 +69,13 @@ func readPast(ctx context.Context, backend Backend, format string, item *envelop
 // transcript returns the history as a text, followed by its files.
 func (p *past) transcript() []file {
 	var text strings.Builder
+	var files []file
 	text.WriteString("<earlier_conversation>\nThese messages, one JSON object a line, are our conversation so far. Go on from them.\n")
 	for _, m := range p.history {
+		files = append(files, p.files(m)...)
 		m.TurnID, m.ID, m.Attachments = "", "", nil
 		text.Write(append(jsonx.Must(&m), '\n'))
 	}
 	text.WriteString("</earlier_conversation>")
-	return append([]file{{MediaType: "text/plain", Data: []byte(text.String())}}, slices.Concat(p.files...)...)
+	return append([]file{{MediaType: "text/plain", Data: []byte(text.String())}}, files...)
 }

@@ -32,23 +32,32 @@ func MayBeInline(e *envelope.Event) bool {
 	return mayHaveAttachments(e) && bytes.Contains(e.Payload, []byte(`"data:`)) && jsonx.Valid(e.Payload)
 }
 
-// PutURL stores the content of a file that has a data: URL, and returns any other file as it is.
-func PutURL(put PutObject, file envelope.Attachment) (envelope.Attachment, error) {
-	inline, ok := strings.CutPrefix(file.URL, "data:")
-	if !ok {
-		return file, nil
-	}
+// Inline returns the media type and the content of a file that has a data: URL.
+func Inline(file envelope.Attachment) (mediaType string, data []byte, err error) {
+	inline, isData := strings.CutPrefix(file.URL, "data:")
 	header, content, ok := strings.Cut(inline, ",")
-	content, err := url.PathUnescape(content)
-	data := []byte(content)
+	content, err = url.PathUnescape(content)
+	data = []byte(content)
 	mediaType, encoded := strings.CutSuffix(header, ";base64")
 	if encoded && err == nil {
 		data, err = base64.RawStdEncoding.DecodeString(strings.TrimRight(content, "=\r\n"))
 	}
-	if err != nil || !ok {
-		return file, fmt.Errorf("%w, %.80q, has a data: URL that cannot be decoded", ErrInvalid, file.Name)
+	if err != nil || !ok || !isData {
+		return "", nil, fmt.Errorf("%w, %.80q, has a data: URL that cannot be decoded", ErrInvalid, file.Name)
 	}
-	stored, err := Put(put, cmp.Or(file.MediaType, mediaType), data)
+	return cmp.Or(file.MediaType, mediaType), data, nil
+}
+
+// PutURL stores the content of a file that has a data: URL, and returns any other file as it is.
+func PutURL(put PutObject, file envelope.Attachment) (envelope.Attachment, error) {
+	if !strings.HasPrefix(file.URL, "data:") {
+		return file, nil
+	}
+	mediaType, data, err := Inline(file)
+	if err != nil {
+		return file, err
+	}
+	stored, err := Put(put, mediaType, data)
 	stored.Name = file.Name
 	return stored, err
 }
