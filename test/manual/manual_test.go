@@ -53,6 +53,10 @@ func TestEveryShellBlockRuns(t *testing.T) {
 			if block[1] == serve || block[1] == tests {
 				continue
 			}
+			if strings.Contains(block[1], "go test") {
+				t.Errorf("%s would run tests within this test; mark the block as console:\n%s", filepath.Base(path), block[1])
+				continue
+			}
 			script := strings.NewReplacer("http://127.0.0.1:8080", served.HTTP, "curl ", "curl --fail-with-body ").Replace(block[1])
 			if out, err := shell(t, served.Env("NATS_URL="+served.NATS, "GOBIN="+t.TempDir()), script).CombinedOutput(); err != nil {
 				t.Errorf("%s:\n%s\n%v: %s", filepath.Base(path), block[1], err, out)

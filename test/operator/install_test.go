@@ -60,6 +60,7 @@ func TestGoInstallServesTheDemoAndAnotherModuleImportsTheClient(t *testing.T) {
 	env := []string{
 		"GIT_CONFIG_COUNT=1", "GIT_CONFIG_KEY_0=url.file://" + repo + ".insteadOf", "GIT_CONFIG_VALUE_0=https://" + module, "GIT_ALLOW_PROTOCOL=file",
 		"GOPRIVATE=" + module, "GONOPROXY=" + module, "GOSUMDB=off", "GOTOOLCHAIN=local", "GOFLAGS=-modcacherw -trimpath", "GOBIN=" + dir, "GOMODCACHE=" + filepath.Join(dir, "mod"),
+		"CGO_ENABLED=0", // as in the Dockerfile, so that this and deploy/check compile the dependencies once
 		"GOPROXY=file://" + filepath.Join(run(t, dir, nil, "go", "env", "GOMODCACHE"), "cache", "download"),
 	}
 	goTool := filepath.Join(run(t, testbed.Root(), nil, "go", "env", "GOROOT"), "bin", "go")
