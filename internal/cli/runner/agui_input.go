@@ -41,7 +41,8 @@ func aguiMessages(past *past, prompt input) (messages []aguiMessage) {
 			function := object{"name": call.Name, "arguments": cmp.Or(string(call.Input), "{}")}
 			message.ToolCalls = append(message.ToolCalls, object{"id": call.ID, "type": "function", "function": function})
 		}
-		if m.Role == "tool" {
+		switch m.Role {
+		case "tool":
 			output := string(m.Output)
 			if value := jsonx.Value(m.Output); value.IsString() {
 				output = value.Text()
@@ -49,7 +50,7 @@ func aguiMessages(past *past, prompt input) (messages []aguiMessage) {
 			if message.Content = output; m.IsError {
 				message.Error = output
 			}
-		} else if m.Role == "user" {
+		case "user":
 			files := prompt.files
 			if i < len(past.history) {
 				files = past.files(m)
