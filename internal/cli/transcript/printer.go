@@ -70,25 +70,25 @@ func (p *Printer) Apply(patch *projection.Patch) error {
 		p.rewound(patch.Messages)
 		patch = &projection.Patch{Rows: patch.Remaining(), Runtime: patch.Runtime}
 	}
-	type step struct {
-		order int64
-		write func()
-	}
 	var steps []step
 	for i := range patch.Graph {
 		node := &patch.Graph[i]
 		if node.NodeType == projection.NodeSubagent {
 			p.subagents[node.NodeID] = node.Title
 		}
-		steps = append(steps, step{node.Order, func() { p.node(node) }})
+		steps = append(steps, step{node.Order, node.TurnID, func() { p.node(node) }})
 	}
-	steps = appendSteps(steps, patch.Messages, func(r *projection.Part) step { return step{r.Order, func() { p.part(r) }} })
-	steps = appendSteps(steps, patch.Tools, func(r *projection.Tool) step { return step{r.Order, func() { p.tool(r) }} })
-	steps = appendSteps(steps, patch.Actions, func(r *projection.Action) step { return step{r.Order, func() { p.action(r) }} })
-	steps = appendSteps(steps, patch.Artifacts, func(r *projection.Artifact) step { return step{r.Order, func() { p.artifact("artifact", r) }} })
-	steps = appendSteps(steps, patch.Evidence, func(r *projection.Artifact) step { return step{r.Order, func() { p.artifact("evidence", r) }} })
-	steps = appendSteps(steps, patch.Diagnostics, func(r *projection.Diagnostic) step { return step{r.Order, func() { p.diagnostic(r) }} })
-	slices.SortStableFunc(steps, func(a, b step) int { return cmp.Compare(a.order, b.order) })
+	steps = appendSteps(steps, patch.Messages, func(r *projection.Part) step { return step{r.Order, r.TurnID, func() { p.part(r) }} })
+	steps = appendSteps(steps, patch.Tools, func(r *projection.Tool) step { return step{r.Order, r.TurnID, func() { p.tool(r) }} })
+	steps = appendSteps(steps, patch.Actions, func(r *projection.Action) step { return step{r.Order, r.TurnID, func() { p.action(r) }} })
+	steps = appendSteps(steps, patch.Artifacts, func(r *projection.Artifact) step {
+		return step{r.Order, "", func() { p.artifact("artifact", r) }}
+	})
+	steps = appendSteps(steps, patch.Evidence, func(r *projection.Artifact) step {
+		return step{r.Order, "", func() { p.artifact("evidence", r) }}
+	})
+	steps = appendSteps(steps, patch.Diagnostics, func(r *projection.Diagnostic) step { return step{r.Order, r.TurnID, func() { p.diagnostic(r) }} })
+	sortByTurn(steps, patch.Graph)
 	for _, s := range steps {
 		s.write()
 	}
@@ -96,6 +96,34 @@ func (p *Printer) Apply(patch *projection.Patch) error {
 		p.runtime(patch.Runtime)
 	}
 	return p.out.Flush()
+}
+
+// A step writes one row.
+type step struct {
+	order  int64
+	turnID string
+	write  func()
+}
+
+// sortByTurn sorts the steps by order, but keeps each turn's rows together, so that a prompt that was sent during an
+// earlier turn comes after that turn's reply.
+func sortByTurn(steps []step, nodes []projection.Node) {
+	slices.SortStableFunc(steps, func(a, b step) int { return cmp.Compare(a.order, b.order) })
+	turnAt := map[int64]string{}
+	for i := range nodes {
+		if nodes[i].NodeType == projection.NodeTurn {
+			turnAt[nodes[i].Order] = nodes[i].NodeID
+		}
+	}
+	latest, places := map[string]int64{}, map[int64]int64{} // a turn's id can be reused
+	var newest int64                                        // the place of a row that names no known turn
+	for _, s := range steps {
+		if id, ok := turnAt[s.order]; ok {
+			latest[id], newest = s.order, s.order
+		}
+		places[s.order] = cmp.Or(latest[s.turnID], newest)
+	}
+	slices.SortStableFunc(steps, func(a, b step) int { return cmp.Compare(places[a.order], places[b.order]) })
 }
 
 func appendSteps[Row, Step any](steps []Step, rows []Row, of func(*Row) Step) []Step {

@@ -49,6 +49,27 @@ var turn = []string{
 	`"type":"turn.completed","turnId":"t"`,
 }
 
+func TestQueuedPromptsFollowTheEarlierReply(t *testing.T) {
+	state := projection.Project(events(t,
+		`"type":"turn.submitted","turnId":"a","payload":{"text":"first"}`,
+		`"type":"turn.started","turnId":"a"`,
+		`"type":"turn.submitted","turnId":"b","payload":{"text":"second"}`,
+		`"type":"turn.submitted","turnId":"c","payload":{"text":"third"}`,
+		`"type":"model.delta","turnId":"a","payload":{"delta":"one"}`,
+		`"type":"turn.completed","turnId":"a"`,
+		`"type":"turn.started","turnId":"b"`,
+		`"type":"model.delta","turnId":"b","payload":{"delta":"two"}`,
+	), projection.Options{})
+	var out strings.Builder
+	if err := Write(&out, &state); err != nil {
+		t.Fatal(err)
+	}
+	got, _, _ := strings.Cut(strings.Join(strings.Fields(out.String()), " "), " --")
+	if want := "user first assistant one user second assistant two user third"; got != want {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}
+
 func TestWholeTranscript(t *testing.T) {
 	state := projection.Project(events(t, turn...), projection.Options{})
 	var out strings.Builder
