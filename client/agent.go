@@ -234,6 +234,12 @@ func (t *Tool) Approve(ctx context.Context, prompt string) (Answer, error) {
 	return t.agent.request(ctx, t.ID, t.approval(prompt))
 }
 
+// RunInClient asks the user's client to run the call, and waits for its answer: the result as Value, or Deny with the
+// error as Text. The call is left for the runtime to end.
+func (t *Tool) RunInClient(ctx context.Context) (Answer, error) {
+	return t.agent.request(ctx, t.ID, fields{"actionType": envelope.ActionClientTool, "name": t.Name, "input": t.Input})
+}
+
 func (t *Tool) approval(prompt string) fields {
 	return fields{"actionType": "tool_confirmation", "name": t.Name, "input": t.Input, "prompt": prompt}
 }
@@ -261,7 +267,7 @@ func (a *Agent) request(ctx context.Context, toolCallID string, payload any) (An
 	var ended context.Context
 	select {
 	case item := <-answers:
-		answer := Answer{Decision: item.Decision, Value: item.Value, Text: item.Text, By: item.By}
+		answer := Answer{Decision: item.Decision, Value: item.Value, Text: item.Text, By: item.By, Metadata: item.Metadata()}
 		return answer, a.emit(ctx, nil, about(envelope.ActionResolved), fields{"decision": item.Decision})
 	case <-ctx.Done():
 		ended = ctx

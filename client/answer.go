@@ -61,6 +61,8 @@ type Answer struct {
 	Value    json.RawMessage `json:"value,omitempty"`
 	Text     string          `json:"text,omitempty"` // a reason or a remark
 	By       string          `json:"by,omitempty"`
+	// Metadata is as in Prompt.
+	Metadata json.RawMessage `json:"metadata,omitzero"`
 	// Request is the Order of the action's row as the person saw it. Action ids come again, and this keeps the answer
 	// from reaching a later request. The default is the row that has the id now.
 	Request int64 `json:"request,omitempty"`

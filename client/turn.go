@@ -31,6 +31,8 @@ type Turn struct {
 	Prompt string
 	// Payload is the whole payload of the prompt's event, if it came from the inbox.
 	Payload json.RawMessage
+	// Attachments are the prompt's files. Client.File reads one that has a FileID.
+	Attachments []envelope.Attachment
 	// Metadata is what the sender gave as the prompt's metadata, and By is who that was.
 	Metadata json.RawMessage
 	By       string
@@ -102,6 +104,7 @@ func (s *Session) startClaimed(ctx context.Context, claim *pool.Claim) (*Turn, e
 func (s *Session) newTurn(item InboxItem, claimedAt uint64) *Turn {
 	t := &Turn{Agent: Agent{session: s}, ID: item.TurnID, Prompt: item.Text, Payload: item.Payload, Attempt: item.Attempt, claimedAt: claimedAt}
 	t.Metadata, t.By = item.Metadata(), item.By
+	_ = jsonx.Unmarshal(jsonx.Value(item.Payload).Object().Get("attachments"), &t.Attachments) // Payload has any other shape
 	if item.Kind == envelope.InboxAnswer {
 		t.Prompt, t.Resumed = "", &item
 	}

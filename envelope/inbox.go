@@ -53,7 +53,8 @@ type InboxItem struct {
 	// Text is a prompt's text, or the reason given with a cancel or an answer.
 	Text string `json:"text,omitempty"`
 
-	// A prompt. Payload is the whole payload of its event. Attempt is 1 unless its turn is being tried again.
+	// A prompt. Payload is the whole payload of its event; of an answer, it has only the metadata.
+	// Attempt is 1 unless its turn is being tried again.
 	Payload json.RawMessage `json:"payload,omitzero"`
 	Attempt int             `json:"attempt,omitzero"`
 
@@ -67,7 +68,7 @@ type InboxItem struct {
 	Position string `json:"position,omitempty"`
 }
 
-// Metadata returns a prompt's metadata, or nil.
+// Metadata returns the metadata of a prompt or an answer, or nil.
 func (item *InboxItem) Metadata() json.RawMessage {
 	return json.RawMessage(jsonx.Value(item.Payload).Object().Get("metadata"))
 }

@@ -66,11 +66,11 @@ func (s *Server) chatHistory(c *call) error {
 	// With its tool results a history has no bound, so it leaves a message at a time. One that fails midway is no JSON.
 	c.w.Header().Set("Content-Type", "application/json")
 	before, end := "[", "[]"
-	err = chat.AISDKHistory(chat.New(&head.State), six, &chat.Output{Fetch: (&chatRun{call: c}).fetch, Send: func(message []byte) error {
+	err = chat.AISDKHistory(chat.New(&head.State), six, (&chatRun{call: c}).output(func(message []byte) error {
 		_, err := c.w.Write(append([]byte(before), message...))
 		before, end = ",", "]"
 		return err
-	}})
+	}))
 	if err == nil {
 		_, err = io.WriteString(c.w, end)
 	}

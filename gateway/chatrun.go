@@ -3,6 +3,7 @@ package gateway
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"net/http"
@@ -15,8 +16,12 @@ import (
 	"github.com/agentfold/agentfold/internal/web/chat"
 )
 
-// maxChatBody is large because stock clients post their whole history, tool results included.
-const maxChatBody = 32 << 20
+// Stock clients post their whole history, files and tool results included. Of a body up to maxChatUpload, the gateway keeps
+// the newest messages that fit in maxChatBody.
+const (
+	maxChatBody   = 32 << 20
+	maxChatUpload = 512 << 20
+)
 
 var errDeletedMeanwhile = errorf(http.StatusGone, "deleted", "the session was deleted")
 
@@ -29,6 +34,7 @@ type chatRun struct {
 	begin func(*chat.Conversation, *chat.Plan, *chat.Output) chat.Writer
 
 	chat       *chat.Conversation
+	plan       *chat.Plan
 	translator chat.Writer
 	// refs serves one update, whose refs are all in the log by then.
 	refs func(ref string) (json.RawMessage, error)
@@ -37,7 +43,12 @@ type chatRun struct {
 // readChatRequest gives the body to parse, and then lets go of it: the call may stream for hours.
 func (c *call) readChatRequest(parse func(body []byte) (chat.Request, error)) (request chat.Request, err error) {
 	defer memory.Release(c.ctx, memory.Input)
-	body, err := c.readBody(maxChatBody)
+	var body []byte
+	if c.r.ContentLength <= maxChatBody || c.r.ContentLength > maxChatUpload {
+		body, err = c.readBody(maxChatBody)
+	} else if err = memory.Reserve(c.ctx, memory.Input, bodyCopies*maxChatBody); err == nil {
+		body, err = chat.ReadTail(c.body(c.server.config.StallTimeout), maxChatBody)
+	}
 	if err != nil {
 		return request, err
 	}
@@ -80,6 +91,9 @@ func (r *chatRun) follow() error {
 		default:
 			r.chat.Reset(&update.Snapshot.State)
 		}
+		if err := r.recordAnswers(r.chat.Superseded(r.plan)); err != nil {
+			return err
+		}
 		if done, err := r.translator.Write(); done || err != nil {
 			return err
 		}
@@ -90,22 +104,20 @@ func (r *chatRun) follow() error {
 	return errStopping
 }
 
-func (r *chatRun) open() error {
+func (r *chatRun) open() (err error) {
 	if r.query.Has("wait") {
 		r.request.Wait = new(r.flag("wait"))
 	}
-	plan, err := r.chat.Plan(r.request)
-	if err != nil {
+	r.request.ReadOnly = r.allow(auth.Answer) != nil
+	if r.plan, err = r.chat.Plan(r.request); err != nil {
 		return err
 	}
-	if err := r.record(plan); err != nil {
+	if err := r.record(); err != nil {
 		return err
 	}
+	r.request, r.plan.Answers, r.plan.Prompts = chat.Request{}, nil, nil // they hold the request's files
 	var out *stream
-	translator := r.begin(r.chat, plan, &chat.Output{
-		Fetch: r.fetch,
-		Send:  func(frame []byte) error { return out.send("", "", frame) },
-	})
+	translator := r.begin(r.chat, r.plan, r.output(func(frame []byte) error { return out.send("", "", frame) }))
 	if translator == nil {
 		return nil
 	}
@@ -115,28 +127,61 @@ func (r *chatRun) open() error {
 	return err
 }
 
+func (r *chatRun) output(send func(frame []byte) error) *chat.Output {
+	return &chat.Output{Fetch: r.fetch, FileURL: r.fileLink, Send: send}
+}
+
 // record makes the request's answers and prompts events of the session. A repeated request records nothing twice.
-func (r *chatRun) record(plan *chat.Plan) error {
-	if len(plan.Answers)+len(plan.Prompts) == 0 {
+func (r *chatRun) record() error {
+	if len(r.plan.Answers)+len(r.plan.Prompts) == 0 {
 		return nil
 	}
 	if err := r.allow(auth.Answer); err != nil {
 		return err
 	}
-	for _, a := range plan.Answers {
-		answer := client.Answer{Decision: a.Decision, Value: a.Value, Text: a.Text, By: r.grant.Subject, Request: a.Action.Order}
-		_, err := r.server.client.Answer(r.ctx, r.session, a.Action.ActionID, answer)
-		// Another answer won, or the action ended meanwhile. The stream shows which.
-		if _, lost := errors.AsType[*client.RefusedError](err); err != nil && !lost {
-			return err
-		}
+	if err := r.recordAnswers(r.plan.Answers); err != nil {
+		return err
 	}
-	for _, p := range plan.Prompts {
-		if _, err := r.server.client.Prompt(r.ctx, r.session, client.Prompt{Text: p.Text, MessageID: p.ID, By: r.grant.Subject}); err != nil {
+	for _, p := range r.plan.Prompts {
+		if err := r.recordPrompt(p); err != nil && (!p.Optional || !isRefusal(err)) {
 			return err
 		}
 	}
 	return nil
+}
+
+func (r *chatRun) recordAnswers(answers []chat.Answer) error {
+	for _, a := range answers {
+		answer := client.Answer{Decision: a.Decision, Value: a.Value, Text: a.Text, Metadata: a.Metadata, By: r.grant.Subject, Request: a.Action.Order}
+		_, err := r.server.client.Answer(r.ctx, r.session, a.Action.ActionID, answer)
+		// Another answer may have won, or the action ended meanwhile. The stream shows which.
+		if _, lost := errors.AsType[*client.RefusedError](err); err == nil || lost {
+			r.plan.Recorded(a)
+		} else if !a.Optional || !isRefusal(err) {
+			return err
+		}
+	}
+	return nil
+}
+
+func (r *chatRun) recordPrompt(p chat.Prompt) (err error) {
+	prompt := client.Prompt{Text: p.Text, MessageID: p.ID, Attachments: r.resolveLinks(p.Files), Metadata: p.Metadata, By: r.grant.Subject}
+	switch c := r.server.client; {
+	case p.Again:
+		_, err = c.Regenerate(r.ctx, r.session, client.Rewind{From: p.Replaces, By: r.grant.Subject})
+	case p.Replaces != "":
+		prompt.RequestID = rand.Text() // the message keeps its id
+		_, err = c.Edit(r.ctx, r.session, p.Replaces, prompt)
+	default:
+		_, err = c.Prompt(r.ctx, r.session, prompt)
+	}
+	return err
+}
+
+// isRefusal reports whether an error is the fault of what was sent, and so would come again.
+func isRefusal(err error) bool {
+	refusal := classify(err)
+	return refusal != nil && refusal.status < statusGone
 }
 
 func (r *chatRun) fetch(ref string) (json.RawMessage, error) {

@@ -1,6 +1,8 @@
 package gateway
 
 import (
+	"cmp"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"net"
@@ -19,10 +21,12 @@ type guard struct {
 	key     *auth.Key
 	origins []string
 	hosts   []string
+	// linkSecret signs links to files. Without a key they last as long as the process.
+	linkSecret []byte
 }
 
 func newGuard(cfg Config) (*guard, error) {
-	g := new(guard)
+	g := &guard{linkSecret: []byte(cmp.Or(cfg.Secret, rand.Text()))}
 	if cfg.Secret != "" {
 		var err error
 		if g.key, err = auth.NewKey(cfg.Secret); err != nil {
@@ -85,7 +89,7 @@ func (g *guard) admit(w http.ResponseWriter, r *http.Request) error {
 		return errorf(http.StatusForbidden, "forbidden", "without AGENTFOLD_AUTH_SECRET the gateway serves only its own machine")
 	case !isLoopback(host) && !slices.Contains(g.hosts, host):
 		return errorf(http.StatusForbidden, "forbidden_host", "the Host header names no loopback address; behind a proxy, add its name to AGENTFOLD_ALLOWED_HOSTS")
-	case listed || g.sameOrigin(r, origin):
+	case listed || g.sameOrigin(r, origin) || r.Method == http.MethodGet && strings.HasPrefix(r.URL.EscapedPath(), fileLinkPath):
 		return nil
 	}
 	return errorf(http.StatusForbidden, "forbidden_origin", "the request comes from another site; to allow it, add its origin to AGENTFOLD_ALLOWED_ORIGINS")

@@ -100,7 +100,7 @@ func TestDescriptionHasExactlyTheRoutes(t *testing.T) {
 	testbed.Check(t, err)
 	var served, listed []string
 	for _, rt := range routes {
-		if rt.right != "" || rt.path == "/healthz" || rt.path == "/readyz" { // the rest is the inspector's files
+		if rt.right != "" || rt.path == "/healthz" || rt.path == "/readyz" || strings.HasPrefix(rt.path, fileLinkPath) { // the rest is the inspector's files
 			served = append(served, fmt.Sprintf("%s %s %s", describedPath(rt), strings.ToLower(rt.method), rt.right))
 		}
 	}

@@ -53,6 +53,7 @@ var routes = []route{
 	{method: http.MethodPost, path: "/v1/chat", right: auth.View, handle: (*Server).runAISDK},
 	{method: http.MethodGet, path: "/v1/chat/{id}/stream", right: auth.View, handle: (*Server).runAISDK},
 	{method: http.MethodGet, path: "/v1/chat/{id}/messages", right: auth.View, handle: (*Server).chatHistory},
+	{method: http.MethodGet, path: fileLinkPath + "{fileId}", handle: (*Server).followFileLink}, // the link is signed
 
 	// The token, the deployment and the gateway itself: status.go and metrics.go.
 	{method: http.MethodGet, path: "/v1/me", right: anyRight, handle: (*Server).me},

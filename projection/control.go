@@ -94,6 +94,9 @@ func (p *Projector) answer() {
 	item := p.inboxItem(envelope.InboxAnswer, &r.Scope)
 	item.ActionID, item.RequestEventID, item.ToolCallID = r.ActionID, r.SourceEventID, r.ToolCallID
 	item.Decision, item.Value = c.payload.Text("decision"), jsonx.Compact(c.payload.Get("value"))
+	if metadata := c.payload.Get("metadata"); metadata.IsObject() {
+		item.Payload = jsonx.Object(nil).Set("metadata", jsonx.Compact(metadata)).Append(nil)
+	}
 	if len(r.Request) <= envelope.MaxInputBytes {
 		item.Request = r.Request
 	}

@@ -89,12 +89,13 @@ func (p *Projector) dropInput(r *inputRow) {
 // followTurn keeps a prompt's input in step with the status of its turn.
 func (p *Projector) followTurn(turn *nodeRow) {
 	r := p.findInput(turn.Order)
-	switch {
+	switch turn.WillRetry = false; {
 	case r == nil:
 	case turn.Status == Completed, !turn.Status.Open() && r.Item.Attempt == 0:
 		p.dropInput(r)
 	default:
 		retried := turn.Status == Interrupted && r.Item.Attempt < r.MaxAttempts && !turn.CancelRequested
+		turn.WillRetry = retried && !r.Imported
 		p.setWaiting(r, turn.Status == Queued || retried)
 	}
 }
@@ -109,8 +110,12 @@ func (p *Projector) forgetEndedTurns() {
 			}
 		}
 		for _, r := range ended {
-			if turn := p.turnOf(r); turn == nil || !turn.Status.Open() {
+			turn := p.turnOf(r)
+			if turn == nil || !turn.Status.Open() {
 				p.dropInput(r)
+			}
+			if turn != nil && turn.WillRetry {
+				p.edit(turn, func() { turn.WillRetry = false })
 			}
 		}
 	}

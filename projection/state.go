@@ -296,6 +296,8 @@ type Node struct {
 	// ClaimID is the id of the last claim that won the turn. Attempt is set from the turn's second attempt on.
 	ClaimID string `json:"claimId,omitempty"`
 	Attempt int    `json:"attempt,omitzero"`
+	// WillRetry is set on an interrupted turn that waits for its next attempt.
+	WillRetry bool `json:"willRetry,omitzero"`
 	// CancelRequested says that a person has asked to cancel a claimed turn.
 	CancelRequested bool    `json:"cancelRequested,omitzero"`
 	StopReason      string  `json:"stopReason,omitempty"`

@@ -213,6 +213,8 @@ export interface GraphNode extends Work {
   /** Set from a turn's second attempt on. */
   attempt?: number;
   cancelRequested?: boolean;
+  /** An interrupted turn that waits for its next attempt. */
+  willRetry?: boolean;
   stopReason?: string;
   usage?: Usage;
   costUsd?: number;

@@ -175,7 +175,9 @@ class AISDKClient {
       }
       await finished;
     } else if (command.again) {
-      await chat.regenerate();
+      const [prompt] = chat.messages.slice(-2);
+      chat.messages = chat.messages.slice(0, -2);
+      await chat.sendMessage(prompt);
     } else {
       await chat.resumeStream();
     }

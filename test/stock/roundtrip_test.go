@@ -250,9 +250,9 @@ func TestRightsAndRefusals(t *testing.T) {
 		{agui, writer, resume(`{"interruptId":"p","status":"resolved","payload":{"approved":"no"}}`), 400},
 		{agui, writer, resume(`{"interruptId":"none","status":"resolved","payload":true}`), 404},
 		{chat, writer, `{"messages":[]}`, 400},
-		{chat, writer, says(hi + `,{"type":"file","url":"data:,"}`), 400},
+		{chat, writer, says(hi + `,{"type":"data-x","data":1}`), 400},
 		{chat, writer, says(`{"type":"text","text":"` + strings.Repeat("x", 300<<10) + `"}`), 400},
-		{chat, writer, `{"id":"s","messageId":"u1","messages":[{"id":"u1","role":"user","parts":[{"type":"text","text":"Ho"}]}]}`, 409},
+		{chat, reader, `{"id":"s","messageId":"u1","messages":[{"id":"u1","role":"user","parts":[{"type":"text","text":"Ho"}]}]}`, 403},
 	} {
 		method := http.MethodPost
 		if c.body == "" {

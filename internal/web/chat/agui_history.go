@@ -6,6 +6,7 @@ import (
 	"strconv"
 
 	"github.com/agentfold/agentfold/internal/base/jsonx"
+	"github.com/agentfold/agentfold/projection"
 )
 
 // maxSnapshotBytes keeps a snapshot well inside the stock client's limit of 10 Mi characters for one frame.
@@ -15,10 +16,10 @@ const maxSnapshotBytes = 4 << 20
 // follow as ordinary events.
 func (w *aguiWriter) writeHistory() {
 	w.closeAll(w.setOpen)
-	w.sent = map[*chatItem]*sentItem{}
+	w.sent, w.unmarked = map[*chatItem]*sentItem{}, nil
 	messages, size, hasReasoning := []aguiMessage{}, 0, false
 	for _, item := range w.c.ordered {
-		if item.Hidden || item.Kind == kindAction || item.Kind == kindSubagent || item.isCustomEvent() {
+		if item.Hidden || item.Kind == kindAction || item.Kind == kindSubagent || item.isCustomEvent() || item.onlyFiles() {
 			continue
 		}
 		more := w.messagesOf(item)
@@ -28,8 +29,10 @@ func (w *aguiWriter) writeHistory() {
 		sent, _ := w.track(item)
 		if sent.length = len(item.Text); item.Kind == kindTool {
 			sent.input, sent.output = inputVersion(item), item.OutputVersion()
-		} else if item.Kind == kindCustom {
-			sent.rev = item.Custom.Rev
+		} else if item.isActivity() {
+			sent.rev = item.revision()
+		} else if item.isUserPrompt() && !item.answered() {
+			w.unmarked = append(w.unmarked, item)
 		}
 		messages, hasReasoning = append(messages, more...), hasReasoning || item.Kind == kindReasoning
 	}
@@ -76,11 +79,18 @@ func (w *aguiWriter) inOrder(messages []aguiMessage) bool {
 }
 
 func (w *aguiWriter) messagesOf(item *chatItem) []aguiMessage {
-	if item.Kind == kindCustom {
+	if item.isActivity() {
 		return []aguiMessage{w.activityOf(item)}
 	}
 	if item.Kind != kindTool {
-		return []aguiMessage{{ID: item.ID, Role: aguiRole(item), Content: new(string(item.Text)), SubagentRunID: subagentID(item)}}
+		m := aguiMessage{ID: item.ID, Role: aguiRole(item), Content: new(string(item.Text)), SubagentRunID: subagentID(item), Metadata: textFacts(item)}
+		if parts := w.out.mediaParts(item); len(parts) > 0 && m.Role == "user" {
+			if len(item.Text) > 0 {
+				parts = slices.Insert(parts, 0, any(map[string]string{"type": "text", "text": string(item.Text)}))
+			}
+			m.Content = parts
+		}
+		return []aguiMessage{m}
 	}
 	call := aguiToolCall{ID: item.ID, Type: "function"}
 	if call.Function.Name = toolName(item); item.HasInput() {
@@ -93,9 +103,44 @@ func (w *aguiWriter) messagesOf(item *chatItem) []aguiMessage {
 	return messages
 }
 
+// resultPrefix tells the results that the gateway has sent from those that a client adds.
+const resultPrefix = "result~"
+
+func textFacts(item *chatItem) *aguiMetadata {
+	switch {
+	case item.isUserPrompt():
+		return &aguiMetadata{Agentfold: aguiFacts{PromptID: item.Part.SourceEventID, Answered: item.answered()}}
+	case item.Part.State == projection.Interrupted:
+		return &aguiMetadata{Agentfold: aguiFacts{Status: string(projection.Interrupted)}}
+	}
+	return nil
+}
+
+// answered reports whether a prompt has a reply that a client sends back, or has had its turn end badly.
+func (it *chatItem) answered() bool {
+	g := it.Message.group
+	return g.turn != nil && hasEnded(g.turn.Status) && g.turn.Status != projection.Completed ||
+		g.reply != nil && slices.ContainsFunc(g.reply.Items, func(item *chatItem) bool {
+			return item.Order > it.Order && !item.Hidden && !item.onlyFiles() && (item.Kind == kindText || item.Kind == kindReasoning || item.Kind == kindTool)
+		})
+}
+
+// markAnswered adds to a prompt's metadata once the client has had its reply. AG-UI has no request to regenerate, and a
+// history that ends with a prompt looks the same after a dropped reply as after a dropped connection. The mark tells which.
+func (w *aguiWriter) markAnswered() {
+	w.unmarked = slices.DeleteFunc(w.unmarked, func(item *chatItem) bool {
+		if !item.answered() {
+			return false
+		}
+		w.out.emit(aguiEvent{Type: "TEXT_MESSAGE_START", MessageID: item.ID, Role: item.Role, Metadata: textFacts(item)})
+		w.out.emit(aguiEvent{Type: "TEXT_MESSAGE_END", MessageID: item.ID})
+		return true
+	})
+}
+
 func (w *aguiWriter) resultMessage(call *chatItem) aguiMessage {
 	return aguiMessage{
-		ID: "result~" + strconv.FormatInt(call.Order, 10), Role: "tool", ToolCallID: call.ID, SubagentRunID: subagentID(call),
+		ID: resultPrefix + strconv.FormatInt(call.Order, 10), Role: "tool", ToolCallID: call.ID, SubagentRunID: subagentID(call),
 		Content: new(asText(w.out.resultOf(call))), Metadata: &aguiMetadata{Agentfold: aguiFacts{Status: string(call.Tool.Status)}},
 	}
 }

@@ -55,6 +55,7 @@ type aguiToolCall struct {
 type aguiOutcome struct {
 	Type         string          `json:"type"`
 	Interrupts   []aguiInterrupt `json:"interrupts,omitzero"`
+	PendingCalls []string        `json:"pendingToolCallIds,omitzero"`
 	InterruptIDs []string        `json:"interruptIds,omitzero"`
 }
 
@@ -86,7 +87,9 @@ type aguiMetadata struct {
 var ownsActivities = &aguiMetadata{Client: json.RawMessage(`{"authoritativeActivityTypes":null}`)}
 
 type aguiFacts struct {
-	Status     string          `json:"status,omitempty"` // how a call ended
+	Status     string          `json:"status,omitempty"` // how a call ended, or that a text was cut short
+	PromptID   string          `json:"promptId,omitempty"`
+	Answered   bool            `json:"answered,omitzero"` // see markAnswered
 	ActionType string          `json:"actionType,omitempty"`
 	Request    json.RawMessage `json:"request,omitzero"`
 }

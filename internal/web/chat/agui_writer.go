@@ -14,6 +14,7 @@ import (
 type aguiWriter struct {
 	response
 	started   bool
+	unmarked  []*chatItem     // the prompts that the client holds, and that have had no reply
 	lastEvent int64           // the Order of the last CUSTOM event
 	subagents map[string]bool // true while open; by id, since an id starts only once in a run
 }
@@ -43,8 +44,8 @@ func (w *aguiWriter) Write() (done bool, err error) {
 	}
 	for _, item := range changes.Items {
 		switch {
-		case item.Hidden || item.Kind == kindAction:
-		case item.Kind == kindCustom:
+		case item.Hidden || item.Kind == kindAction || item.onlyFiles():
+		case item.isActivity():
 			w.writeCustom(item, first)
 		case item.Kind == kindSubagent:
 			w.writeSubagent(item)
@@ -54,6 +55,7 @@ func (w *aguiWriter) Write() (done bool, err error) {
 			w.writeText(item)
 		}
 	}
+	w.markAnswered()
 	for w.follow.Advance() {
 	}
 	return w.end(), w.out.err
@@ -76,8 +78,8 @@ func (w *aguiWriter) start() {
 func (w *aguiWriter) outdated(item *chatItem) bool {
 	sent := w.sent[item]
 	switch {
-	case sent == nil:
-		return false
+	case sent == nil: // no event brings a prompt's files
+		return item.isUserPrompt() && len(item.Files) > 0
 	case item.Kind == kindTool:
 		return item.Hidden || sent.name != toolName(item) || sent.output != "" && item.OutputVersion() == ""
 	}
@@ -86,6 +88,9 @@ func (w *aguiWriter) outdated(item *chatItem) bool {
 
 func (w *aguiWriter) writeText(item *chatItem) {
 	sent, isNew := w.track(item)
+	if isNew && item.isUserPrompt() {
+		w.unmarked = append(w.unmarked, item)
+	}
 	if isNew || len(item.Text) > sent.length || item.Streaming {
 		w.setOpen(item, sent, true)
 	}
@@ -164,6 +169,8 @@ func (w *aguiWriter) setOpen(item *chatItem, sent *sentItem, open bool) {
 		emit("REASONING_END", message)
 	case open:
 		emit("TEXT_MESSAGE_START", aguiEvent{MessageID: item.ID, Role: aguiRole(item)})
+	case item.Kind == kindText:
+		emit("TEXT_MESSAGE_END", aguiEvent{MessageID: item.ID, Metadata: textFacts(item)})
 	default:
 		emit("TEXT_MESSAGE_END", message)
 	}
@@ -197,7 +204,7 @@ func (w *aguiWriter) writeSubagent(item *chatItem) {
 // end ends the run if it is over.
 func (w *aguiWriter) end() bool {
 	outcome, why := w.follow.Outcome()
-	asked := w.c.unanswered()
+	asked := slices.DeleteFunc(w.c.unanswered(), func(action *chatItem) bool { return w.c.supersedes(w.follow.plan, action) })
 	// A durable request of an earlier reply holds nothing up, so it waits for the end of this one.
 	blocks := func(action *chatItem) bool {
 		return !action.Action.Durable || action.Message == w.follow.Reply()
@@ -221,8 +228,16 @@ func (w *aguiWriter) finish(asked []*chatItem, canceled bool) {
 	if canceled {
 		result.Type = "cancelled"
 	}
+	var calls []string
 	for _, action := range asked {
-		result.Type, result.Interrupts = "interrupt", append(result.Interrupts, interruptOf(action))
+		if action.IsDelegation() {
+			calls = append(calls, action.Call.ID)
+		} else {
+			result.Type, result.Interrupts = "interrupt", append(result.Interrupts, interruptOf(action))
+		}
+	}
+	if result.Type == "success" {
+		result.PendingCalls = calls
 	}
 	w.closeAll(w.setOpen)
 	// No subagent may outlast its run. One that goes on is suspended, and the next run starts it again.

@@ -11,9 +11,36 @@ import (
 
 // uiMessage is a UIMessage.
 type uiMessage struct {
-	ID    string   `json:"id"`
-	Role  string   `json:"role"`
-	Parts []uiPart `json:"parts"`
+	ID       string     `json:"id"`
+	Role     string     `json:"role"`
+	Metadata *uiOutcome `json:"metadata,omitzero"`
+	Parts    []uiPart   `json:"parts"`
+}
+
+// uiOutcome is the metadata of a reply that did not complete. A text part's state cannot say that.
+type uiOutcome struct {
+	Agentfold struct {
+		Status projection.Status `json:"status"`
+	} `json:"agentfold"`
+}
+
+func outcomeOf(reply *chatMessage) *uiOutcome {
+	turn := reply.group.turn
+	if !reply.Reply || reply != reply.group.reply || turn == nil || !hasEnded(turn.Status) || turn.Status == projection.Completed {
+		return nil
+	}
+	outcome := new(uiOutcome)
+	outcome.Agentfold.Status = turn.Status
+	return outcome
+}
+
+// uiReference is what a file or a source has, as a part and as a chunk.
+type uiReference struct {
+	SourceID  string `json:"sourceId,omitempty"`
+	URL       string `json:"url,omitempty"`
+	Title     string `json:"title,omitempty"`
+	MediaType string `json:"mediaType,omitempty"`
+	Filename  string `json:"filename,omitempty"`
 }
 
 // uiPart is one part of a uiMessage.
@@ -33,6 +60,7 @@ type uiPart struct {
 	ProviderMetadata *uiOwner        `json:"providerMetadata,omitzero"`
 	Data             json.RawMessage `json:"data,omitzero"`
 	Parts            []uiPart        `json:"parts,omitzero"`
+	uiReference
 }
 
 // uiApproval is the approval of a tool part. Approved is nil while it is asked for.
@@ -63,15 +91,26 @@ const (
 // AISDKHistory sends each UIMessage of the conversation to out. v6 is as in Request.
 func AISDKHistory(c *Conversation, v6 bool, out *Output) error {
 	for _, m := range c.messages() {
-		message, paused := uiMessage{ID: m.ID, Role: "assistant"}, !v6 && asksApproval(c, m)
+		message, paused := uiMessage{ID: m.ID, Role: "assistant", Metadata: outcomeOf(m)}, !v6 && awaitsClient(c, m)
 		if !m.Reply {
 			if message.Role = m.Items[0].Role; message.Role != "user" {
 				message.Role = "system"
 			}
 		}
-		for _, item := range m.Items {
-			if hasPart(item) {
-				message.Parts = append(message.Parts, partOf(item, paused, v6, out))
+		steps := stepStarts(m)
+		for i, item := range m.Items {
+			if len(steps) > 0 && steps[0] == i {
+				message.Parts, steps = append(message.Parts, uiPart{Type: "step-start"}), steps[1:]
+			}
+			if !hasPart(item) {
+				continue
+			}
+			for _, part := range partsOf(item, paused, v6, out) {
+				// convertToModelMessages gives a provider only the calls and results that are not its own.
+				if item.Kind == kindTool && item.Subagent == nil && isOutputState(part.State) {
+					part.ProviderExecuted = false
+				}
+				message.Parts = append(message.Parts, part)
 			}
 		}
 		if len(message.Parts) > 0 {
@@ -81,10 +120,10 @@ func AISDKHistory(c *Conversation, v6 bool, out *Output) error {
 	return out.err
 }
 
-// asksApproval reports whether a reply waits for a yes or a no.
-func asksApproval(c *Conversation, reply *chatMessage) bool {
+// awaitsClient reports whether a reply waits for a yes or a no, or for the result of a tool that the client runs.
+func awaitsClient(c *Conversation, reply *chatMessage) bool {
 	return slices.ContainsFunc(c.unanswered(), func(action *chatItem) bool {
-		return action.Message == reply && action.IsApproval()
+		return action.Message == reply && (action.IsApproval() || action.IsDelegation())
 	})
 }
 
@@ -92,7 +131,9 @@ func asksApproval(c *Conversation, reply *chatMessage) bool {
 func hasPart(item *chatItem) bool {
 	switch item.Kind {
 	case kindAction:
-		return item.Call == nil || !item.IsApproval()
+		return item.Call == nil || !item.IsApproval() && !item.IsDelegation()
+	case kindText:
+		return !item.Hidden && !item.onlyFiles()
 	case kindPrompt:
 		return !item.Hidden && item.Subagent == nil
 	}
@@ -108,15 +149,35 @@ func isToolPart(item *chatItem) bool {
 // lastAssistantMessageIsCompleteWithApprovalResponses sends no answer while the message has such a tool part, so the
 // call is a data part until the reply goes on.
 func heldBack(item *chatItem, paused bool) bool {
-	if !paused || !isToolPart(item) {
+	if !paused || !isToolPart(item) || item.awaitsClient() {
 		return false
 	}
 	state, _ := callState(item)
 	return state == inputStreaming || state == inputAvailable
 }
 
-func partOf(item *chatItem, paused, v6 bool, out *Output) uiPart {
+func partsOf(item *chatItem, paused, v6 bool, out *Output) []uiPart {
+	if item.Kind == kindFiles {
+		return out.fileParts(item)
+	} else if item.Kind != kindPrompt {
+		return []uiPart{partOf(item, paused, out)}
+	}
+	parts := out.fileParts(item)
+	if len(item.Text) > 0 || len(parts) == 0 {
+		parts = append(parts, uiPart{Type: "text", Text: new(string(item.Text))})
+	}
+	if item.Message.Reply && v6 {
+		return []uiPart{dataPart("data-steering-message", item, map[string]any{"parts": parts})}
+	} else if item.Message.Reply {
+		return []uiPart{{Type: "steering-message", ID: item.ID, Parts: parts}}
+	}
+	return parts
+}
+
+func partOf(item *chatItem, paused bool, out *Output) uiPart {
 	switch {
+	case item.Kind == kindSource:
+		return sourcePart(item)
 	case heldBack(item, paused):
 		call := callPart(item, out)
 		data := map[string]any{"toolCallId": call.ToolCallID, "toolName": call.ToolName, "input": call.Input}
@@ -132,21 +193,13 @@ func partOf(item *chatItem, paused, v6 bool, out *Output) uiPart {
 			"actionId": a.ActionID, "order": a.Order, "status": a.Status, "title": item.Question(), "request": a.Request, "answer": a.Answer,
 		})
 	case item.Kind == kindCustom:
-		return uiPart{Type: "data-" + item.Custom.Name, ID: cmp.Or(item.Custom.ID, item.ID), Data: out.dataOf(item)}
+		return uiPart{Type: "data-" + item.Custom.Name, ID: cmp.Or(item.Custom.ID, item.ID), Data: parseable(out.dataOf(item))}
 	case item.Kind == kindSubagent:
 		data := map[string]any{"subagentId": item.ID, "status": item.Node.Status, "title": item.Node.Title, "summary": item.Node.Summary}
 		if item.Call != nil {
 			data["toolCallId"] = item.Call.ID
 		}
 		return dataPart("data-subagent", item, data)
-	case item.Kind == kindPrompt:
-		text := uiPart{Type: "text", Text: new(string(item.Text))}
-		if item.Message.Reply && v6 {
-			return dataPart("data-steering-message", item, map[string]any{"parts": []uiPart{text}})
-		} else if item.Message.Reply {
-			return uiPart{Type: "steering-message", ID: item.ID, Parts: []uiPart{text}}
-		}
-		return text
 	}
 	part := uiPart{Type: textType(item), Text: new(string(item.Text)), State: "done", ProviderMetadata: ownerOf(item)}
 	if item.Streaming {
@@ -169,9 +222,11 @@ func dataPart(kind string, item *chatItem, data map[string]any) uiPart {
 	for name, value := range data {
 		if raw, isRaw := value.(json.RawMessage); isRaw && len(raw) == 0 {
 			delete(data, name)
+		} else if isRaw {
+			data[name] = parseable(raw)
 		}
 	}
-	return uiPart{Type: kind, ID: item.ID, Data: jsonx.Must(data)}
+	return uiPart{Type: kind, ID: item.ID, Data: parseable(jsonx.Must(data))}
 }
 
 func ownerOf(item *chatItem) *uiOwner {
@@ -213,13 +268,14 @@ func callState(item *chatItem) (string, *uiApproval) {
 		return outputAvailable, approval
 	case hasEnded(item.Tool.Status):
 		return outputError, approval
-	case item.HasInput():
+	case item.HasInput() || item.Delegation != nil:
 		return inputAvailable, nil
 	}
 	return inputStreaming, nil
 }
 
-// callPart sets ProviderExecuted, which keeps the client from running the tool itself.
+// callPart sets ProviderExecuted, which keeps the client from running the tool itself, unless it is asked to. A tool of
+// the client's has the type by which the app declares it.
 func callPart(item *chatItem, out *Output) uiPart {
 	part := uiPart{Type: "dynamic-tool", ProviderExecuted: true, ToolMetadata: ownerOf(item)}
 	part.State, part.Approval = callState(item)
@@ -239,9 +295,12 @@ func callPart(item *chatItem, out *Output) uiPart {
 			result = out.resultOf(item)
 		}
 	}
-	switch part.State {
+	if item.Delegation != nil {
+		part.Type, part.ProviderExecuted = "tool-"+part.ToolName, !item.awaitsClient()
+	}
+	switch part.Input = parseable(part.Input); part.State {
 	case outputAvailable:
-		part.Output = result
+		part.Output = parseable(result)
 	case outputError:
 		part.ErrorText = new(asText(result))
 	}

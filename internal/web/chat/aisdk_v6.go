@@ -13,7 +13,7 @@ const errOutdated = "the reply has changed in a way that version 6 of the AI SDK
 // skipHeldText marks the text that the client holds as sent, and reports whether the reply starts with it. Calls and data parts
 // need no such care: sent again, they replace themselves.
 func (w *aisdkWriter) skipHeldText(reply *chatMessage) bool {
-	held := w.request.heldText
+	held := w.request.held.text
 	for _, item := range reply.Items {
 		if held == "" || !hasPart(item) || item.Kind != kindText && item.Kind != kindReasoning {
 			continue
@@ -24,7 +24,7 @@ func (w *aisdkWriter) skipHeldText(reply *chatMessage) bool {
 		}
 		w.sent[item], held = &sentItem{length: n, rewrites: item.Rewrites}, held[n:]
 	}
-	w.request.heldText, w.continued = "", true
+	w.request.held.text, w.continued = "", true
 	return held == ""
 }
 

@@ -29,17 +29,20 @@ type uiChunk struct {
 	Data             json.RawMessage `json:"data,omitzero"`
 	Parts            []uiPart        `json:"parts,omitzero"`
 	Transient        bool            `json:"transient,omitzero"`
+	MessageMetadata  *uiOutcome      `json:"messageMetadata,omitzero"`
+	uiReference
 }
 
 // aisdkWriter translates a conversation into one response of the UI message stream: the whole reply so far, then what is
-// added to it, until its turn ends or an approval is asked for. A reply is one assistant message with no steps, so the
-// chunk "reset-step" empties the whole message. That is how the writer takes back what it has sent.
+// added to it, until its turn ends or an approval is asked for. It starts no steps, so the chunk "reset-step" empties the
+// whole message, but for the steps that the client had from the history. That is how the writer takes back what it has sent.
 type aisdkWriter struct {
 	response
 	// resuming says that the client begins a new message at each "start". After a POST it keeps the parts that it has.
 	resuming bool
 	holding  bool // the client's message has parts
 	reply    *chatMessage
+	kept     map[*chatItem]bool // in the steps that the client has from the history
 
 	// Of a client of version 6: continued says that it holds the reply's approvals, with its own responses, and stuck that
 	// it holds something that is no longer so.
@@ -49,7 +52,7 @@ type aisdkWriter struct {
 // NewAISDKWriter returns a Writer for the npm package "ai", version 7 or 6. resuming says that it answers a GET and not a
 // POST; it then returns nil if there is no reply to send and none to wait for.
 func NewAISDKWriter(c *Conversation, plan *Plan, resuming bool, out *Output) Writer {
-	w := &aisdkWriter{response: newResponse(c, plan, out), resuming: resuming, holding: plan.request.replyID != ""}
+	w := &aisdkWriter{response: newResponse(c, plan, out), resuming: resuming, holding: plan.request.held.id != ""}
 	if resuming && w.follow.Ready() && w.follow.Reply() == nil {
 		if outcome, _ := w.follow.Outcome(); outcome == projection.Completed || outcome == projection.Canceled {
 			return nil
@@ -64,18 +67,19 @@ func (w *aisdkWriter) Write() (done bool, err error) {
 	}
 	changes := w.c.takeChanges()
 	if changes.State && len(w.c.appState) > 0 {
-		w.out.emit(uiChunk{Type: "data-state", Data: w.c.appState, Transient: true})
+		w.out.emit(uiChunk{Type: "data-state", Data: parseable(w.c.appState), Transient: true})
 	}
 	for more := true; more; more = w.follow.Advance() {
 		reply := w.follow.Reply()
 		if reply == nil {
 			continue
 		}
+		w.settleEarlier(reply)
 		if w.reply != nil && w.reply.ID != reply.ID && !changes.Reset {
 			w.writeReply(w.reply, changes, false) // its last changes may have come with the next one's first
 		}
 		outcome, _ := w.follow.Outcome()
-		paused := asksApproval(w.c, reply)
+		paused := awaitsClient(w.c, reply)
 		w.writeReply(reply, changes, paused && !w.request.V6)
 		if w.stuck {
 			w.Fail("", errOutdated)
@@ -86,9 +90,14 @@ func (w *aisdkWriter) Write() (done bool, err error) {
 			return true, w.out.err
 		}
 	}
-	switch outcome, why := w.follow.Outcome(); outcome {
-	case projection.Running:
+	outcome, why := w.follow.Outcome()
+	if outcome == projection.Running {
 		return false, w.out.err
+	}
+	if w.settleEarlier(nil); w.reply != nil && outcomeOf(w.reply) != nil {
+		w.out.emit(uiChunk{Type: "message-metadata", MessageMetadata: outcomeOf(w.reply)})
+	}
+	switch outcome {
 	case projection.Completed:
 		w.finish(uiChunk{Type: "finish", FinishReason: "stop"})
 	case projection.Canceled:
@@ -97,6 +106,19 @@ func (w *aisdkWriter) Write() (done bool, err error) {
 		w.Fail("", why)
 	}
 	return true, w.out.err
+}
+
+// settleEarlier sends the end of the reply that the client held unfinished when it sent its prompt. The client puts a
+// message that it has in its old place. It also carries its metadata over to the next, so that is left to the history.
+func (w *aisdkWriter) settleEarlier(next *chatMessage) {
+	earlier := w.c.replies[w.request.unsettledID]
+	if w.request.unsettledID = ""; earlier != nil && earlier != next && w.request.held.id == "" && !w.request.V6 {
+		w.writeReply(earlier, changeSet{}, false)
+		w.closeAll(w.setOpen)
+		if next == nil {
+			w.reply = nil
+		}
+	}
 }
 
 // Fail drops the code, for which the protocol has no place.
@@ -124,7 +146,7 @@ func (w *aisdkWriter) writeReply(reply *chatMessage, changes changeSet, paused b
 	items := changes.Items
 	held := func(item *chatItem) bool { return w.sent[item] != nil && heldBack(item, true) }
 	if isNew || changes.Reset || slices.ContainsFunc(items, w.outdated) || paused && slices.ContainsFunc(reply.Items, held) {
-		w.sent, items = map[*chatItem]*sentItem{}, reply.Items
+		w.sent, items = map[*chatItem]*sentItem{}, reply.Items[w.firstResettable(reply):]
 		switch {
 		case !w.holding:
 		case !w.request.V6:
@@ -137,19 +159,38 @@ func (w *aisdkWriter) writeReply(reply *chatMessage, changes changeSet, paused b
 	w.reply, w.holding = reply, true
 	for _, item := range items {
 		switch {
-		case item.Message != reply || !hasPart(item):
+		case item.Message != reply || !hasPart(item) || w.kept[item] && !item.replacesItself():
 		case item.Kind == kindText || item.Kind == kindReasoning:
 			w.writeText(item)
 		case isToolPart(item) && !heldBack(item, paused):
 			w.writeCall(item)
-		case item.Kind != kindPrompt || w.sent[item] == nil: // a data part replaces itself, a prompt would not
-			part := partOf(item, paused, w.request.V6, w.out)
-			w.out.emit(uiChunk{Type: part.Type, ID: part.ID, Data: part.Data, Parts: part.Parts})
-			if item.Kind == kindPrompt || item.Kind == kindCustom {
+		case item.replacesItself() || w.sent[item] == nil:
+			for _, part := range partsOf(item, paused, w.request.V6, w.out) {
+				w.out.emit(uiChunk{Type: part.Type, ID: part.ID, Data: part.Data, Parts: part.Parts, uiReference: part.uiReference})
+			}
+			if !item.replacesItself() || item.Kind == kindCustom {
 				w.sent[item] = &sentItem{length: len(item.Text), rewrites: item.Rewrites}
 			}
 		}
 	}
+}
+
+// replacesItself reports whether an item that is no text or call is a data part, which can be sent again.
+func (it *chatItem) replacesItself() bool {
+	return it.Kind == kindAction || it.Kind == kindSubagent || it.Kind == kindCustom || it.Kind == kindTool && !hasEnded(it.Tool.Status)
+}
+
+// firstResettable returns the index of the first item that "reset-step" removes at the client, and notes those before it.
+func (w *aisdkWriter) firstResettable(reply *chatMessage) (first int) {
+	held, steps := w.request.held, stepStarts(reply)
+	if held.id != reply.ID || w.request.V6 || min(held.steps, len(steps)) == 0 {
+		return 0
+	}
+	first, w.kept = steps[min(held.steps, len(steps))-1], map[*chatItem]bool{}
+	for _, item := range reply.Items[:first] {
+		w.kept[item] = true
+	}
+	return first
 }
 
 // outdated reports whether the client holds something of an item that no chunk can change.
@@ -162,7 +203,7 @@ func (w *aisdkWriter) outdated(item *chatItem) bool {
 		return true
 	case isToolPart(item):
 		_, approval := callState(item)
-		return sent.approval != "" && approval == nil
+		return sent.approval != "" && approval == nil || !w.request.V6 && sent.delegated != (item.Delegation != nil)
 	case w.request.V6: // what is added to an ended part becomes another
 		return sent.rewrites != item.Rewrites
 	}
@@ -204,13 +245,14 @@ func (w *aisdkWriter) writeCall(item *chatItem) {
 	if item.Kind == kindTool && state != inputStreaming {
 		now.input, now.output = "="+item.Tool.Name+" "+item.InputVersion(), item.OutputVersion()
 	}
+	now.delegated = item.Delegation != nil
 	before := w.sent[item]
 	if before != nil && *before == now {
 		return
 	}
 	w.sent[item] = &now
 	part := callPart(item, w.out)
-	call := uiChunk{ToolCallID: part.ToolCallID, ProviderExecuted: true, Dynamic: true}
+	call := uiChunk{ToolCallID: part.ToolCallID, ProviderExecuted: part.ProviderExecuted, Dynamic: item.Delegation == nil || w.request.V6}
 	emit := func(kind string, c uiChunk) {
 		c.Type = kind
 		w.out.emit(c)

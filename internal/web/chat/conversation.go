@@ -107,6 +107,9 @@ func (c *Conversation) Apply(p *projection.Patch) {
 	for _, s := range steps {
 		s.read()
 	}
+	for i := range p.Evidence {
+		c.readEvidence(&p.Evidence[i])
+	}
 	for i := range p.Timeline {
 		c.readEntry(&p.Timeline[i])
 	}
@@ -149,6 +152,7 @@ func (c *Conversation) readTool(tool *projection.Tool) {
 		item.Hidden = true // until its part is read: a state leaves out the part of a call that was retracted
 		c.place(item, &tool.Work)
 	}
+	c.readFiles(&tool.Work, tool.Attachments, item.Hidden)
 	if tool.Detached && item.Subagent == nil {
 		item.Message.durable = true
 	}
@@ -178,7 +182,11 @@ func (c *Conversation) readPart(part *projection.Part) {
 		if item := c.items[rowKey{kindTool, part.Order}]; item != nil {
 			item.Hidden = part.State == projection.Retracted
 			c.markChanged(item)
+			c.readFiles(&item.Tool.Work, item.Tool.Attachments, item.Hidden)
 		}
+		return
+	case part.Type == projection.PartEvidence:
+		c.readCitation(part)
 		return
 	case part.Type == projection.PartCustom:
 		c.readCustom(part)
@@ -202,6 +210,11 @@ func (c *Conversation) readPart(part *projection.Part) {
 		item.steers = strings.HasPrefix(part.PartID, "prompt")
 		c.place(item, &part.Work)
 	}
+	if item.Part = part; kind == kindPrompt {
+		item.Files = filesOf(part.Attachments)
+	} else {
+		c.readFiles(&part.Work, part.Attachments, item.Hidden)
+	}
 }
 
 func (c *Conversation) readAction(action *projection.Action) {
@@ -210,7 +223,9 @@ func (c *Conversation) readAction(action *projection.Action) {
 	if isNew {
 		if call := c.latest[nameKey{kindTool, action.ToolCallID}]; call != nil && !call.Hidden {
 			item.Call = call
-			if item.IsApproval() {
+			if item.IsDelegation() {
+				call.Delegation = item
+			} else if item.IsApproval() {
 				call.Approval = item
 			}
 		}

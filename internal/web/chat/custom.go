@@ -25,8 +25,29 @@ func (o *Output) dataOf(item *chatItem) json.RawMessage {
 
 func (it *chatItem) isCustomEvent() bool { return it.Kind == kindCustom && it.Custom.ID == "" }
 
+// isActivity reports whether AG-UI has no other message for an item. An assistant's message holds only text.
+func (it *chatItem) isActivity() bool {
+	return it.Kind == kindCustom || it.Kind == kindFiles || it.Kind == kindSource
+}
+
+// revision changes when an activity does.
+func (it *chatItem) revision() int64 {
+	if it.Kind == kindCustom {
+		return it.Custom.Rev
+	}
+	return int64(it.Rewrites) + 1
+}
+
 // activityOf wraps data that is no object, since an activity's content must be one.
 func (w *aguiWriter) activityOf(item *chatItem) aguiMessage {
+	switch m := (aguiMessage{ID: item.ID, Role: "activity", SubagentRunID: subagentID(item)}); item.Kind {
+	case kindFiles:
+		m.ActivityType, m.Content = "files", map[string]any{"files": w.out.mediaParts(item)}
+		return m
+	case kindSource:
+		m.ActivityType, m.Content = "source", sourcePart(item).uiReference
+		return m
+	}
 	content := w.out.dataOf(item)
 	if !jsonx.Value(content).IsObject() {
 		content = jsonx.Object{}.Set("value", jsonx.Value(content)).Append(nil)
@@ -43,9 +64,9 @@ func (w *aguiWriter) writeCustom(item *chatItem, first bool) {
 		w.lastEvent = max(w.lastEvent, item.Order)
 		return
 	}
-	if sent, _ := w.track(item); sent.rev != item.Custom.Rev {
+	if sent, _ := w.track(item); sent.rev != item.revision() {
 		m := w.activityOf(item)
 		w.out.emit(aguiEvent{Type: "ACTIVITY_SNAPSHOT", MessageID: m.ID, ActivityType: m.ActivityType, Content: m.Content, SubagentRunID: m.SubagentRunID})
-		sent.rev = item.Custom.Rev
+		sent.rev = item.revision()
 	}
 }

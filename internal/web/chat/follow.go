@@ -33,7 +33,7 @@ func (f *follower) Ready() bool {
 	if f.ready {
 		return true
 	}
-	if f.plan.prompt != "" && f.c.named[nameKey{kindPrompt, f.plan.prompt}] == nil {
+	if f.plan.prompt != "" && f.c.promptOf(f.plan) == nil {
 		return false
 	}
 	for _, id := range f.plan.answered {
@@ -53,7 +53,7 @@ func (f *follower) choose() {
 	}
 	var only *chatMessage
 	if f.plan.prompt != "" {
-		only = c.named[nameKey{kindPrompt, f.plan.prompt}].Message
+		only = c.promptOf(f.plan).Message
 	} else if only = f.pinned(); only == nil {
 		f.turns = slices.DeleteFunc(slices.Sorted(maps.Keys(c.open)), func(order int64) bool { return c.abandoned(c.open[order]) })
 	}
@@ -90,7 +90,7 @@ func (f *follower) choose() {
 }
 
 // pinned returns the reply that the request names, if the session has it.
-func (f *follower) pinned() *chatMessage { return f.c.replies[f.plan.request.replyID] }
+func (f *follower) pinned() *chatMessage { return f.c.replies[f.plan.request.held.id] }
 
 // Turn returns the turn that is followed now, or nil.
 func (f *follower) Turn() *chatTurn {

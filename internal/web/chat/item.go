@@ -20,6 +20,8 @@ const (
 	kindAction
 	kindSubagent
 	kindCustom
+	kindFiles // those of a reply's text or of a call's result
+	kindSource
 )
 
 // chatItem is one thing that was said or done.
@@ -48,6 +50,13 @@ type chatItem struct {
 	Node   *projection.Node // a subagent's
 	// Call is the call that an action guards, or that started a subagent. Approval is a call's latest approval.
 	Call, Approval *chatItem
+	// Delegation is the action by which the runtime asks the client to run a call.
+	Delegation *chatItem
+
+	// Part is the row of a prompt, a text or reasoning as it last came. Files are a prompt's, or those of a kindFiles.
+	Part   *projection.Part
+	Files  []envelope.Attachment
+	Source *projection.Artifact
 
 	// steers is set for a prompt that was submitted, and did not come in a list of past messages.
 	steers  bool
@@ -79,12 +88,40 @@ func (it *chatItem) Unanswered() bool {
 // IsApproval reports whether an action is answered with yes or no. Any other is a question, answered with a value.
 func (it *chatItem) IsApproval() bool {
 	kind := it.Action.ActionType
+	if it.IsDelegation() {
+		return false
+	}
 	for _, word := range []string{"confirm", "approv", "permission", "tool"} {
 		if strings.Contains(kind, word) {
 			return true
 		}
 	}
 	return kind == "" && !asksForValue(jsonx.Value(it.Action.Request).Object())
+}
+
+// IsDelegation reports whether an action asks the client to run a call and send its result.
+func (it *chatItem) IsDelegation() bool {
+	return it.Action.ActionType == envelope.ActionClientTool && it.Call != nil
+}
+
+// awaitsClient reports whether an item is a call that the client has yet to run.
+func (it *chatItem) awaitsClient() bool { return it.Delegation != nil && it.Delegation.Unanswered() }
+
+// onlyFiles reports whether a text is there only to carry files, which have an item of their own.
+func (it *chatItem) onlyFiles() bool {
+	return it.Kind == kindText && len(it.Text) == 0 && len(it.Part.Attachments) > 0
+}
+
+func (it *chatItem) isUserPrompt() bool {
+	return it.Kind == kindPrompt && it.Role == "user" && it.Subagent == nil && !it.Hidden
+}
+
+// promptID names a prompt for a rewind. The prompts of one list of past messages share their event.
+func (it *chatItem) promptID() string {
+	if it.steers || it.Part.MessageID == "" {
+		return it.Part.SourceEventID
+	}
+	return it.Part.MessageID
 }
 
 // asksForValue reports whether a request has options, questions or a schema. The inspector draws a form for the same.

@@ -20,37 +20,73 @@ func ParseAISDK(body []byte) (chatID string, in Request, err error) {
 		return "", in, fmt.Errorf(`%w: the body needs the chat's "id", which is the session, and its "messages"`, ErrInvalid)
 	}
 	targetsReply := false
+	var trailing []jsonx.Object
 	for i, value := range messages {
 		message := value.Object()
 		switch id := message.Text("id"); message.Text("role") {
 		case "user":
-			prompt := readUserMessage(id, message.Get("parts"))
-			prompt.edited = id == target
-			if in.prompts = append(in.prompts, prompt); !targetsReply {
-				in.replyID, in.heldText = "", ""
+			if trailing = append(trailing, message); !targetsReply {
+				in.held = heldReply{}
 			}
 		case "assistant":
-			if in.prompts = nil; !targetsReply {
-				in.replyID, in.heldText, targetsReply = id, heldText(message.Get("parts")), id == target
+			parts := message.Get("parts")
+			if trailing = nil; !targetsReply {
+				in.held, targetsReply = heldReply{id: id, text: heldText(parts), steps: countSteps(parts)}, id == target
 			}
-			for _, value := range message.Get("parts").Items() {
-				part := value.Object()
-				if part.Text("state") != "approval-responded" {
-					continue
-				}
-				approval := part.Get("approval").Object()
-				in.responses = append(in.responses, actionResponse{
-					ID: approval.Text("id"), Approved: readApproved(approval.Get("approved")),
-					Reason: approval.Text("reason"), Optional: i < len(messages)-1,
-				})
+			if in.unsettledID = ""; slices.ContainsFunc(parts.Items(), isUnsettled) {
+				in.unsettledID = id
 			}
+			in.responses = append(in.responses, readResponses(parts, i < len(messages)-1)...)
 		}
 	}
 	if targetsReply { // the client writes the response into that message, so it cannot show the reply to a later prompt
-		in.prompts = nil
+		trailing = nil
 	}
-	in.repeat = true
+	for _, message := range trailing {
+		prompt := readUserMessage(message.Text("id"), message.Get("parts"))
+		prompt.own = slices.Clone(message.Get("metadata"))
+		in.prompts = append(in.prompts, prompt)
+	}
+	regenerates := request.Text("trigger") == "regenerate-message"
+	if len(in.prompts) > 0 {
+		last := &in.prompts[len(in.prompts)-1]
+		last.regenerate, last.resubmitted, last.named = regenerates, last.ID == target, target != ""
+	} else if regenerates {
+		return "", in, fmt.Errorf("%w: only a reply that follows a user message can be regenerated", ErrInvalid)
+	}
+	extra := slices.DeleteFunc(slices.Clone(request), func(m jsonx.Member) bool {
+		return slices.Contains([]string{"id", "messages", "trigger", "messageId"}, string(m.Name))
+	})
+	if len(extra) > 0 {
+		in.context = in.context.Set("body", extra.Append(nil))
+	}
+	in.aiSDK = true
 	return request.Text("id"), in, nil
+}
+
+// readResponses finds the answers to approvals, and the results of the tools that the client has run.
+func readResponses(parts jsonx.Value, earlier bool) (responses []actionResponse) {
+	for _, value := range parts.Items() {
+		part := value.Object()
+		switch state := part.Text("state"); {
+		case state == "approval-responded":
+			approval := part.Get("approval").Object()
+			responses = append(responses, actionResponse{
+				ID: approval.Text("id"), Approved: readApproved(approval.Get("approved")), Reason: approval.Text("reason"), Optional: earlier,
+			})
+		case part.Get("providerExecuted").True() || !strings.HasPrefix(part.Text("type"), "tool-"):
+		case state == outputAvailable:
+			responses = append(responses, actionResponse{CallID: part.Text("toolCallId"), Value: json.RawMessage(part.Get("output")), Optional: earlier})
+		case state == outputError:
+			responses = append(responses, actionResponse{CallID: part.Text("toolCallId"), Failed: true, Reason: part.Text("errorText"), Optional: earlier})
+		}
+	}
+	return responses
+}
+
+// isUnsettled reports whether a part of a UI message may have changed since the client got it.
+func isUnsettled(part jsonx.Value) bool {
+	return !slices.Contains([]string{"", "done", outputAvailable, outputError, outputDenied}, part.Object().Text("state"))
 }
 
 // ParseAGUI reads a RunAgentInput. Its errors wrap ErrInvalid.
@@ -60,19 +96,40 @@ func ParseAGUI(body []byte) (in Request, err error) {
 		return in, err
 	}
 	in.threadID, in.runID = request.Text("threadId"), request.Text("runId")
+	var trailing []jsonx.Object
+	var results []actionResponse
 	for _, value := range request.Get("messages").Items() {
 		message := value.Object()
 		in.messageIDs = append(in.messageIDs, message.Text("id"))
 		switch message.Text("role") {
 		case "user":
 			if message.Text("subagentRunId") == "" {
-				in.prompts = append(in.prompts, readUserMessage(message.Text("id"), message.Get("content")))
+				trailing = append(trailing, message)
 			}
 		case "reasoning":
-			in.prompts, in.reasoningID = nil, message.Text("id")
-		case "assistant", "tool":
-			in.prompts = nil
+			trailing, in.reasoningID = nil, message.Text("id")
+		case "assistant":
+			trailing = nil
+		case "tool":
+			if trailing = nil; !strings.HasPrefix(message.Text("id"), resultPrefix) {
+				result := actionResponse{CallID: message.Text("toolCallId"), Failed: message.Text("error") != ""}
+				readResumePayload(&result, message.Get("content"))
+				if result.Failed {
+					result.Reason = message.Text("error")
+				}
+				results = append(results, result)
+			}
 		}
+	}
+	for _, message := range trailing {
+		prompt := readUserMessage(message.Text("id"), message.Get("content"))
+		own := message.Get("metadata").Object()
+		facts := own.Get("agentfold").Object()
+		prompt.promptID, prompt.answered, prompt.named = facts.Text("promptId"), facts.Get("answered").True(), true
+		if own = slices.DeleteFunc(own, func(m jsonx.Member) bool { return string(m.Name) == "agentfold" }); len(own) > 0 {
+			prompt.own = own.Append(nil)
+		}
+		in.prompts = append(in.prompts, prompt)
 	}
 	for _, value := range request.Get("resume").Items() {
 		entry := value.Object()
@@ -87,19 +144,38 @@ func ParseAGUI(body []byte) (in Request, err error) {
 		}
 		in.responses = append(in.responses, response)
 	}
+	for _, result := range results {
+		result.Optional = len(trailing) > 0
+		in.responses = append(in.responses, result)
+	}
+	for _, name := range []string{"tools", "context", "state", "forwardedProps"} {
+		if value := request.Get(name); value.Present() && !slices.Contains([]string{"[]", "{}"}, string(jsonx.Compact(value))) {
+			in.context = in.context.Set(name, slices.Clone(value))
+		}
+	}
 	return in, nil
 }
 
 func readResumePayload(response *actionResponse, payload jsonx.Value) {
-	members, verdict := payload.Object(), payload
-	if payload.IsObject() {
+	response.Value = json.RawMessage(payload)
+	verdict := unquoteJSON(payload)
+	members := verdict.Object()
+	if verdict.IsObject() {
 		verdict = members.Get("approved")
 	}
-	response.Approved = readApproved(verdict)
-	response.Value, response.Reason = json.RawMessage(payload), members.Text("reason")
+	response.Approved, response.Reason = readApproved(verdict), members.Text("reason")
 	if edits := members.Get("editedArgs"); edits.Present() {
 		response.Edits = jsonx.Object(nil).Set("editedArgs", edits).Append(nil)
 	}
+}
+
+// unquoteJSON returns the JSON that a string holds, or else the value itself. CopilotKit answers with a tool's result,
+// which in AG-UI is a string.
+func unquoteJSON(value jsonx.Value) jsonx.Value {
+	if text := value.Bytes(); value.IsString() && jsonx.Valid(text) {
+		return jsonx.Compact(text)
+	}
+	return value
 }
 
 // parseBody reads the JSON object that a client posted, and checks that the named members are lists of objects.
@@ -124,11 +200,18 @@ func readUserMessage(id string, content jsonx.Value) UserMessage {
 	for _, value := range content.Items() {
 		if part := value.Object(); part.Text("type") == "text" {
 			texts = append(texts, part.Text("text"))
+		} else if file, ok := readFile(part); ok {
+			m.Files = append(m.Files, file)
 		} else {
-			m.attached = true
+			m.fault = fmt.Errorf("%w: a prompt holds text and files, and cannot take this part of the type %.32q; send other data as metadata", ErrInvalid, part.Text("type"))
 		}
 	}
 	m.Text += strings.Join(texts, "\n")
+	if id == "" {
+		m.fault = fmt.Errorf("%w: a user message needs an id, by which it is recorded once", ErrInvalid)
+	} else if m.fault == nil && m.Text == "" && len(m.Files) == 0 {
+		m.fault = fmt.Errorf("%w: a user message has neither text nor a file", ErrInvalid)
+	}
 	return m
 }
 

@@ -16,6 +16,8 @@ import (
 type Output struct {
 	// Fetch returns the whole value behind a tool's InputRef or OutputRef, or nil if it is no longer stored.
 	Fetch func(ref string) (json.RawMessage, error)
+	// FileURL returns an address from which the client can load a stored file.
+	FileURL func(fileID string) string
 	// Send takes one frame: a line of JSON.
 	Send func(frame []byte) error
 	err  error
@@ -42,6 +44,7 @@ type response struct {
 type sentItem struct {
 	open             bool
 	length, rewrites int
+	delegated        bool  // a call is the client's to run
 	rev              int64 // of a custom part
 	// A call's name, state and approval id, and the versions of its arguments and result; empty until they are sent.
 	name, state, approval, input, output string

@@ -55,6 +55,10 @@ func (c *Conversation) readTurn(node *projection.Node) {
 	if node.SubagentID != "" {
 		return
 	}
+	if node.WillRetry { // to a person the turn goes on
+		waiting := *node
+		waiting.Status, waiting.Cause, node = projection.Queued, "", &waiting
+	}
 	turn := c.turns[node.Order]
 	if turn == nil {
 		turn = &chatTurn{Node: new(projection.Node)}
@@ -123,7 +127,11 @@ func (c *Conversation) place(item *chatItem, row *projection.Work) {
 		item.Message, g.reply = c.lastReply, c.lastReply
 		g.reply.group = g
 	default:
-		item.Message = &chatMessage{ID: "reply~" + strconv.FormatInt(item.Order, 10), Reply: true, group: g}
+		order := item.Order
+		if g.reply == nil && g.turn != nil { // the id must outlast the items, which another attempt retracts
+			order = g.turn.Order
+		}
+		item.Message = &chatMessage{ID: "reply~" + strconv.FormatInt(order, 10), Reply: true, group: g}
 		g.messages, g.reply, c.lastReply = append(g.messages, item.Message), item.Message, item.Message
 		c.replies[item.Message.ID], g.closed = item.Message, false
 	}
