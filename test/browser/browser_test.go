@@ -19,6 +19,17 @@ func TestKV(t *testing.T)      { run(t, "kv.test.js") }
 func TestPackage(t *testing.T) { run(t, "package.test.js") }
 func TestDemo(t *testing.T)    { run(t, "demo.test.js") }
 
+func TestChatApp(t *testing.T) {
+	if testing.Short() {
+		t.Skip("this test is slow")
+	}
+	runtime := filepath.Join(t.TempDir(), "runtime")
+	if out, err := exec.Command("go", "build", "-o", runtime, "../../examples/chat/runtime").CombinedOutput(); err != nil {
+		t.Fatalf("%v: %s", err, out)
+	}
+	run(t, "chat.test.js", "TEST_RUNTIME="+runtime)
+}
+
 func TestInspector(t *testing.T) {
 	testbed.Slow(t, "it drives a browser for long")
 	run(t, "inspector.test.js")
@@ -62,7 +73,7 @@ func run(t *testing.T, script string, env ...string) {
 
 // noteInputs touches what only node and the program read, so that "go test" does not reuse a result after it changes.
 func noteInputs(t *testing.T) {
-	for _, pattern := range []string{"test/browser/*.js", "test/browser/*/*.js", "js/*/*", "gateway/inspector/*", "examples/kvchat/*", "gateway/inspector/*/*"} {
+	for _, pattern := range []string{"test/browser/*.js", "test/browser/*/*.js", "js/*/*", "gateway/inspector/*", "examples/kvchat/*", "examples/chat/*", "examples/chat/*/*", "gateway/inspector/*/*"} {
 		files, err := filepath.Glob(filepath.Join(testbed.Root(), pattern))
 		testbed.Check(t, err)
 		for _, file := range files {
