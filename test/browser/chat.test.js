@@ -12,6 +12,7 @@ const here = (path) => fileURLToPath(new URL(path, import.meta.url));
 function start(program, args, env) {
   const child = spawn(program, args, { env: { ...process.env, ...env } });
   after(() => child.kill("SIGKILL"));
+  process.on("exit", () => child.kill("SIGKILL"));
   child.output = "";
   for (const stream of [child.stdout, child.stderr]) stream.on("data", (text) => (child.output += text));
   return child;

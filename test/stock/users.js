@@ -2,7 +2,7 @@
 import { HttpAgent } from "@ag-ui/client";
 import { useChat } from "@ai-sdk/react";
 import { DefaultChatTransport, lastAssistantMessageIsCompleteWithApprovalResponses, lastAssistantMessageIsCompleteWithToolCalls } from "ai";
-import { createElement } from "react";
+import { createElement, useState } from "react";
 import { create } from "react-test-renderer";
 
 export const gateway = process.env.GATEWAY ?? "";
@@ -59,6 +59,9 @@ export class AISDKUser extends User {
   chat;
   /** @type {import("react-test-renderer").ReactTestRenderer | undefined} */
   #page;
+  #shown = {};
+  /** @type {(marker: object) => void} */
+  #render = () => {};
 
   /** @returns {Promise<any[]>} */
   async history() {
@@ -78,7 +81,11 @@ export class AISDKUser extends User {
         void this.chat.addToolOutput({ tool: toolCall.toolName, toolCallId: toolCall.toolCallId, output: "Oslo" }),
     };
     const previous = this.chat;
-    const Page = () => ((this.chat = useChat(options)), null);
+    const Page = () => {
+      this.chat = useChat(options);
+      [this.#shown, this.#render] = useState({});
+      return null;
+    };
     this.#page = create(createElement(Page));
     await until(() => this.chat?.sendMessage !== previous?.sendMessage, "the page shows");
   }
@@ -90,8 +97,13 @@ export class AISDKUser extends User {
   /** Waits for an action, for the requests that follow from it, and for React to show it all. @param {unknown} action */
   async #settle(action) {
     await action;
-    let quiet = 0;
-    await until(() => (quiet = ["ready", "error"].includes(this.chat.status) ? quiet + 1 : 0) > 3, "the chat is idle");
+    await until(async () => {
+      await new Promise((resolve) => setImmediate(resolve)); // a request that follows by itself has begun by then
+      const marker = {};
+      this.#render(marker);
+      await until(() => this.#shown === marker, "React renders");
+      return ["ready", "error"].includes(this.chat.status);
+    }, "the chat is idle");
     this.error = this.chat.error?.message ?? "";
   }
 
