@@ -97,6 +97,7 @@ type Projector struct {
 	recent       recent
 	rest         encodedRest
 	savedCount   int64 // the event count at the last save
+	savedBytes   int   // the size of the rows that stayed in memory then
 	screen       screen
 	largeInput   bool // an event has had a stored payload
 }
@@ -193,7 +194,7 @@ func (p *Projector) Reset() {
 
 func (p *Projector) resetViews() {
 	p.core, p.paged, p.recent, p.rest, p.screen = core{SessionID: p.options.SessionID}, false, recent{}, encodedRest{}, screen{}
-	p.highestPaged, p.savedCount = 0, 0
+	p.highestPaged, p.savedCount, p.savedBytes = 0, 0, 0
 }
 
 // Hydrate replaces all that has been applied with events.

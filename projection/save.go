@@ -63,10 +63,18 @@ func (p *Projector) Save(buffer []byte) Saved {
 	for _, page := range pages {
 		saved.Pages = append(saved.Pages, SavedPage(page))
 	}
-	p.recent, p.savedCount = recent{}, p.seq.Count
-	p.releaseInput()
+	p.finishSave()
 	return saved
 }
+
+func (p *Projector) finishSave() {
+	p.recent, p.savedCount = recent{}, p.seq.Count
+	p.releaseInput()
+	p.measure()
+}
+
+// measure looks at every row in memory, so that Bytes does not have to.
+func (p *Projector) measure() { p.savedBytes = p.hotBytes() + p.screen.bytes() }
 
 // Shed frees memory as Save does, but encodes nothing, for a projector whose only use is its outcomes. It keeps open work
 // and about keep bytes of the newest rows. An event that needs one of the others asks the archive for a page that it lacks.
@@ -86,8 +94,7 @@ func (p *Projector) Shed(keep int) {
 		return nil
 	})
 	p.rows.EndSave()
-	p.recent, p.savedCount = recent{}, p.seq.Count
-	p.releaseInput()
+	p.finishSave()
 }
 
 // saveWhole saves a head with the whole state, if that is small.
@@ -192,14 +199,16 @@ func Restore(state State, fold []byte, archive Archive, o Options) (*Projector, 
 	for _, r := range d.records() {
 		p.rows.Put(r)
 	}
+	p.measure()
 	return p, nil
 }
 
-// Bytes estimates the memory that the projector holds, right after a save.
+// Bytes estimates the memory that the projector holds, in constant time. It counts every row, but the texts and values in
+// them only as of the last Save, Shed or Restore: add the size of the events since.
 func (p *Projector) Bytes() int {
 	const fixed = 4 << 10
 	records, index := p.rows.Bytes()
-	return fixed + records + p.hotBytes() + p.screen.bytes() + index
+	return fixed + records + p.savedBytes + index
 }
 
 // UnpagedBytes estimates the size of the rows that are in no page. It looks at each of them.

@@ -142,3 +142,21 @@ func TestALargeInputOrOutputIsAPreviewAndARef(t *testing.T) {
 		t.Errorf("%+v from %+v", tool, source)
 	}
 }
+
+func TestBytesCountsTextsOnlyWhenRowsAreSavedOrShed(t *testing.T) {
+	const text = 1 << 20
+	p := projection.NewArchived(new(archive), projection.Options{})
+	apply(t, p, `{"eventId":"a","type":"model.delta","payload":{"delta":"a"}}`)
+	before := p.Bytes()
+	apply(t, p, `{"eventId":"b","type":"model.delta","payload":{"delta":"`+strings.Repeat("b", text/2)+`"}}`)
+	if grown := p.Bytes() - before; grown > 4<<10 {
+		t.Errorf("it grew by %d bytes, so it has looked into the rows", grown)
+	}
+	if p.Shed(text); p.Bytes() > text {
+		t.Errorf("it counts %d bytes", p.Bytes())
+	}
+	apply(t, p, `{"eventId":"c","type":"action.required","actionId":"q","payload":{"input":"`+strings.Repeat("c", text/2)+`"}}`)
+	if p.Shed(0); p.Bytes() < text/2 {
+		t.Errorf("it counts %d bytes, although it keeps a larger request", p.Bytes())
+	}
+}
