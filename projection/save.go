@@ -80,10 +80,17 @@ func (p *Projector) measure() { p.savedBytes = p.hotBytes() + p.screen.bytes() }
 // and about keep bytes of the newest rows. An event that needs one of the others asks the archive for a page that it lacks.
 func (p *Projector) Shed(keep int) {
 	p.seq.BeginSave()
+	// Sources have no revision, so in a shared budget they would go first, even that of an input which is still streaming.
+	places, data := keep/16, keep
 	p.rows.Spill(func(r rowstore.Record) *int {
-		switch r.(type) {
+		switch r := r.(type) {
 		case *threadRow, *factRow, *totalRow: // any turn may need these
 			return nil
+		case *sourceRow:
+			if r.Whole != nil {
+				return &data
+			}
+			return &places
 		}
 		if p.seq.InUse(r) || p.rows.Tracked(r) {
 			return nil

@@ -1,6 +1,7 @@
 package projection_test
 
 import (
+	"errors"
 	"fmt"
 	"runtime"
 	"strings"
@@ -160,3 +161,25 @@ func TestBytesCountsTextsOnlyWhenRowsAreSavedOrShed(t *testing.T) {
 		t.Errorf("it counts %d bytes, although it keeps a larger request", p.Bytes())
 	}
 }
+
+func TestAShedProjectorKeepsWhatAStreamingInputNeeds(t *testing.T) {
+	p := projection.NewArchived(noPages{}, projection.Options{})
+	long := strings.Repeat("x", 2*projection.PreviewBytes)
+	for i := range 200 {
+		apply(t, p, fmt.Sprintf(`{"eventId":"d%d","type":"tool.args","toolCallId":"t%[1]d","payload":{"delta":"{\"text\":\"%s"}}`, i, long))
+		p.Shed(16 << 10)
+		apply(t, p, fmt.Sprintf(`{"eventId":"w%d","type":"tool.args","toolCallId":"t%[1]d","payload":{"input":{"text":%q}}}`, i, long),
+			fmt.Sprintf(`{"eventId":"r%d","type":"tool.result","toolCallId":"t%[1]d","payload":{"output":%q}}`, i, long))
+		for n := range 40 { // small rows, which use the budget up
+			apply(t, p, fmt.Sprintf(`{"eventId":"n%d.%d","type":"turn.completed","turnId":"n%[1]d.%[2]d"}`, i, n))
+		}
+	}
+}
+
+// noPages is the archive of a projector that is never saved.
+type noPages struct{}
+
+func (noPages) Page(int64) ([]byte, error) {
+	return nil, errors.New("an event needs a row that was dropped")
+}
+func (noPages) Index() ([][]byte, error) { return nil, nil }

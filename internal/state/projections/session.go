@@ -222,6 +222,7 @@ func (s *Session) applyAgain(ctx context.Context, m envelope.Message, before sna
 	if err := s.openFold(ctx, before); err != nil {
 		return err
 	}
+	s.fold.PostponeShed()
 	s.keep, s.skip = min(4*max(s.keep, s.Spare), mostKept), max(s.skip, handled)
 	if now := s.Coverage(); now.Seq != before.Seq || now.Messages != before.Messages {
 		s.skip = 0

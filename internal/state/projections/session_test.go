@@ -269,6 +269,26 @@ func TestAnEventMayNeedARowThatTheFoldHasDropped(t *testing.T) {
 	}
 }
 
+func TestARestoredFoldKeepsItsRowsUntilItHasPaidForItself(t *testing.T) {
+	t.Parallel()
+	b := newBed(t, testbed.Store(t), "s")
+	const messages = 20
+	for i := range messages {
+		b.publish(deltas(1+i*100, 100))
+	}
+	b.runProjection()
+	f, err := sessions.At(t.Context(), b.st, b.id, b.session.Coverage(), sessions.AtOptions{})
+	testbed.Check(t, err)
+	f.PostponeShed()
+	more := 0
+	for ; !f.Shed(0) && more < 2*messages; more++ {
+		testbed.Check(t, f.Apply(t.Context(), b.publish(deltas(1+(messages+more)*100, 100))))
+	}
+	if more < messages-1 || more > messages+1 {
+		t.Fatalf("it took %d messages to restore, and dropped rows after %d more", messages, more)
+	}
+}
+
 func TestRestoringASessionFoldsABoundedNumberOfEvents(t *testing.T) {
 	t.Parallel()
 	b := newBed(t, testbed.Store(t), "s")

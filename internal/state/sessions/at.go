@@ -92,12 +92,16 @@ func At(ctx context.Context, st *store.Store, id string, at snapshot.Coverage, o
 // Shed bounds the memory of a fold that is never saved, by dropping all but about keep bytes of its finished rows. It does so
 // only once enough has been folded to pay for that. A message that needs a dropped row fails with snapshot.ErrDamaged.
 func (f *Fold) Shed(keep int) (shed bool) {
-	if shed = f.unsavedBytes > 8<<10+f.keptBytes/8; shed {
+	if shed = f.unsavedBytes > max(8<<10+f.keptBytes/8, f.shedAfter); shed {
 		f.projector.Shed(keep)
-		f.unsavedBytes, f.keptBytes = 0, f.projector.Bytes()-f.projector.IndexBytes()
+		f.unsavedBytes, f.shedAfter, f.keptBytes = 0, 0, f.projector.Bytes()-f.projector.IndexBytes()
 	}
 	return shed
 }
+
+// PostponeShed keeps every row until as much again has been folded as At had to. However often events need dropped rows,
+// restoring the fold for them then costs no more than folding those events does.
+func (f *Fold) PostponeShed() { f.shedAfter = 2 * f.unsavedBytes }
 
 // DeletedSince reports whether the stored head includes a deletion in a message, or after it, that this fold has not applied.
 func (f *Fold) DeletedSince(ctx context.Context, m envelope.Message) (bool, error) {

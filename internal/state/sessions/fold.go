@@ -37,6 +37,7 @@ type Fold struct {
 
 	fetchSlots chan struct{} // if set, in place of the process's
 	keptBytes  int           // after the last Shed
+	shedAfter  int           // the unsavedBytes up to which Shed does nothing
 
 	// afterLoss, if set, is called before the first message that follows a loss in the log.
 	afterLoss func(context.Context) error
