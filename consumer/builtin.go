@@ -64,6 +64,11 @@ func (b *builtin) hooks(s *sessionState) sessions.Hooks {
 	return sessions.Hooks{
 		Observe: s.observe, BeforeCommit: b.checkConnection, Forwarded: func(items int) { b.metrics.forwarded.Add(float64(items)) },
 		Offered: func() { s.announce = true },
+		Stored: func() {
+			if s.Writer != nil { // it is not while a repair runs, and the commit after that announces
+				b.announce(s, s.Head().SessionID)
+			}
+		},
 	}
 }
 
@@ -177,7 +182,7 @@ func (b *builtin) commit(s *sessionState, j *job, result *scheduler.Result) erro
 		b.metrics.committed(&s.verdicts, j.Messages, b.logTime())
 	}
 	p := s.Projector()
-	b.announce(s, j.Session)
+	b.announce(s, j.Session) // if no head was written
 	if s.suspect || j.Retry {
 		offer(b.suspects, j.Session)
 		s.suspect = false

@@ -363,3 +363,19 @@ console.log(JSON.stringify(rest))`)
 		t.Error("the rule gives another state")
 	}
 }
+
+func TestAWriterReportsItsHeadBeforeItWritesTheSummary(t *testing.T) {
+	b := newBench(t)
+	b.publish(delta(0, "a"))
+	var head, summary error
+	calls := 0
+	w, err := sessions.Resume(b.ctx, b.st, b.id, sessions.Hooks{Stored: func() {
+		calls++
+		_, _, head = b.st.Snapshots.Get(b.ctx, subjects.SessionKey(b.id))
+		_, _, summary = b.st.Sessions.Get(b.ctx, subjects.SessionKey(b.id))
+	}})
+	b.check(err)
+	if b.commit(w); calls != 1 || head != nil || !errors.Is(summary, store.ErrNotFound) {
+		t.Errorf("%d calls, in which the head gave %v and the summary %v", calls, head, summary)
+	}
+}

@@ -34,6 +34,8 @@ type Hooks struct {
 	Forwarded func(items int)
 	// Offered is called when a commit has offered work that a runtime can claim now.
 	Offered func()
+	// Stored is called as soon as a head has been written, before its summary is.
+	Stored func()
 }
 
 // Writer is a Fold that can be committed. Any number may exist for one session: the first to commit wins, and the others
@@ -188,7 +190,9 @@ func (w *Writer) writeHead(ctx context.Context, head []byte) error {
 	}
 	w.revision, w.dirty, w.committed = revision, false, w.urgentState()
 	w.rebuild, w.fixedGeneration = nil, false
-	w.scheduleSummary()
+	if w.scheduleSummary(); w.hooks.Stored != nil {
+		w.hooks.Stored()
+	}
 	return nil
 }
 
