@@ -93,7 +93,8 @@ func NewProjection[S any](ctx context.Context, nc *nats.Conn, config Config, p P
 	})
 }
 
-// Handler gets the same events as a Projection, for side effects. It also gets each session.deleted that takes effect.
+// Handler gets the same events as a Projection, for side effects. It also gets each session.deleted that takes effect,
+// and an event of the type projection.TurnInterrupted for each turn that a lost lease or a new epoch ends.
 type Handler struct {
 	// Name and Version are as in Projection. A new name or version starts at the beginning of the log.
 	Name    string

@@ -18,6 +18,7 @@ import (
 	"github.com/agentfold/agentfold/internal/state/projections"
 	"github.com/agentfold/agentfold/internal/storage/eventlog"
 	"github.com/agentfold/agentfold/internal/worker/ops"
+	"github.com/agentfold/agentfold/projection"
 	"github.com/agentfold/agentfold/subjects"
 )
 
@@ -272,6 +273,36 @@ func TestAHandlerGoesOnFromTheEventThatFailed(t *testing.T) {
 	r.publish("s", event("gone", envelope.SessionDeleted), delta("a", ""))
 	expect("gone", "a")
 	equal(t, "the number of keys", len(keys), 6)
+}
+
+func TestAHandlerHearsOfTurnsThatNoEventEnds(t *testing.T) {
+	r := newRig(t)
+	r.start()
+	calls := make(chan Event, 100)
+	var failed atomic.Bool
+	r.startWith(func(ctx context.Context, nc *nats.Conn, config Config) (*Worker, error) {
+		return NewHandler(ctx, nc, config, Handler{Name: "text", Version: 1, Handle: func(_ context.Context, e Event) error {
+			if calls <- e; e.Type == projection.TurnInterrupted && !failed.Swap(true) {
+				return errors.New("the receiver is down")
+			}
+			return nil
+		}})
+	})
+	r.publish("s", `{"eventId":"1","epoch":"a","type":"turn.started","turnId":"replaced"}
+{"eventId":"2","epoch":"b","type":"turn.started","turnId":"lost"}
+{"eventId":"3","epoch":"b","type":"lease.renewed","payload":{"ttlMs":100}}`)
+	replaced := `turn.interrupted replaced {"cause":"` + projection.CauseEpoch + `"}`
+	keys := map[string]bool{}
+	for _, want := range []string{
+		"turn.started replaced ", replaced, replaced, "turn.started lost ", `turn.interrupted lost {"cause":"` + projection.CauseLease + `"}`,
+	} {
+		r.eventually(want, func() bool { return len(calls) > 0 })
+		e := <-calls
+		equal(t, "the next event", e.Type+" "+e.TurnID+" "+string(e.Payload), want)
+		equal(t, "it has a time, and is not imported", !e.Timestamp.IsZero() && e.LoggedAt.IsZero(), true)
+		keys[e.Key()] = true
+	}
+	equal(t, "the number of keys", len(keys), 4)
 }
 
 func TestAProjectionThatCannotWorkIsRefused(t *testing.T) {

@@ -34,6 +34,9 @@ type Options struct {
 	SourceCount int
 	// Observe is told what became of each event, when that is decided. The outcome is valid during the call.
 	Observe func(*Outcome)
+	// Interrupted is told of each turn that a lost lease or a new epoch ends, since no event does. It gets an applied
+	// outcome of an event that stands for that, with the type TurnInterrupted, which the state does not count.
+	Interrupted func(*Outcome)
 	// Payload fetches the payload of an event that has a PayloadRef.
 	Payload func(ref string) ([]byte, error)
 }

@@ -1,8 +1,12 @@
 package projection
 
 import (
+	"fmt"
 	"slices"
 	"time"
+
+	"github.com/agentfold/agentfold/envelope"
+	"github.com/agentfold/agentfold/internal/base/jsonx"
 
 	"github.com/agentfold/agentfold/internal/fold/rowstore"
 )
@@ -139,9 +143,27 @@ func (p *Projector) settleRuntime(runtimeID, cause string) (threads []string) {
 		}
 		if node, ok := j.(*nodeRow); !ok || !node.Implied {
 			threads = append(threads, j.work().ThreadID)
+			if ok && node.NodeType == NodeTurn {
+				p.reportInterruption(node)
+			}
 		}
 	}
 	return threads
+}
+
+// TurnInterrupted is the type of the event that Options.Interrupted gets. Its payload has the turn's cause.
+const TurnInterrupted = "turn.interrupted"
+
+func (p *Projector) reportInterruption(turn *nodeRow) {
+	if p.options.Interrupted == nil || p.Err() != nil {
+		return
+	}
+	e := &envelope.Event{
+		Type: TurnInterrupted, EventID: fmt.Sprintf("%s/%d/%s", TurnInterrupted, p.seq.Count, turn.NodeID),
+		RuntimeID: turn.RuntimeID, ThreadID: turn.ThreadID, TurnID: turn.NodeID, SubagentID: turn.SubagentID,
+		Timestamp: p.cur.at, LoggedAt: p.seq.ImportedAt, Payload: jsonx.Must(map[string]string{"cause": turn.Cause}),
+	}
+	p.options.Interrupted(&Outcome{Event: e, EventID: e.EventID, Verdict: Applied, Number: p.seq.Count, Epoch: p.seq.Epoch, TurnID: e.TurnID})
 }
 
 // HasOpenWork reports whether a runtime has work that the end of its lease would interrupt. Only then does it need to

@@ -19,10 +19,13 @@ import (
 	"net/http"
 	"os"
 	"os/signal"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
 	"time"
+
+	"github.com/agentfold/agentfold/projection"
 
 	"github.com/nats-io/nats.go"
 
@@ -68,7 +71,8 @@ type webhook struct {
 }
 
 func (w webhook) handle(ctx context.Context, e consumer.Event) error {
-	endsTurn := e.SubagentID == "" && (e.Type == envelope.TurnCompleted || e.Type == envelope.TurnFailed || e.Type == envelope.TurnCanceled)
+	endings := []string{envelope.TurnCompleted, envelope.TurnFailed, envelope.TurnCanceled, projection.TurnInterrupted}
+	endsTurn := e.SubagentID == "" && slices.Contains(endings, e.Type)
 	imported := !e.LoggedAt.IsZero()
 	if !endsTurn && e.Type != envelope.ActionRequired || imported || e.Timestamp.Before(w.since) {
 		return nil

@@ -12,7 +12,7 @@ import (
 
 // admit decides whether and when an event applies: by its epoch, then its identity, then its sequence.
 func (s *Sequencer) admit(e *envelope.Event, position envelope.Position, loggedAt time.Time) {
-	if !e.LoggedAt.IsZero() {
+	if s.ImportedAt = e.LoggedAt; !e.LoggedAt.IsZero() {
 		loggedAt = e.LoggedAt
 	}
 	a := &s.arrival

@@ -122,6 +122,9 @@ type State struct {
 // archive or Reducer.Payload does, and it is unusable after that.
 type Sequencer struct {
 	State
+	// ImportedAt is the LoggedAt that the input in hand brought along from another log, or the zero time.
+	ImportedAt time.Time
+
 	rows    *rowstore.Store
 	reducer Reducer
 	decoder envelope.Decoder

@@ -26,7 +26,8 @@ const (
 	leastKept, mostKept = 16 << 10, 4 << 20
 )
 
-// Accepted is an event that the built-in fold has applied, or a deletion that has taken effect. It is valid during the call.
+// Accepted is an event that the built-in fold has applied, a deletion that has taken effect, or for a handler the
+// interruption of a turn. It is valid during the call.
 type Accepted struct {
 	*projection.Outcome
 	Session   string
@@ -105,6 +106,7 @@ type Session struct {
 // messageState lasts while one message is folded.
 type messageState struct {
 	ctx             context.Context // nil between messages, when the fold only repeats what the reducer has had
+	loggedAt        time.Time
 	handled         int
 	stopped         *StoppedError
 	refusedDeletion bool
@@ -137,7 +139,14 @@ func (source *Source) Open(ctx context.Context, id string, fromLog bool) (s *Ses
 
 // openFold restores the built-in fold at a place in the session, or at the deletion that has come since.
 func (s *Session) openFold(ctx context.Context, at snapshot.Coverage) (err error) {
-	s.fold, err = sessions.At(ctx, s.Store, s.id, at, sessions.AtOptions{Observe: s.observe, FetchSlots: s.FetchSlots, FromLog: s.fromLog})
+	options := sessions.AtOptions{Observe: s.observe, FetchSlots: s.FetchSlots, FromLog: s.fromLog}
+	if s.Stateless {
+		options.Interrupted = func(o *projection.Outcome) {
+			o.LoggedAt = s.message.loggedAt
+			s.observe(o)
+		}
+	}
+	s.fold, err = sessions.At(ctx, s.Store, s.id, at, options)
 	if s.fold == nil {
 		return err
 	}
@@ -183,7 +192,7 @@ func (s *Session) Apply(ctx context.Context, m envelope.Message) error {
 		s.partial = true // there is no telling whether any of them were this session's
 	}
 	count := s.fold.Projector().Hydration().EventCount
-	s.message = messageState{ctx: ctx}
+	s.message = messageState{ctx: ctx, loggedAt: m.Time}
 	err := s.fold.Apply(ctx, m)
 	outcome := s.message
 	s.message = messageState{}

@@ -15,6 +15,8 @@ import (
 type AtOptions struct {
 	// Observe is also told of the events that At itself folds.
 	Observe Observer
+	// Interrupted is as in projection.Options.
+	Interrupted Observer
 	// FetchSlots bounds the stored payloads in memory, apart from those of the process's other folds.
 	FetchSlots chan struct{}
 	// FromLog folds the session from its first message, for when the snapshot's pages have proved to be damaged.
@@ -30,7 +32,7 @@ type AtOptions struct {
 // If the log has lost what is needed, snapshot.ErrTrimmed comes with the stored fold, which may be further on.
 func At(ctx context.Context, st *store.Store, id string, at snapshot.Coverage, o AtOptions) (*Fold, error) {
 	prepare := func(f *Fold) *Fold {
-		f.fetchSlots, f.listed = o.FetchSlots, snapshot.Summary{}
+		f.fetchSlots, f.interrupted, f.listed = o.FetchSlots, o.Interrupted, snapshot.Summary{}
 		return f
 	}
 	if at.Messages == 0 { // a new reader of an intact session need not pay for decoding its state

@@ -35,9 +35,10 @@ type Fold struct {
 	listed    snapshot.Summary // the stored summary, if it has been read
 	recent    *recentPages
 
-	fetchSlots chan struct{} // if set, in place of the process's
-	keptBytes  int           // after the last Shed
-	shedAfter  int           // the unsavedBytes up to which Shed does nothing
+	fetchSlots  chan struct{} // if set, in place of the process's
+	interrupted Observer      // if set, is projection.Options.Interrupted
+	keptBytes   int           // after the last Shed
+	shedAfter   int           // the unsavedBytes up to which Shed does nothing
 
 	// afterLoss, if set, is called before the first message that follows a loss in the log.
 	afterLoss func(context.Context) error
@@ -103,7 +104,12 @@ func (a archive) Index() ([][]byte, error)          { return a.contents(a.ctx, a
 var fetchSlots = make(chan struct{}, 2)
 
 func (f *Fold) options(observe Observer) projection.Options {
-	return projection.Options{SessionID: f.id, Observe: observe, Payload: func(ref string) ([]byte, error) {
+	interrupted := func(o *projection.Outcome) {
+		if f.interrupted != nil {
+			f.interrupted(o)
+		}
+	}
+	return projection.Options{SessionID: f.id, Observe: observe, Interrupted: interrupted, Payload: func(ref string) ([]byte, error) {
 		if !f.holdsFetchSlot {
 			select {
 			case cmp.Or(f.fetchSlots, fetchSlots) <- struct{}{}:
