@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strconv"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -54,7 +55,7 @@ func (c *Client) History(ctx context.Context, session string, threadID ...string
 	if err != nil {
 		return nil, err
 	}
-	return conversation(&head.State, lastOf(threadID), c.wholeValues(ctx, session))
+	return c.history(ctx, session, &head.State, lastOf(threadID))
 }
 
 // History returns the conversation in the turn's thread as Client.History does. Unless the turn resumes, that ends with
@@ -77,29 +78,53 @@ func (t *Turn) History(ctx context.Context) ([]Message, error) {
 	if err != nil {
 		return nil, err
 	}
-	return conversation(&head.State, t.delta.ThreadID, c.wholeValues(ctx, session))
+	return c.history(ctx, session, &head.State, t.delta.ThreadID)
 }
 
-// wholeValues returns a function that gives a tool's input or output, from the log if its row has only a preview.
-func (c *Client) wholeValues(ctx context.Context, session string) wholeValue {
-	var fetch func(ref string) (json.RawMessage, error)
+// history returns a state's conversation, with the inputs and outputs of which its rows have only previews.
+func (c *Client) history(ctx context.Context, session string, state *projection.State, threadID string) ([]Message, error) {
+	var refs []string
+	messages, err := conversation(state, threadID, wholeValues(func(ref string) (json.RawMessage, error) {
+		refs = append(refs, ref)
+		return nil, nil
+	}))
+	if len(refs) == 0 {
+		return messages, err
+	}
+	fetch, err := c.refFetcher(ctx, session, refs)
+	if err != nil {
+		return nil, fmt.Errorf("fetching the tools' inputs and outputs over %d KiB: %w", projection.PreviewBytes>>10, err)
+	}
+	return conversation(state, threadID, wholeValues(fetch))
+}
+
+// refFetcher returns a function that gives the values behind refs: from the log, or if this user may not read that, from a worker.
+func (c *Client) refFetcher(ctx context.Context, session string, refs []string) (func(ref string) (json.RawMessage, error), error) {
+	if !c.scoped.Load() {
+		st, err := c.open(ctx)
+		if !errors.Is(err, nats.ErrPermissionViolation) {
+			return replay.Refs(ctx, st, session), err
+		}
+		c.scoped.Store(true)
+	}
+	guarded, done := c.denials.Guard(ctx, strconv.Quote(c.ns.Sync(session)))
+	values, err := replay.AskValues(guarded, c.names, session, refs)
+	return func(ref string) (json.RawMessage, error) {
+		if values[ref] == nil {
+			return nil, ErrNoRef
+		}
+		return values[ref], nil
+	}, done(err)
+}
+
+// wholeValues returns a function that gives a tool's input or output, through fetch if its row has only a preview.
+func wholeValues(fetch func(ref string) (json.RawMessage, error)) wholeValue {
 	return func(value json.RawMessage, preview, ref string) (json.RawMessage, error) {
 		if ref == "" {
 			if value == nil && preview != "" { // arguments that were cut off
 				value = jsonx.Must(preview)
 			}
 			return value, nil
-		}
-		if fetch == nil {
-			st, err := c.open(ctx)
-			if errors.Is(err, nats.ErrPermissionViolation) {
-				err = fmt.Errorf("a tool's input or output over %d KiB is only in the log, so serve this session over HTTP or let this user read the log: %w",
-					projection.PreviewBytes>>10, err)
-			}
-			if err != nil {
-				return nil, err
-			}
-			fetch = replay.Refs(ctx, st, session)
 		}
 		value, err := fetch(ref)
 		if errors.Is(err, ErrNoRef) { // a session must not be stuck for good because its log was trimmed

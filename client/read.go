@@ -6,6 +6,8 @@ import (
 	"io"
 	"iter"
 
+	"github.com/nats-io/nats.go"
+
 	"github.com/agentfold/agentfold/internal/base/syncx"
 	"github.com/agentfold/agentfold/internal/read/list"
 	"github.com/agentfold/agentfold/internal/read/watch"
@@ -66,6 +68,10 @@ func (c *Client) readHead(ctx context.Context, session string, read func(context
 		st = st.Scoped()
 	}
 	head, err := sessions.WithRepair(ctx, st, session, func() (*snapshot.Head, error) { return read(ctx, st, session) })
+	if errors.Is(err, nats.ErrPermissionViolation) && st == c.names {
+		c.scoped.Store(true)
+		return c.readHead(ctx, session, read)
+	}
 	if errors.Is(err, store.ErrNotFound) || err == nil && head.Deleted {
 		return nil, ErrNoSession
 	}

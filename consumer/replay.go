@@ -73,19 +73,27 @@ func (w *Worker) replay(ctx context.Context, pager *replay.Pager, msg *nats.Msg)
 		refuse(msg, "bad_request", err.Error())
 		return
 	}
-	var request snapshot.ReplayRequest
-	if body := bytes.TrimSpace(msg.Data); len(body) > 0 && (jsonx.Unmarshal(body, &request) != nil || request.LastSeq < 0 || request.Limit < 0) {
+	var request struct {
+		snapshot.ReplayRequest
+		replay.ValuesRequest
+	}
+	if body := bytes.TrimSpace(msg.Data); len(body) > 0 && (jsonx.Unmarshal(body, &request) != nil || request.LastSeq < 0 || request.Limit < 0 || request.Offset < 0) {
 		refuse(msg, "bad_request", `a replay request is a JSON object such as {"lastSeq": 41, "epoch": 2} or {"cursor": "…"}, with no negative number`)
 		return
 	}
 	patient, cancel := context.WithTimeout(ctx, replayPatience)
 	defer cancel()
-	err := recoverPanic(func() error {
-		page, err := pager.Page(patient, w.opened, session, request)
+	err := recoverPanic(func() (err error) {
+		var reply any
+		if len(request.Refs) > 0 {
+			reply, err = replay.Values(patient, w.opened, session, request.ValuesRequest, int(w.conn.MaxPayload()))
+		} else {
+			reply, err = pager.Page(patient, w.opened, session, request.ReplayRequest)
+		}
 		if err != nil {
 			return err
 		}
-		return msg.Respond(jsonx.Must(page))
+		return msg.Respond(jsonx.Must(reply))
 	})
 	switch {
 	case err == nil:

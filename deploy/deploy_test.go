@@ -160,6 +160,7 @@ func testRoles(t *testing.T, d *deployment, token string) {
 	}
 	testbed.Check(t, json.Unmarshal([]byte(d.operate(t, "get", "--json", session)), &head))
 	call("GET", path+"/refs/"+head.State.Tools[1].OutputRef, "", large)
+	testWholeHistory(t, d, session, large)
 	call("GET", path+"/events", "", "Clean up")
 	call("POST", path+"/read", `{"manual":true}`, "")
 	call("GET", "/v1/sessions", "", session)

@@ -2,8 +2,11 @@ package deploy_test
 
 import (
 	"bytes"
+	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -121,4 +124,46 @@ func testTenant(t *testing.T, d *deployment) {
 	if err := other.Err(); err != nil {
 		t.Errorf("the other tenant's runtime was stopped: %v", err)
 	}
+}
+
+// testWholeHistory has a tenant's runtime read results that only the log has. The session has a call with the output large,
+// which does not fit a message.
+func testWholeHistory(t *testing.T, d *deployment, session, large string) {
+	outputs := func(history []client.Message, err error) (texts []string) {
+		testbed.Check(t, err)
+		for _, m := range history {
+			var text string
+			if json.Unmarshal(m.Output, &text) == nil {
+				texts = append(texts, text)
+			}
+		}
+		return texts
+	}
+	if !slices.Contains(outputs(d.client(t, "acme-runtime").History(t.Context(), session)), large) {
+		t.Error("the history lacks the large output")
+	}
+
+	var want []string
+	var events strings.Builder
+	for i := range 300 { // more than one request names, and than one reply holds
+		want = append(want, strings.Repeat(fmt.Sprint("字", i), 1000))
+		fmt.Fprintf(&events, `{"eventId":"r%d","type":"tool.result","toolCallId":"t%[1]d","payload":{"output":%q}}`+"\n", i, want[i])
+	}
+	testbed.Output(t, d.env("acme-runtime"), events.String(), "publish", "acme.long.s")
+	runtime := d.client(t, "acme-runtime")
+	s, err := runtime.Open(t.Context(), "acme.long.s")
+	testbed.Check(t, err)
+	d.operate(t, "answer", "acme.long.s", "--prompt", "Go on")
+	ctx, stop := context.WithTimeout(t.Context(), testbed.Patience)
+	defer stop()
+	var history []client.Message
+	_ = s.Serve(ctx, func(ctx context.Context, turn *client.Turn) error { // it returns when it is stopped
+		history, err = turn.History(ctx)
+		stop()
+		return nil
+	})
+	if got := outputs(history, err); !slices.Equal(got, want) {
+		t.Errorf("the turn's history has %d outputs, which are not the %d that were published", len(got), len(want))
+	}
+	testbed.Check(t, s.Close(t.Context()))
 }
