@@ -2,6 +2,7 @@
 /** @import { Client } from "../../js/types/index.js" */
 /** @import { Panel } from "./dom.js" */
 import { connect, GatewayError } from "../../js/src/index.js";
+import { newSession } from "./changes.js";
 import { fill, h, onChange } from "./dom.js";
 import { reason } from "./format.js";
 import { icon } from "./icons.js";
@@ -18,19 +19,22 @@ import { workers } from "./workers.js";
  * What every page shares.
  * @typedef {object} App
  * @property {Client} client
+ * @property {Client} slowClient For the requests that take time in proportion to their size.
  * @property {Outcomes} outcomes
- * @property {boolean} mayAnswer
+ * @property {(right: string) => boolean} may Whether the token has a right.
+ * @property {string} prefix What the ids of the token's sessions start with.
  * @property {(error: unknown) => void} refused Takes any error of a request, and asks for a token if that is the cause.
  */
 
-const client = connect({ url: new URL(".", location.href), token, silenceMs: 9000, timeoutMs: 10_000 });
+const url = new URL(".", location.href);
+const client = connect({ url, token, silenceMs: 9000, timeoutMs: 10_000 });
 const dialog = tokenDialog();
 const main = h("main", { tabindex: -1 });
 const home = h("div", "home");
 const workersLink = h("a", { class: "side-link", href: workersHref }, icon("server"), "Workers");
 
 /** @type {App} */
-const app = { client, outcomes: new Outcomes(), mayAnswer: await identify(), refused };
+const app = { client, slowClient: connect({ url, token, timeoutMs: 120_000 }), outcomes: new Outcomes(), refused, ...(await identify()) };
 const sidebar = new Sidebar(app, ({ sessions, total }, whole) => {
   if (whole) drawHome(total > 0 ? "choose" : "first");
   if (!(page instanceof SessionPage)) return;
@@ -53,16 +57,19 @@ const drawHome = onChange((/** @type {"choose" | "first" | "locked"} */ state) =
   }[state]());
 });
 
-/** Restores the view state of the token's user, and returns whether they may answer. */
+/**
+ * Restores the view state of the token's user, and returns what they may do.
+ * @returns {Promise<Pick<App, "may" | "prefix">>}
+ */
 async function identify() {
   try {
     const { subject, all, prefix, sessions, rights } = await client.me();
     restoreViews(JSON.stringify([subject, all, prefix, sessions]));
-    return rights.includes("answer");
+    return { may: (right) => rights.includes(right), prefix: prefix ?? "" };
   } catch (error) {
     if (!token && error instanceof GatewayError && error.status === 401) forgetViews();
-    // The streams fail too, and say why. The gateway judges each answer in any case.
-    return true;
+    // The streams fail too, and say why. The gateway judges each request in any case.
+    return { may: () => true, prefix: "" };
   }
 }
 
@@ -116,7 +123,9 @@ document.documentElement.dataset.theme = localStorage.getItem("agentfold-theme")
 fill(document.body,
   button("Skip the session list", () => main.focus(), "skip"),
   h("aside", { class: "sidebar", "aria-label": "Navigation" },
-    h("a", { class: "brand", href: homeHref }, h("img", { src: new URL("icon.svg", import.meta.url).href, alt: "" }), "agentfold"),
+    h("header", "",
+      h("a", { class: "brand", href: homeHref }, h("img", { src: new URL("icon.svg", import.meta.url).href, alt: "" }), "agentfold"),
+      app.may("answer") && iconButton("plus", "New session", () => newSession(app))),
     sidebar.el,
     h("footer", "", workersLink, iconButton("key", "Access token", () => dialog.open()), iconButton("theme", "Switch theme", switchTheme))),
   main,

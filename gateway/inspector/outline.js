@@ -147,8 +147,7 @@ export class Outline {
   #takeEntry(entry) {
     const { order, epoch = 0 } = entry;
     if (turnEnds.includes(entry.type) && !entry.subagentId) {
-      const turn = () => this.#session.row("graph", this.#context.index.orderOf(`turn ${entry.epoch}`, entry.turnId));
-      this.#add(this.#main, order + nudge.turnEnd, () => turnEndView(entry, turn));
+      this.#add(this.#main, order + nudge.turnEnd, () => turnEndView(this.#context, entry));
     }
     const divider = this.#epochs.get(epoch) ?? Infinity;
     if (epoch < 2 || divider <= order + nudge.epoch) return;

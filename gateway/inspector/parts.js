@@ -4,6 +4,7 @@
 /** @import { RowView } from "./feed.js" */
 /** @import { Context } from "./session.js" */
 import { withoutAnsi } from "./ansi.js";
+import { forkButton, promptButtons } from "./changes.js";
 import { fill, h, onChange, patch } from "./dom.js";
 import * as format from "./format.js";
 import { icon } from "./icons.js";
@@ -71,9 +72,11 @@ function customView(session, order) {
  * @param {Part} first
  * @returns {RowView}
  */
-function textView({ session, index, state }, { order, type, role, state: firstState, attachments, createdAt }) {
+function textView(context, { order, type, role, state: firstState, subagentId, attachments, createdAt }) {
+  const { session, index, state } = context;
   const body = textBody(role === "user");
   const note = h("div", "part-note");
+  const buttons = role === "user" && !subagentId ? promptButtons(context, order) : undefined;
   const label = h("span", "thought-label");
   const gist = h("span", "thought-gist");
   const el = h("div", `row ${type === "reasoning" ? "thought" : role === "user" ? "prompt" : "reply"}`);
@@ -86,10 +89,13 @@ function textView({ session, index, state }, { order, type, role, state: firstSt
       h("span", role === "user" || role === "assistant" ? "unseen" : "role", `${format.capital(role)}:`),
       h("div", { class: "bubble", title: role === "user" && format.moment(createdAt) }, body.el),
       files > 0 && h("span", "aside", format.count(files, "attachment")),
-      note);
+      note,
+      buttons);
   }
   const draw = onChange((/** @type {Part} */ part, /** @type {string | undefined} */ fate) => {
     el.dataset.state = part.state;
+    // An edit starts from the whole text.
+    if (buttons) buttons.hidden = Boolean(part.textFrom);
     body.update(part.textFrom ? `…${part.text}` : part.text);
     patch(label, role === "plan" ? "Plan" : part.state === "streaming" ? "Thinking" : "Reasoning");
     patch(gist, part.text.slice(0, 200).replaceAll("**", ""));
@@ -196,18 +202,27 @@ function answered(value, name) {
 
 /**
  * The line under a turn that has ended.
+ * @param {Context} context
  * @param {Entry} entry
- * @param {() => GraphNode | undefined} readTurn
  * @returns {RowView}
  */
-export function turnEndView(entry, readTurn) {
+export function turnEndView(context, entry) {
+  const readTurn = () => context.session.row("graph", context.index.orderOf(`turn ${entry.epoch}`, entry.turnId));
   const line = h("div", "turn-end");
   const outcome = entry.type.slice("turn.".length);
   const draw = onChange((/** @type {GraphNode | undefined} */ turn) =>
     patch(line,
       h("span", outcome === "failed" ? "bad" : "", `Turn ${outcome}`),
       h("span", "", format.dotted(turn && format.took(turn), format.tokens(turn?.usage), format.cost(turn?.costUsd)))));
-  return { el: h("div", "row", line), update: () => draw(readTurn()) };
+  const fork = entry.turnId ? forkButton(context, entry.turnId, entry.order) : undefined;
+  return {
+    el: h("div", "row ending", line, fork),
+    update() {
+      draw(readTurn());
+      // A fork names its turn by the id, which means the newest turn that has it.
+      if (fork) fork.hidden = context.index.orderOf("turn", entry.turnId) > entry.order;
+    },
+  };
 }
 
 /**

@@ -92,7 +92,7 @@ const draftName = ({ order, sourceEventId }) => `answer ${order} ${sourceEventId
  * @param {() => void} changed Called when what is being approved changes.
  */
 function requestForm(context, order, changed) {
-  const { session, state, mayAnswer } = context;
+  const { session, state, may } = context;
   const action = /** @type {Action} */ (session.row("actions", order));
   const question = questionFields(action);
   const subject = question ? undefined : approvalSubject(context, action, changed);
@@ -142,7 +142,7 @@ function requestForm(context, order, changed) {
     body,
     h("p", "request-more", h("span", "", icon("down"), "More below")),
     problem,
-    h("footer", "", mayAnswer ? [!question && note, deny, accept] : h("span", "aside", "Your token can read this session, but not answer.")));
+    h("footer", "", may("answer") ? [!question && note, deny, accept] : h("span", "aside", "Your token can read this session, but not answer.")));
   keepDraft(el, state, draftName(action));
   return { el, order, update: () => subject?.update() };
 }

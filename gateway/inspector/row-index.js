@@ -22,7 +22,7 @@ export class RowIndex {
   }
 
   /**
-   * Returns the order of the newest row with an id, or 0. The kind is a list, "tool", "subagent", or "turn" and an epoch.
+   * Returns the order of the newest row with an id, or 0. The kind is a list, "tool", "subagent", or "turn" with or without an epoch.
    * @type {(kind: string, id: string | number | undefined) => number}
    */
   orderOf(kind, id) {
@@ -86,7 +86,7 @@ export class RowIndex {
     }
     for (const node of rows.graph ?? []) {
       if (node.nodeType === "turn") this.#note(`turn ${node.epoch}`, node.nodeId, node.order);
-      else if (node.nodeType === "subagent") this.#note("subagent", node.nodeId, node.order);
+      if (node.nodeType === "turn" || node.nodeType === "subagent") this.#note(node.nodeType, node.nodeId, node.order);
     }
     for (const part of rows.messages ?? []) {
       this.#note("card", part.artifactId ?? part.evidenceId ?? part.diagnosticId, part.order);

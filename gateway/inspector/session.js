@@ -3,7 +3,9 @@
 /** @import { IconName } from "./icons.js" */
 /** @import { App } from "./main.js" */
 /** @import { Attempt } from "./outcomes.js" */
+/** @import { ViewState } from "./view-state.js" */
 import { GatewayError } from "../../js/src/index.js";
+import { sessionMenu } from "./changes.js";
 import { details } from "./details.js";
 import { diagnostics } from "./diagnostics.js";
 import { fill, h, onChange, patch, throttled } from "./dom.js";
@@ -15,7 +17,7 @@ import { search } from "./search.js";
 import { team } from "./team.js";
 import { timeline } from "./timeline.js";
 import { exists, transcript } from "./transcript.js";
-import { ViewState } from "./view-state.js";
+import { sessionState } from "./view-state.js";
 import { waterfall } from "./waterfall.js";
 import { backLink, badge, button, empty, iconButton, iconLink } from "./widgets.js";
 
@@ -25,7 +27,9 @@ import { backLink, badge, button, empty, iconButton, iconLink } from "./widgets.
  * @property {Session} session
  * @property {RowIndex} index
  * @property {ViewState} state
- * @property {boolean} mayAnswer
+ * @property {App["client"]} client
+ * @property {App["slowClient"]} slowClient
+ * @property {App["may"]} may
  * @property {(tab: string, row?: number) => string} href
  * @property {(attempt: Omit<Attempt, "href"> & {row?: number}) => Promise<boolean>} send Every change that a person makes
  *   to the session goes through this.
@@ -73,14 +77,14 @@ export class SessionPage {
    * @param {App} app
    * @param {string} id
    */
-  constructor({ client, outcomes, mayAnswer, refused }, id) {
+  constructor({ client, slowClient, outcomes, may, refused }, id) {
     const session = client.session(id);
     const href = sessionHref.bind(undefined, id);
     this.#client = client;
     /** @type {Session} */
     this.session = session;
     this.#context = {
-      session, mayAnswer, href, index: new RowIndex(session), state: new ViewState(`session ${id}`),
+      client, slowClient, session, may, href, index: new RowIndex(session), state: sessionState(id),
       send: (attempt) => outcomes.send({ ...attempt, about: `${attempt.about} in ${id}`, href: href("transcript", attempt.row) }),
     };
     this.#details = details(this.#context, (order, reveal) => this.#panel?.select?.(order, reveal));
@@ -89,7 +93,7 @@ export class SessionPage {
     this.#links = views.map(([name, symbol]) =>
       (name === "search" ? iconLink(symbol, "Search this session", href(name)) : h("a", { href: href(name) }, icon(symbol), format.capital(name))));
     const unread = iconButton("unread", "Mark as unread", () => this.#markUnread(unread));
-    this.#actions = h("div", "session-actions", this.#links.at(-1), unread);
+    this.#actions = h("div", "session-actions", this.#links.at(-1), may("read") && unread, sessionMenu(this.#context));
     this.el = h("div", { class: "session", tabindex: -1 },
       h("header", "page-header",
         backLink(),
@@ -163,11 +167,14 @@ export class SessionPage {
     if (connection.status === "closed") return;
     const title = format.text(facts.title) || id;
     const waiting = format.unanswered(runtime);
+    const source = format.text(format.members(facts.forkedFrom).sessionId);
     const found = exists(this.session);
     document.title = `${waiting > 0 ? `(${waiting}) ` : ""}${title} · agentfold`;
     patch(this.#title, title);
     patch(this.#status, found && badge(runtime.status));
     patch(this.#facts, format.dotted(
+      facts.pinned === true && "Pinned",
+      facts.archived === true && "Archived",
       title !== id && id,
       format.text(facts.model),
       found && format.count(hydration.eventCount, "event"),
@@ -175,7 +182,7 @@ export class SessionPage {
       runtime.backgroundWork > 0 && `${runtime.backgroundWork} in the background`,
       format.tokens(format.members(facts.usage)),
       format.cost(facts.costUsd),
-    ));
+    ), source && [" · forked from ", h("a", { href: sessionHref(source) }, source)]);
     this.#actions.hidden = !found;
     this.#link.hidden = !found && connection.status === "live";
     this.#drawConnection(connection, hydration.status);

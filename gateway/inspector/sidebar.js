@@ -16,6 +16,7 @@ const filters = [
   ["Needs me", "needs-me", "Nothing is waiting for you."],
   ["Unread", "unread", "You have read everything."],
   ["Active", "active", "No session is at work."],
+  ["Archived", "archived", "No session is archived."],
 ];
 
 /** Sidebar is the live list of sessions. */
@@ -217,16 +218,19 @@ function sessionRow(id) {
     link,
     /** @type {(summary: Summary, current: boolean) => void} */
     update(summary, current) {
-      const { title, preview, status, backgroundWork, lastActivity } = summary;
+      const { title, pinned, archived, preview, status, backgroundWork, lastActivity } = summary;
       const [waiting, unread] = [format.unanswered(summary), summary.unread && !current];
       link.ariaCurrent = current ? "true" : null;
       link.classList.toggle("is-unread", unread);
       patch(link,
-        h("span", "session-line", h("span", "session-name", title || id), h("time", "", format.ago(lastActivity))),
+        h("span", "session-line",
+          h("span", "session-name", title || id),
+          pinned && h("span", { class: "mark", role: "img", "aria-label": "pinned" }, icon("pin")),
+          h("time", "", format.ago(lastActivity))),
         h("span", "session-preview", !title && preview),
         h("span", "session-state",
           waiting > 0 ? badge("waiting", waiting > 1 ? `Needs you · ${waiting}` : "Needs you") : h("span", `dot ${tone(status)}`),
-          h("span", "session-rest", format.dotted(waiting === 0 && format.capital(status), backgroundWork > 0 && `${backgroundWork} in the background`, Boolean(title) && id)),
+          h("span", "session-rest", format.dotted(waiting === 0 && format.capital(status), archived && "archived", backgroundWork > 0 && `${backgroundWork} in the background`, Boolean(title) && id)),
           unread && h("span", { class: "unread", role: "img", "aria-label": "unread" })));
     },
   };

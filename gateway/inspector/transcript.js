@@ -19,7 +19,7 @@ export const exists = ({ hydration }) => hydration.eventCount + hydration.invali
  * @returns {Panel}
  */
 export function transcript(context) {
-  const { session, state, mayAnswer } = context;
+  const { session, state, may } = context;
   const placeholder = h("div");
   /** @type {Feed} */
   const feed = new Feed(context, { label: "Transcript", kind: "transcript", placeholder, create: (key) => outline.create(key) });
@@ -37,7 +37,7 @@ export function transcript(context) {
   const drawPlaceholder = onChange((/** @type {"deleted" | "missing" | "blank"} */ kind) => fill(placeholder, {
     deleted: () => empty("cross", "This session was deleted", h("p", "", "Its events and its snapshot are gone.")),
     missing: () => empty("search", "No session has this id", h("p", "", "Check the id. If a runtime publishes to it, its messages appear here at once."),
-      mayAnswer && button("Start it with a prompt", start)),
+      may("answer") && button("Start it with a prompt", start)),
     blank: () => empty("chat", "No messages yet", h("p", "", "They appear here as soon as a runtime publishes to this session.")),
   }[kind]()));
 
@@ -46,13 +46,14 @@ export function transcript(context) {
     if (exists(session)) state.set("starting", undefined);
     const writable = exists(session) || (state.get("starting", false) && !session.deleted);
     drawPlaceholder(writable ? "blank" : session.deleted ? "deleted" : "missing");
-    box.el.hidden = !writable || !mayAnswer;
+    box.el.hidden = !writable || !may("answer");
     outline.take(rows);
     pending.take(rows);
     box.update();
     feed.schedule();
   }
   take(session.state);
+  if (state.get("starting", false)) queueMicrotask(box.focus);
   const unsubscribe = session.subscribe(({ reset, rows }) => {
     if (reset) {
       feed.clear();

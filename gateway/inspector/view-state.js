@@ -49,6 +49,9 @@ function putLast(map, key, value, limit) {
   if (map.size > limit) map.delete(map.keys().next().value ?? key);
 }
 
+/** @param {string} id */
+export const sessionState = (id) => new ViewState(`session ${id}`);
+
 /** ViewState holds the named values of one session, or of the session list. A value must survive JSON. */
 export class ViewState {
   #scope;

@@ -1,4 +1,4 @@
-/** @import { DeploymentStatus, StreamStatus, WorkerStatus } from "../../js/types/index.js" */
+/** @import { DeploymentStatus, ProjectionStatus, StreamStatus, WorkerStatus } from "../../js/types/index.js" */
 /** @import { Child, Panel } from "./dom.js" */
 /** @import { App } from "./main.js" */
 import { h, patch } from "./dom.js";
@@ -42,7 +42,7 @@ export function workers({ client, refused }) {
 
   /** @param {DeploymentStatus} status */
   function draw(status) {
-    const { namespace, partitions, workers, lag, streams, sessions, events, invalid, fenced, duplicates } = status;
+    const { namespace, partitions, workers, lag, waiting, projections, streams, sessions, events, invalid, fenced, duplicates } = status;
     const behind = lag.seconds >= behindSeconds && "warn";
     patch(about, format.dotted(`Namespace ${namespace}`, format.count(partitions, "partition"), `as of ${format.clock(new Date().toISOString())}`));
     patch(body,
@@ -54,6 +54,11 @@ export function workers({ client, refused }) {
         stat("Sessions", format.number(sessions)),
         stat("Events applied", format.number(events))),
       workers.length > 0 && section("Workers", table(["Worker", "State", "Partitions", "Sessions in memory", "Lag", "Up for"], workers.map(workerRow))),
+      section("Waiting for a runtime", h("dl", "stats",
+        stat("Prompts", format.number(waiting.prompts)),
+        stat("Ready to claim", format.number(waiting.ready)),
+        stat("Longest wait", waiting.prompts > 0 ? format.duration(waiting.seconds * 1000) : "None"))),
+      projections.length > 0 && section("Projections and handlers", table(["Name", "State", "Workers", "Lag", "Size"], projections.map(projectionRow))),
       section("Storage", table(["Stream", "State", "Messages", "Size", "Replicas up to date"], streams.map(streamRow))),
       section("Events that changed nothing", h("dl", "stats",
         stat("Duplicates", format.number(duplicates)),
@@ -77,7 +82,7 @@ const fullness = ({ bytes, maxBytes }) => (maxBytes ? bytes / maxBytes : 0);
  * What an operator must act on, the worst first.
  * @type {(status: DeploymentStatus) => Child[]}
  */
-function problems({ unowned, setAside, streams }) {
+function problems({ unowned, setAside, streams, projections }) {
   const links = setAside.slice(0, shownSetAside).flatMap((id, i) => [i > 0 && ", ", h("a", { href: sessionHref(id) }, id)]);
   const degraded = streams.filter(({ missing, current, replicas }) => !missing && current < replicas);
   return [
@@ -90,6 +95,8 @@ function problems({ unowned, setAside, streams }) {
     setAside.length > 0 && callout("warn", `${format.count(setAside.length, "session")} set aside`,
       h("p", "", "The workers have gone on without these, and their snapshots lag until they catch up from the log."),
       h("p", "", links, setAside.length > shownSetAside && ` and ${format.number(setAside.length - shownSetAside)} more`)),
+    ...projections.filter(hasErrors).map(({ name, version, errors }) => callout("warn", `Sessions have stopped in version ${version} of ${name}`,
+      h("ul", "", Object.entries(errors).map(([id, error]) => h("li", "", h("a", { href: sessionHref(id) }, id), `: ${error}`))))),
   ];
 }
 
@@ -103,6 +110,24 @@ function workerRow({ id, host, problem, leaving, partitions, sessions, lag, lagS
     format.number(sessions),
     lag > 0 ? format.dotted(format.count(lag, "message"), format.duration(lagSeconds * 1000)) : "None",
     format.duration(Math.max(0, Date.now() - Date.parse(started))),
+  ];
+}
+
+/** @param {ProjectionStatus} projection */
+const hasErrors = ({ errors }) => Object.keys(errors).length > 0;
+
+/** @param {ProjectionStatus} projection */
+function projectionRow(projection) {
+  const { name, version, workers, unowned, lag, bytes, caughtUp } = projection;
+  const fault = (workers.length === 0 && badge("waiting", "Not running")) || (hasErrors(projection) && badge("failed", "Failing"));
+  return [
+    h("div", "", h("code", "", name), h("p", "aside", `Version ${version}`)),
+    h("div", "",
+      fault || (caughtUp ? badge("live", "Caught up") : badge("running", "Catching up")),
+      h("p", "aside", workers.length > 0 && unowned.length > 0 && `${format.count(unowned.length, "partition")} without a worker`)),
+    format.number(workers.length),
+    lag.messages > 0 ? format.dotted(format.count(lag.messages, "message"), format.duration(lag.seconds * 1000)) : "None",
+    format.size(bytes),
   ];
 }
 

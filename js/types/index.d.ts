@@ -271,6 +271,8 @@ export interface DeploymentStatus {
   setAside: readonly string[];
   /** What is in the log and in no snapshot yet. `seconds` is the age of the oldest of it. */
   lag: { messages: number; events: number; seconds: number; estimated?: boolean };
+  /** The prompts and durable answers that wait for a runtime, how many can be claimed now, and the oldest one's wait. */
+  waiting: { prompts: number; ready: number; seconds: number };
   projections: readonly ProjectionStatus[];
   streams: readonly StreamStatus[];
   sessions: number;

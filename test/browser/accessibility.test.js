@@ -51,6 +51,11 @@ const views = {
     await page.getByText("may not have arrived").waitFor();
   }],
   missing: ["sessions/nobody", "No session has this id", (page) => press(page, "Dismiss")],
+  menu: ["sessions/tour", "Turn completed", (page) => press(page, "More actions")],
+  edit: ["sessions/tour", "Turn completed", async (page) => {
+    await page.keyboard.press("Escape");
+    await press(page, "Edit");
+  }],
   workers: ["workers", "Storage"],
   token: ["", "Fix the double charge", (page) => press(page, "Access token")],
 };

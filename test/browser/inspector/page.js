@@ -2,6 +2,7 @@
 import assert from "node:assert/strict";
 import { existsSync } from "node:fs";
 import { fileURLToPath } from "node:url";
+import { approval, message } from "../events.js";
 import { eventually, inspectorUrl, open, profile, serve } from "../harness.js";
 
 export const service = await serve();
@@ -33,4 +34,17 @@ export async function recording(t, name) {
   if (!existsSync(file) && !process.env.CI) return t.skip(`${file} is missing`) ?? false;
   await service.run(["publish", "--format", "claude", name, file]);
   return true;
+}
+
+let authenticated;
+export const withAuthentication = () => (authenticated ??= serve({ AUTH_SECRET: "s".repeat(32) }).then(async (guarded) => {
+  const mint = async (...args) => (await guarded.run(["token", ...args])).trim();
+  guarded.token = await mint("--all", "--rights", "publish");
+  for (const id of ["acme.one", "other.one"]) await guarded.publish(id, message("m", `Inside ${id}`), approval("a", "c", {}));
+  return { guarded, mint };
+}));
+
+export async function give(page, token) {
+  await page.getByRole("dialog").getByLabel("Token", { exact: true }).fill(token);
+  await Promise.all([page.waitForEvent("load"), press(page, "Use token")]);
 }

@@ -5,20 +5,7 @@ import { jetstreamManager } from "@nats-io/jetstream";
 import { connect } from "@nats-io/transport-node";
 import { approval, at, delta, message, prompt, times } from "../events.js";
 import { eventually, freeAddress, inspectorUrl, open, profile, serve } from "../harness.js";
-import { goTo, inspect, inView, lists, press, reads, recording, service, shows } from "./page.js";
-
-let authenticated;
-const withAuthentication = () => (authenticated ??= serve({ AUTH_SECRET: "s".repeat(32) }).then(async (guarded) => {
-  const mint = async (...args) => (await guarded.run(["token", ...args])).trim();
-  guarded.token = await mint("--all", "--rights", "publish");
-  for (const id of ["acme.one", "other.one"]) await guarded.publish(id, message("m", `Inside ${id}`), approval("a", "c", {}));
-  return { guarded, mint };
-}));
-
-async function give(page, token) {
-  await page.getByRole("dialog").getByLabel("Token", { exact: true }).fill(token);
-  await Promise.all([page.waitForEvent("load"), press(page, "Use token")]);
-}
+import { give, goTo, inspect, inView, lists, press, reads, recording, service, shows, withAuthentication } from "./page.js";
 
 test("a gateway with authentication asks for a token, and the page obeys its scope", async (t) => {
   const { guarded, mint } = await withAuthentication();
