@@ -29,8 +29,9 @@ func (*Server) inspectorAsset(c *call) error {
 func (*Server) clientAsset(c *call) error { return sendAsset(c, js.Source, c.r.PathValue("file")) }
 
 // inspectorPolicy lets the page load only its own files and talk only to its own gateway. Trusted Types make the
-// browser refuse text as markup, and no other page may frame the approval buttons.
-const inspectorPolicy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; " +
+// browser refuse text as markup, and no other page may frame the approval buttons. Attachments are read from the
+// gateway or from data: URLs, and shown from blobs.
+const inspectorPolicy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' blob:; connect-src 'self' data:; " +
 	"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'"
 
 // assetTypes stands in for the host's table, which on some systems gives modules a type that browsers refuse.

@@ -32,7 +32,7 @@ export function newSession({ prefix }) {
  */
 export function sessionMenu(context) {
   const { client, session, state, may, send } = context;
-  if (!may("answer")) return undefined;
+  if (!may("answer") && !may("delete")) return undefined;
   const menu = h("div", { class: "menu", popover: true, role: "group", "aria-label": "Session actions", onbeforetoggle: draw });
   const control = iconButton("more", "More actions", () => {});
   control.popoverTargetElement = menu;
@@ -46,6 +46,17 @@ export function sessionMenu(context) {
     confirm: "Rename",
     field: { label: "Title", value: format.text(session.facts.title), optional: true, draft: [state, "title"] },
   }, (title) => change("the title", "The new title", { title }));
+
+  const erase = () => ask({
+    title: "Delete the session",
+    says: `This erases ${session.id} for every user, with its events and files. It cannot be undone.`,
+    confirm: "Delete",
+    danger: true,
+  }, async () => {
+    const deleted = await send({ about: "the deletion", what: "The deletion", control, request: () => client.deleteSession(session.id) });
+    if (deleted) state.clear();
+    return deleted;
+  });
 
   /** @type {(label: string, act: () => unknown) => HTMLElement} */
   const item = (label, act) => button(label, () => {
@@ -64,7 +75,8 @@ export function sessionMenu(context) {
         item(pinned ? "Unpin" : "Pin", () => change("the pin", `${pinned ? "Unpinning" : "Pinning"} the session`, { pinned: !pinned })),
         item(archived ? "Unarchive" : "Archive", () => change("archiving", `${archived ? "Unarchiving" : "Archiving"} the session`, { archived: !archived })),
       ],
-      mayFork(context) && item("Fork…", () => fork(context, control)));
+      mayFork(context) && item("Fork…", () => fork(context, control)),
+      may("delete") && item("Delete…", erase));
   }
   return h("div", "", control, menu);
 }
@@ -117,10 +129,10 @@ export function promptButtons({ session, state, may, send }, order) {
     const part = read();
     ask({
       title: "Edit the prompt",
-      says: `This takes the prompt's place. ${withdraws}`,
+      says: `This takes the prompt's place${part.attachments ? ", and keeps its files" : ""}. ${withdraws}`,
       confirm: "Send the edit",
-      field: { label: "New text", value: part.text, multiline: true, draft: [state, `edit ${part.sourceEventId} ${part.partId}`] },
-    }, (text) => send({ about, what: "Your edit", control: edit, row: order, request: () => session.edit(part, text) }));
+      field: { label: "New text", value: part.text, optional: Boolean(part.attachments), multiline: true, draft: [state, `edit ${part.sourceEventId} ${part.partId}`] },
+    }, (text) => send({ about, what: "Your edit", control: edit, row: order, request: () => session.edit(part, text, { attachments: part.attachments }) }));
   });
   const again = iconButton("again", "Regenerate", () => {
     const part = read();

@@ -4,6 +4,7 @@
 /** @import { RowView } from "./feed.js" */
 /** @import { Context } from "./session.js" */
 import { withoutAnsi } from "./ansi.js";
+import { attachmentsView } from "./attachments.js";
 import { forkButton, promptButtons } from "./changes.js";
 import { fill, h, onChange, patch } from "./dom.js";
 import * as format from "./format.js";
@@ -72,11 +73,13 @@ function customView(session, order) {
  * @param {Part} first
  * @returns {RowView}
  */
-function textView(context, { order, type, role, state: firstState, subagentId, attachments, createdAt }) {
+function textView(context, { order, type, role, state: firstState, subagentId, createdAt }) {
   const { session, index, state } = context;
   const body = textBody(role === "user");
   const note = h("div", "part-note");
   const buttons = role === "user" && !subagentId ? promptButtons(context, order) : undefined;
+  const files = attachmentsView(session);
+  const bubble = h("div", { class: "bubble", title: role === "user" && format.moment(createdAt) });
   const label = h("span", "thought-label");
   const gist = h("span", "thought-gist");
   const el = h("div", `row ${type === "reasoning" ? "thought" : role === "user" ? "prompt" : "reply"}`);
@@ -84,11 +87,10 @@ function textView(context, { order, type, role, state: firstState, subagentId, a
     const summary = h("summary", "", icon("spark"), label, gist, icon("chevron"));
     el.append(state.keepOpen(h("details", "", summary, body.el), `thought ${order}`, firstState === "streaming" || role === "plan"), note);
   } else {
-    const files = format.items(attachments).length;
     fill(el,
       h("span", role === "user" || role === "assistant" ? "unseen" : "role", `${format.capital(role)}:`),
-      h("div", { class: "bubble", title: role === "user" && format.moment(createdAt) }, body.el),
-      files > 0 && h("span", "aside", format.count(files, "attachment")),
+      fill(bubble, body.el),
+      files.el,
       note,
       buttons);
   }
@@ -97,6 +99,8 @@ function textView(context, { order, type, role, state: firstState, subagentId, a
     // An edit starts from the whole text.
     if (buttons) buttons.hidden = Boolean(part.textFrom);
     body.update(part.textFrom ? `…${part.text}` : part.text);
+    bubble.hidden = !part.text && Boolean(part.attachments);
+    files.update(part.attachments);
     patch(label, role === "plan" ? "Plan" : part.state === "streaming" ? "Thinking" : "Reasoning");
     patch(gist, part.text.slice(0, 200).replaceAll("**", ""));
     patch(note, part.state === "interrupted" ? badge("interrupted") : fate && badge(fate));

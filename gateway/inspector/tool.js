@@ -2,6 +2,7 @@
 /** @import { RowView } from "./feed.js" */
 /** @import { Context } from "./session.js" */
 import { ansi } from "./ansi.js";
+import { attachmentsView } from "./attachments.js";
 import { fill, h, onChange, patch } from "./dom.js";
 import * as format from "./format.js";
 import { icon } from "./icons.js";
@@ -38,6 +39,7 @@ export function toolView({ session, state }, order) {
       mark(tool.status),
       h("span", "card-name", tool.name || "Tool call"),
       h("span", "card-gist", toolGist(tool)),
+      Boolean(tool.attachments?.length) && h("span", { class: "mark", role: "img", "aria-label": "has files" }, icon("clip")),
       h("span", `card-meta ${tool.status === "running" || tool.status === "completed" ? "" : tone(tool.status)}`, note),
       icon("chevron"));
   });
@@ -51,17 +53,19 @@ export function toolView({ session, state }, order) {
 }
 
 /**
- * A call's input and output.
+ * A call's input, output and files.
  * @type {(session: Session, order: number) => {el: HTMLElement, update: () => void}}
  */
 export function toolValues(session, order) {
   const [input, output] = [valueView(session, "Input"), valueView(session, "Output", { terminal: true })];
+  const files = attachmentsView(session);
   const draw = onChange((/** @type {Tool | undefined} */ tool) => {
     input.update(tool?.input, tool?.inputPreview, tool?.inputRef);
     output.update(tool?.output, tool?.outputPreview, tool?.outputRef);
     output.el.hidden = tool?.output === undefined && !tool?.outputPreview && !tool?.outputRef;
+    files.update(tool?.attachments);
   });
-  return { el: h("div", "card-body", input.el, output.el), update: () => draw(session.row("tools", order)) };
+  return { el: h("div", "card-body", input.el, output.el, files.el), update: () => draw(session.row("tools", order)) };
 }
 
 /** @param {Tool} tool */

@@ -75,6 +75,11 @@ export class ViewState {
     saveSoon();
   }
 
+  clear() {
+    scopes.delete(this.#scope);
+    saveSoon();
+  }
+
   /**
    * Opens or closes a card as the reader left it, and records what they do with it from now on.
    * @type {(card: HTMLDetailsElement, name: string, usually: boolean) => HTMLDetailsElement}

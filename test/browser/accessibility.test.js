@@ -3,7 +3,7 @@ import assert from "node:assert/strict";
 import { join } from "node:path";
 import { test } from "node:test";
 import axe from "axe-core";
-import { approval, at, form, message, prompt, subagent, tool } from "./events.js";
+import { approval, at, form, message, pixel, prompt, subagent, tool } from "./events.js";
 import { eventually, open, profile } from "./harness.js";
 import { frames, phone, press, service } from "./inspector/page.js";
 
@@ -27,6 +27,9 @@ await service.publish("asking", [...prompt("t", "Ship it"), ...tool("c", "Bash",
   { type: "turn.started", turnId: "u", epoch: 2 },
   form("q", { dryRun: { type: "boolean", default: true, description: "Change nothing" }, replicas: { type: "integer", description: "How many to run" }, zones: { type: "array", items: { enum: ["eu", "us"] } } }, ["replicas"]),
   approval("a", "d", { command: "kubectl rollout restart deploy/pay" }));
+await service.publish("files", { type: "turn.started", turnId: "t", payload: { text: "What is this?", attachments: [pixel] } },
+  { type: "custom.updated", payload: { name: "weather", data: { degrees: 3 } } },
+  { type: "model.completed", payload: { text: "A dot.", attachments: [{ name: "report.pdf", url: "https://example.com/report.pdf" }] } });
 const grep = (await service.snapshot("tour")).state.tools.find(({ name }) => name === "Grep").order;
 
 /** Each view's address, the text that shows it has loaded, and what is then done in it. */
@@ -55,6 +58,11 @@ const views = {
   edit: ["sessions/tour", "Turn completed", async (page) => {
     await page.keyboard.press("Escape");
     await press(page, "Edit");
+  }],
+  files: ["sessions/files", "report.pdf", (page) => page.locator("[type=file]").setInputFiles({ name: "notes.txt", mimeType: "text/plain", buffer: Buffer.from("Hi") })],
+  delete: ["sessions/files", "report.pdf", async (page) => {
+    await press(page, "More actions");
+    await press(page, "Delete…");
   }],
   workers: ["workers", "Storage"],
   token: ["", "Fix the double charge", (page) => press(page, "Access token")],

@@ -65,3 +65,10 @@ export const form = (actionId, properties, required = []) =>
 export const at = (seconds, event) => ({ ...event, timestamp: new Date(Date.UTC(2026, 0, 1) + seconds * 1000).toISOString() });
 
 export const times = (n, make) => Array.from({ length: n }, (_, i) => make(i)).flat();
+
+/** A picture of one pixel. */
+export const pixel = {
+  name: "dot.png",
+  mediaType: "image/png",
+  url: "data:image/png;base64,iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAIAAACQd1PeAAAADElEQVR4nGPwD7oJAAJuAXtbd+qhAAAAAElFTkSuQmCC",
+};

@@ -2,6 +2,7 @@
 import "./inspector/streaming.js";
 import "./inspector/answers.js";
 import "./inspector/changes.js";
+import "./inspector/files.js";
 import "./inspector/truth.js";
 import "./inspector/finding.js";
 import "./inspector/reading.js";

@@ -67,7 +67,7 @@ test("a fork opens with the history up to its turn, and an id that is taken is r
   await reads(page.locator(".ending:has(.row-actions[hidden]) + .prompt .text"), ["Two?"]);
 });
 
-test("a session is renamed, pinned and archived", async (t) => {
+test("a session is renamed, pinned, archived and deleted", async (t) => {
   await service.publish("tidy.old", message("m", "Hi"));
   await service.publish("tidy.new", message("m", "Hi"));
   const page = await inspect(t, "tidy.old");
@@ -87,6 +87,15 @@ test("a session is renamed, pinned and archived", async (t) => {
   await lists(page);
   await choose(page, "Unpin");
   await eventually(async () => !(await stateOf("tidy.old")).session.pinned);
+
+  await page.getByRole("radiogroup").getByText("All").click();
+  await choose(page, "Delete…");
+  await press(page, "Cancel");
+  await lists(page, "tidy.new", "<b>Plans</b>");
+  await choose(page, "Delete…");
+  await press(page, "Delete");
+  await page.getByText("This session was deleted").waitFor();
+  await lists(page, "tidy.new");
 });
 
 test("a custom part shows its data, changes in place, and loads data that is large", async (t) => {
@@ -117,7 +126,7 @@ test("a change is offered only to a token that has the right for it", async (t) 
   const { guarded, mint } = await withAuthentication();
   await guarded.publish("rights.one", exchange("a", "One?", "One"));
   const page = await open(await profile(t), inspectorUrl(guarded, "rights.one"));
-  const offered = () => page.getByRole("button", { name: /^(New session|More actions|Edit|Regenerate|Fork from here)$/ }).count();
+  const offered = () => page.getByRole("button", { name: /^(New session|More actions|Edit|Regenerate|Fork from here|Attach files)$/ }).count();
   await give(page, await mint("--prefix", "rights", "--rights", "read"));
   await shows(page, "One");
   await page.getByRole("button", { name: "Mark as unread" }).waitFor();
@@ -125,7 +134,7 @@ test("a change is offered only to a token that has the right for it", async (t) 
 
   await press(page, "Access token");
   await give(page, await mint("--prefix", "rights", "--rights", "read,answer"));
-  await eventually(async () => (await offered()) === 5);
+  await eventually(async () => (await offered()) === 6);
   await press(page, "More actions");
   await reads(page.locator(".menu button"), ["Rename…", "Pin", "Archive", "Fork…"]);
   await press(page, "New session");
