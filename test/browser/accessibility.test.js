@@ -27,7 +27,7 @@ await service.publish("asking", [...prompt("t", "Ship it"), ...tool("c", "Bash",
   { type: "turn.started", turnId: "u", epoch: 2 },
   form("q", { dryRun: { type: "boolean", default: true, description: "Change nothing" }, replicas: { type: "integer", description: "How many to run" }, zones: { type: "array", items: { enum: ["eu", "us"] } } }, ["replicas"]),
   approval("a", "d", { command: "kubectl rollout restart deploy/pay" }));
-await service.publish("files", { type: "turn.started", turnId: "t", payload: { text: "What is this?", attachments: [pixel] } },
+await service.publish("files", { type: "turn.submitted", turnId: "t", payload: { text: "What is this?", attachments: [pixel] } },
   { type: "custom.updated", payload: { name: "weather", data: { degrees: 3 } } },
   { type: "model.completed", payload: { text: "A dot.", attachments: [{ name: "report.pdf", url: "https://example.com/report.pdf" }] } });
 const grep = (await service.snapshot("tour")).state.tools.find(({ name }) => name === "Grep").order;
