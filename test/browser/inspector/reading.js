@@ -85,8 +85,8 @@ test("a tool's output has its terminal colours, and no escape codes", async (t) 
   await service.publish("colours", tool("c", "Bash", { command: "short" }, output), tool("d", "Bash", { command: "long" }, output.repeat(100)));
   const page = await inspect(t, "colours");
   for (const command of ["short", "long"]) await page.locator(".card-gist").getByText(command).click();
-  await eventually(async () => (await page.locator(".value:last-child .code").count()) === 2);
-  const [short, long] = await page.locator(".value:last-child .code").allTextContents();
+  await eventually(async () => (await page.locator(".value + .value .code").count()) === 2);
+  const [short, long] = await page.locator(".value + .value .code").allTextContents();
   assert.equal(short, "PASS ok dim\n");
   assert.ok(long.startsWith(short.repeat(10)), long);
   assert.equal(await page.locator(".ansi-green.ansi-bold").first().textContent(), "PASS");
