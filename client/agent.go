@@ -124,7 +124,10 @@ func (t *Tool) Progress(ctx context.Context, message string) error {
 }
 
 // Result ends the call. Its output is any value that encodes as JSON, of up to 64 MiB.
-func (t *Tool) Result(ctx context.Context, output any, attachments ...envelope.Attachment) error {
+func (t *Tool) Result(ctx context.Context, output any) error { return t.ResultWithFiles(ctx, output) }
+
+// ResultWithFiles is Result for a call that has also made files. They are given as for Agent.Attach.
+func (t *Tool) ResultWithFiles(ctx context.Context, output any, attachments ...envelope.Attachment) error {
 	payload := fields{"output": output}
 	if len(attachments) > 0 {
 		payload["attachments"] = attachments

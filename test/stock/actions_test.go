@@ -110,7 +110,7 @@ func cite(ctx context.Context, turn *client.Turn) error {
 	source := &envelope.Event{Type: envelope.EvidenceChanged, EvidenceID: turn.ID, Payload: []byte(`{"title":"A","contentRef":"https://example.com/a"}`)}
 	tool, err := turn.StartTool(ctx, "capture", struct{}{})
 	return errors.Join(err,
-		tool.Result(ctx, "captured", envelope.Attachment{Name: "shot.txt", URL: "data:text/plain,a%20screenshot"}),
+		tool.ResultWithFiles(ctx, "captured", envelope.Attachment{Name: "shot.txt", URL: "data:text/plain,a%20screenshot"}),
 		turn.Attach(ctx, envelope.Attachment{Name: "chart.txt", URL: "data:text/plain,a%20chart"}),
 		turn.Publish(ctx, source))
 }
