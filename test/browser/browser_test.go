@@ -20,9 +20,7 @@ func TestPackage(t *testing.T) { run(t, "package.test.js") }
 func TestDemo(t *testing.T)    { run(t, "demo.test.js") }
 
 func TestChatApp(t *testing.T) {
-	if testing.Short() {
-		t.Skip("this test is slow")
-	}
+	testbed.Slow(t, "it builds an app and drives a browser")
 	runtime := filepath.Join(t.TempDir(), "runtime")
 	if out, err := exec.Command("go", "build", "-o", runtime, "../../examples/chat/runtime").CombinedOutput(); err != nil {
 		t.Fatalf("%v: %s", err, out)

@@ -267,6 +267,7 @@ func (r *trial) check(s *session) {
 
 // This shows that the test above can fail.
 func TestFaultsCatchAWorkerWithoutCompareAndSet(t *testing.T) {
+	testbed.Slow(t, "it takes a build and a cluster")
 	t.Parallel()
 	const sound = "revision, err := w.st.Snapshots.Update(ctx, subjects.SessionKey(w.id), head, w.revision)"
 	const broken = "revision, err := w.revision, w.st.Snapshots.Put(ctx, subjects.SessionKey(w.id), head)"

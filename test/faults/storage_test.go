@@ -165,6 +165,7 @@ func TestFaultsOfAFullStore(t *testing.T) {
 }
 
 func TestFaultsOfAFullDisk(t *testing.T) {
+	testbed.Slow(t, "it fills a disk several times")
 	t.Parallel()
 	disk := testbed.SmallDisk(t, 64)
 	m := startMachine(t, "AGENTFOLD_DATA_DIR="+filepath.Join(disk, "data"))

@@ -107,9 +107,7 @@ func TestTheMainJobThroughALeafNode(t *testing.T) {
 }
 
 func TestTheMainJobThroughALeafNodeOfACluster(t *testing.T) {
-	if testing.Short() {
-		t.Skip("it starts a cluster")
-	}
+	testbed.Slow(t, "it starts a cluster")
 	t.Parallel()
 	cluster := testbed.Cluster(t, 3, `jetstream { domain: hub }`, `leafnodes { listen: "127.0.0.1:-1" }`)
 	leaf := testbed.Leaf(t, cluster.Nodes[0].Await(`leafnode connections on (\S+)`))
@@ -133,9 +131,7 @@ func TestTheMainJobOnALimitedAccount(t *testing.T) {
 }
 
 func TestTheMainJobOnAnAccountWithOnlyATierOfThreeReplicas(t *testing.T) {
-	if testing.Short() {
-		t.Skip("it starts a cluster")
-	}
+	testbed.Slow(t, "it starts a cluster")
 	t.Parallel()
 	config, creds := operatorMode(t, func(limits *jwt.OperatorLimits) {
 		limits.JetStreamTieredLimits = jwt.JetStreamTieredLimits{"R3": {DiskStorage: 200 << 20, Streams: 10, Consumer: 50, MaxBytesRequired: true}}

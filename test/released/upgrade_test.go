@@ -38,6 +38,7 @@ func releasedBinary(t *testing.T) string {
 }
 
 func TestOldAndNewWorkersSideBySideLoseNothing(t *testing.T) {
+	testbed.Slow(t, "it builds the release")
 	t.Parallel()
 	server := testbed.Server(t)
 	st, env := server.Store(), server.Env()

@@ -18,8 +18,17 @@ import (
 // Search counts, by stream, the messages on the server that hold one of some texts.
 func Search(t testing.TB, st *store.Store, texts ...string) map[string]int {
 	t.Helper()
-	found, names := map[string]int{}, st.JS.StreamNames(t.Context())
-	for stream := range names.Name() {
+	var streams []string
+	Eventually(t, func() bool { // a cluster that is electing its leader leaves the request unanswered
+		names := st.JS.StreamNames(t.Context())
+		streams = nil
+		for name := range names.Name() {
+			streams = append(streams, name)
+		}
+		return names.Err() == nil
+	}, "the names of the streams")
+	found := map[string]int{}
+	for _, stream := range streams {
 		Check(t, st.Scan(t.Context(), store.Reader{Stream: stream, Handle: func(r *store.Record) error {
 			for _, text := range texts {
 				if bytes.Contains(r.Data, []byte(text)) {
@@ -30,7 +39,6 @@ func Search(t testing.TB, st *store.Store, texts ...string) map[string]int {
 			return nil
 		}}))
 	}
-	Check(t, names.Err())
 	return found
 }
 
