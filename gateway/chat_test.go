@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"net/http"
 	"strings"
 	"testing"
 
@@ -72,9 +73,9 @@ func TestAMessageThatIsTooLargeDoesNotEndTheChat(t *testing.T) {
 	g := r.gateway(Config{})
 	huge := `{"id":"m1","role":"user","parts":[{"type":"file","url":"data:,` + strings.Repeat("x", maxChatBody) + `"}]}`
 	g.post("/v1/chat", `{"id":"s","messages":[`+huge+`]}`).is(413)
-	next := g.open("POST", "/v1/chat", strings.NewReader(`{"id":"s","messages":[`+huge+`,{"id":"m2","role":"user","parts":[{"type":"text","text":"Hi"}]}]}`))
+	next := g.open(http.MethodPost, "/v1/chat", strings.NewReader(`{"id":"s","messages":[`+huge+`,{"id":"m2","role":"user","parts":[{"type":"text","text":"Hi"}]}]}`))
 	defer next.Body.Close()
-	if types := r.loggedTypes("s"); next.StatusCode != 200 || types != "prompt.sent" {
+	if types := r.loggedTypes("s"); next.StatusCode != http.StatusOK || types != "prompt.sent" {
 		t.Errorf("the status is %d, and the log has %s", next.StatusCode, types)
 	}
 }
