@@ -42,14 +42,19 @@ func (s *Scheduler) underMemoryPressure() bool {
 // reader go on if there is room.
 func (s *Scheduler) freeMemory() {
 	for e := s.idle.front(); e != nil && (s.overBudget() || s.now.Sub(e.since) >= evictAfter); e = s.idle.front() {
-		s.setValue(e, nil, 0)
-		s.dropAllMessages(e) // there are none, but this frees their array
 		s.memory.evictions++
-		s.rest(e)
+		s.evict(e)
 	}
 	if s.memory.messages <= s.messageLimit() {
 		s.reader.pausedAt = time.Time{}
 	}
+}
+
+// evict frees the state of an idle session.
+func (s *Scheduler) evict(e *session) {
+	s.setValue(e, nil, 0)
+	s.dropAllMessages(e) // there are none, but this frees their array
+	s.rest(e)
 }
 
 // unblockReader quarantines each session that takes a third of the room while the reader has been waiting for some.

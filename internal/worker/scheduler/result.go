@@ -163,5 +163,7 @@ func (s *Scheduler) finishPurge(e *session, failed bool) {
 		e.purgeLink.join(&s.toPurge)
 	case e.is(evicted):
 		s.rest(e)
+	case e.is(idle) && e.committed.Seq == e.deleted: // nothing has followed the deletion, and most likely nothing will
+		s.evict(e)
 	}
 }

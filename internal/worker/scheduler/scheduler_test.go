@@ -100,6 +100,18 @@ func TestSessionIsEvictedAfterFiveIdleMinutes(t *testing.T) {
 	equal(t, "the sessions held after", len(s.sessions), 0)
 }
 
+func TestDeletedSessionIsForgottenOncePurged(t *testing.T) {
+	for last, held := range map[uint64]int{1: 0, 2: 1} {
+		s := newScheduler()
+		s.receive(s.log.Stored("s"), []byte(text), 0)
+		s.untilCommit(Result{State: 1, Deleted: 1, Position: envelope.Position{Seq: last}})
+		job, _ := s.Next(s.now)
+		equal(t, "the next job", job.Kind, Purge)
+		s.Finish(s.now, &job, &Result{})
+		equal(t, fmt.Sprint("the sessions held after a deletion at 1 and a last message at ", last), len(s.sessions), held)
+	}
+}
+
 func TestOnlyASessionsOwnFailuresQuarantineIt(t *testing.T) {
 	s := newScheduler()
 	s.receive(s.log.Stored("s"), []byte(text), 2000)
