@@ -194,18 +194,18 @@ func TestBytesWrittenGrowWithTheSession(t *testing.T) {
 		before := w.conn.Stats().OutBytes
 		for n := 0; n < events; {
 			var pack []byte
-			for range 100 {
+			for range 1000 {
 				n++
 				pack = fmt.Appendf(pack, `{"type":"model.delta","sequence":%d,"payload":{"delta":"abcd"}}`+"\n", n)
 			}
-			if r.publish(session, string(pack)); n%50_000 == 0 {
-				r.until(session, "to keep up", func(h *snapshot.Head) bool { return h.State.Hydration.EventCount == int64(n) })
-			}
+			r.publish(session, string(pack))
+			// One commit for each message, however busy the machine is.
+			r.until(session, "to keep up", func(h *snapshot.Head) bool { return h.State.Hydration.EventCount == int64(n) })
 		}
 		equal(t, "the text", textOf(r.await(session)), strings.Repeat("abcd", events))
 		return int64(w.conn.Stats().OutBytes - before)
 	}
-	events := testbed.Size(10_000, 100_000)
+	events := testbed.Size(30_000, 100_000)
 	small, large := written("small", events), written("large", 10*events)
 	if large > 12*small {
 		t.Errorf("%d events wrote %d bytes, and ten times as many wrote %d", events, small, large)

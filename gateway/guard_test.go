@@ -29,7 +29,9 @@ func TestEveryRouteObeysItsToken(t *testing.T) {
 	own := subjects.Scope{Sessions: []string{"s1"}}
 	for _, rt := range routes {
 		if rt.right == "" {
-			if strings.HasPrefix(rt.path, "/v1") {
+			if path, _ := exampleRequest(rt); strings.HasPrefix(path, fileLinkPath) { // a signature stands in for the token
+				g.as(auth.Grant{Scope: own}).get(path+"?session=s1").is(403, "not valid")
+			} else if strings.HasPrefix(path, "/v1") {
 				t.Errorf("%s is public", rt.path)
 			}
 			continue

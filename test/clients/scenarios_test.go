@@ -191,7 +191,7 @@ var scenarios = []struct {
 
 func TestScenarios(t *testing.T) {
 	if testing.Short() {
-		t.Skip("it installs packages and starts many processes")
+		t.Skip("it starts many processes")
 	}
 	for name, install := range map[string]func(*testing.T) packages.Program{
 		"go":         func(*testing.T) packages.Program { return packages.Program{Interpreter: os.Args[0], Script: "serve"} },
@@ -199,6 +199,9 @@ func TestScenarios(t *testing.T) {
 		"typescript": func(t *testing.T) packages.Program { return packages.Node(t, "test/clients/testdata/runtime.js") },
 	} {
 		t.Run(name, func(t *testing.T) {
+			if name != "go" {
+				testbed.Slow(t, "it installs a package")
+			}
 			t.Parallel()
 			d, c := deploy(t, install(t))
 			for i, scenario := range scenarios { // each goes on with the replicas that the last has left

@@ -18,6 +18,7 @@ import (
 
 // TestUsersActions runs actions.test.js. SEED and SEEDS in the environment choose its random sequences.
 func TestUsersActions(t *testing.T) {
+	testbed.Slow(t, "it drives React through many chats")
 	node := testbed.Need(t, "node")
 	testbed.NodeModules(t, "@ai-sdk/react")
 	served := testbed.Serve(t, []string{"AGENTFOLD_SYNC=1m"})
