@@ -48,6 +48,7 @@ func TestReadingCommands(t *testing.T) {
 	watch.Await("idle")
 	before := time.Now().UTC().Format(time.RFC3339Nano)
 	testbed.Output(t, env, readerEvents, "publish", "s1")
+	refuses(t, env, "publish main.go", "put the session's id before it")
 	watch.Await(`Say hello\n\nassistant\n  Hello\n\naction go-on: pending`)
 	if code := watch.Stop(); code != 0 {
 		t.Errorf("an interrupted watch exits with %d", code)

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -103,6 +104,9 @@ func publishInput(cmd *cobra.Command, session, name string, follow bool, options
 	}
 	if err != nil {
 		return err
+	}
+	if file, err := os.Stat(session); err == nil && file.Mode().IsRegular() && name == "" && result.Events == 0 {
+		return fmt.Errorf("standard input was empty, and %q is a file; put the session's id before it", session)
 	}
 	stderr := cmd.ErrOrStderr()
 	fmt.Fprintf(stderr, "published %s to %s\n", plural(result.Events, "event"), transcript.Clean(session))

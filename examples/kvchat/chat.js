@@ -26,10 +26,13 @@ function drawPart(part, state) {
 for await (const entry of await bucket.watch({ key: `session.${query.get("session") ?? "demo.live"}` })) {
   if (entry.operation !== "PUT") continue;
   const { state } = /** @type {{state: State}} */ (entry.json());
+  const parts = state.messages.filter((part) => part.state !== "retracted" && !part.subagentId);
+  /** A prompt that was queued stands among an earlier turn's parts, so each turn is drawn together. @param {Part} part */
+  const place = (part) => (part.turnId ? parts.findIndex((other) => other.turnId === part.turnId) : parts.indexOf(part));
   const following = innerHeight + scrollY >= document.body.scrollHeight - 40;
   document.querySelector("#status")?.replaceChildren(state.runtime.status);
   document.querySelector("main")?.replaceChildren(
-    ...state.messages.filter((part) => part.state !== "retracted" && !part.subagentId).map((part) => drawPart(part, state)),
+    ...[...parts].sort((a, b) => place(a) - place(b)).map((part) => drawPart(part, state)),
     ...state.readModel.pendingActions.map((action) => element("p", "action", `Waiting for an answer: ${action.title}`)),
   );
   if (following) scrollTo(0, document.body.scrollHeight);

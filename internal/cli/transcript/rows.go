@@ -86,6 +86,11 @@ func (p *Printer) action(a *projection.Action) {
 func (p *Printer) node(n *projection.Node) {
 	switch n.NodeType {
 	case projection.NodeSubagent, projection.NodeWorker, projection.NodeTask, projection.NodeJob:
+	case projection.NodeTurn:
+		if n.PromptID != "" && n.ClaimID == "" && n.Cause == projection.CauseUnattended && p.changed("node", n.Order, string(n.Status)) {
+			p.heading("cancelled while it was queued:")
+		}
+		return
 	default:
 		return
 	}

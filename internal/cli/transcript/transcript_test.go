@@ -70,6 +70,14 @@ func TestQueuedPromptsFollowTheEarlierReply(t *testing.T) {
 	}
 }
 
+func TestAPromptThatNeverRanSaysSo(t *testing.T) {
+	state := projection.Project(events(t, `"type":"prompt.sent","turnId":"a","payload":{"text":"first"}`, `"type":"cancel.requested","turnId":"a"`), projection.Options{})
+	var out strings.Builder
+	if err := Write(&out, &state); err != nil || !strings.Contains(out.String(), "cancelled while it was queued") {
+		t.Errorf("%v: %s", err, &out)
+	}
+}
+
 func TestWholeTranscript(t *testing.T) {
 	state := projection.Project(events(t, turn...), projection.Options{})
 	var out strings.Builder
