@@ -28,13 +28,6 @@ func scaled(n int) int { return max(int(float64(n)**scale), 1) }
 var table = tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
 
 func TestMain(m *testing.M) {
-	if role := os.Getenv(relayVariable); role != "" {
-		if err := relay(role); err != nil {
-			fmt.Fprintln(os.Stderr, err)
-			os.Exit(1)
-		}
-		return
-	}
 	code := m.Run()
 	table.Flush()
 	os.Exit(code)

@@ -5,20 +5,16 @@ import (
 	"bytes"
 	"encoding/json"
 	"net/http"
-	"os/exec"
 	"runtime"
 	"slices"
-	"strconv"
 	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/agentfold/agentfold/envelope"
-	"github.com/agentfold/agentfold/internal/base/jsonx"
 	"github.com/agentfold/agentfold/internal/state/sessions"
 	"github.com/agentfold/agentfold/internal/storage/eventlog"
-	"github.com/agentfold/agentfold/internal/testkit/testbed"
 	"github.com/agentfold/agentfold/projection"
 )
 
@@ -89,20 +85,6 @@ func BenchmarkFold(b *testing.B) {
 		}
 		report("Decode and fold, one core, "+c.name, percentile(ours, 50), "/s", "encoding/json, decoding only", percentile(theirs, 50), c.target)
 	}
-}
-
-func BenchmarkStockClient(b *testing.B) {
-	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
-	const deltas = 250
-	w := newWorkload(2, turns(4*(deltas+3)+3, deltas, 200)) // one turn
-	cmd := exec.Command(testbed.Need(b, "node"), "agui.js")
-	cmd.Stdin = bytes.NewReader(jsonx.Must(w.events))
-	out, err := cmd.CombinedOutput()
-	theirs, _ := strconv.ParseFloat(strings.TrimSpace(string(out)), 64)
-	if err != nil || theirs == 0 {
-		b.Fatalf("%s %v", out, err)
-	}
-	report("Decode and fold one turn of 1,015 events", median(5, func() float64 { return foldRate(b, w, 50) }), "/s", "@ag-ui/client", theirs, ">= 30x")
 }
 
 func BenchmarkLongSession(b *testing.B) {

@@ -5,11 +5,7 @@ import (
 	"compress/gzip"
 	"fmt"
 	"io"
-	"net"
 	"net/http"
-	"os"
-	"os/exec"
-	"path/filepath"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -93,26 +89,19 @@ func BenchmarkPublishHTTP(b *testing.B) {
 	report("Publish to snapshot, HTTP batches of 100", ours, "/s", against, baseline, ">= 1.5x")
 }
 
-// centrifugo publishes the same batches to Centrifugo, with history in memory.
+// centrifugo publishes the same batches to Centrifugo.
 func centrifugo(b *testing.B, w *workload) (float64, string) {
-	program, err := exec.LookPath("centrifugo")
-	if err != nil {
+	process, base := startCentrifugo(b)
+	if process == nil {
 		return 0, "centrifugo is not installed"
 	}
-	address := testbed.FreeAddr(b)
-	host, port, _ := net.SplitHostPort(address)
-	config := filepath.Join(b.TempDir(), "config.json")
-	testbed.Check(b, os.WriteFile(config, fmt.Appendf(nil, `{"http_server":{"address":%q,"port":%s},"http_api":{"insecure":true},
-		"health":{"enabled":true},"usage_stats":{"disabled":true},"log":{"level":"error"},
-		"channel":{"without_namespace":{"history_size":2000,"history_ttl":"600s"}}}`, host, port), 0o600))
-	defer testbed.StartCmd(b, exec.Command(program, "--config", config)).Kill()
-	awaitOK(b, "http://"+address+"/health")
+	defer process.Kill()
 	return rate(w.total(), post(b, w, func(session int, lines [][]byte) (string, []byte) {
 		body := []byte(`{"commands":[`)
 		for _, line := range lines {
 			body = fmt.Appendf(body, `{"publish":{"channel":%q,"data":%s}},`, sessionName(session), line)
 		}
-		return "http://" + address + "/api/batch", append(body[:len(body)-1], "]}"...)
+		return base + "/api/batch", append(body[:len(body)-1], "]}"...)
 	})), "Centrifugo"
 }
 

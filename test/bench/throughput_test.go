@@ -2,7 +2,6 @@ package bench
 
 import (
 	"bytes"
-	"errors"
 	"fmt"
 	"syscall"
 	"testing"
@@ -11,10 +10,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/agentfold/agentfold/envelope"
-	"github.com/agentfold/agentfold/internal/base/jsonx"
 	"github.com/agentfold/agentfold/internal/testkit/testbed"
-	"github.com/agentfold/agentfold/projection"
 )
 
 // store publishes a workload with nats.go's asynchronous API, already encoded and pack events to a message, and
@@ -77,21 +73,20 @@ func BenchmarkPublishTokens(b *testing.B) {
 	ours, packed := withWorker(deploy(b, "")).endToEnd(w)
 	report("Publish to snapshot, token streams", ours, "/s", "bare JetStream", bare, ">= 2x")
 	report("  the same", ours, "/s", fmt.Sprint("bare, also ", packed, " events a message"), deploy(b, "").bare(w, min(packed, 1024)), "")
-	report("  the same", ours, "/s", "a put and an ack for each event", textbook(deploy(b, "")), "")
 }
 
 func BenchmarkPublishClaude(b *testing.B) {
 	w := newWorkload(2*scaled(50), claudeRecordings(b))
 	bare := deploy(b, "").bare(w, 1)
 	ours, _ := withWorker(deploy(b, "")).endToEnd(w)
-	report("Publish to snapshot, Claude Code recordings", ours, "/s", "bare JetStream", bare, "")
+	report("Publish to snapshot, Claude Code recordings", ours, "/s", "bare JetStream", bare, ">= 2x")
 }
 
 func BenchmarkPublishTools(b *testing.B) {
 	w := newWorkload(200, toolHeavy(scaled(1000)))
 	bare := deploy(b, "").bare(w, 1)
 	ours, _ := withWorker(deploy(b, "")).endToEnd(w)
-	report("Publish to snapshot, 16 KB tool results", ours, "/s", "bare JetStream", bare, "")
+	report("Publish to snapshot, 16 KB tool results", ours, "/s", "bare JetStream", bare, ">= 1x")
 }
 
 func embedded(b *testing.B) (*deployment, string) {
@@ -111,33 +106,6 @@ func BenchmarkPublishCluster(b *testing.B) {
 	bare := deployCluster(b).bare(w, 1)
 	ours, _ := withWorker(deployCluster(b)).endToEnd(w)
 	report("Publish to snapshot, 3 replicas", ours, "/s", "bare, 3 replicas", bare, "")
-}
-
-// textbook is the rate of a worker that, for each event, puts the session's whole state and acknowledges.
-func textbook(d *deployment) float64 {
-	defer d.stop()
-	w, ctx := newWorkload(4, tokenStream(scaled(1000))), d.Context()
-	d.store(w, d.events, 1)
-	bucket, err := d.st.JS.CreateKeyValue(ctx, jetstream.KeyValueConfig{Bucket: "textbook"})
-	d.check(err)
-	consumer, err := d.st.JS.CreateConsumer(ctx, d.st.NS.LogStream(), jetstream.ConsumerConfig{Durable: "textbook"})
-	d.check(err)
-	messages, err := consumer.Messages()
-	d.check(err)
-	defer messages.Stop()
-	sessions := map[string]*projection.Projector{}
-	return rate(w.total(), func() {
-		for range w.total() {
-			m, err := messages.Next()
-			if d.check(err); sessions[m.Subject()] == nil {
-				sessions[m.Subject()] = projection.New(projection.Options{})
-			}
-			p := sessions[m.Subject()]
-			d.check(p.ApplyMessage(envelope.Message{Data: m.Data()}))
-			_, err = bucket.Put(ctx, m.Subject(), jsonx.Must(p.State()))
-			d.check(errors.Join(err, m.Ack()))
-		}
-	})
 }
 
 func (d *deployment) events(session int) string { return d.st.NS.Events(sessionName(session)) }

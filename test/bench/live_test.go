@@ -1,0 +1,302 @@
+package bench
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"flag"
+	"fmt"
+	"math"
+	"net/http"
+	"os/exec"
+	"slices"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/agentfold/agentfold/client"
+	"github.com/agentfold/agentfold/internal/storage/eventlog"
+	"github.com/agentfold/agentfold/internal/testkit/testbed"
+	"github.com/agentfold/agentfold/subjects"
+)
+
+// The live load: each session streams 50 tokens a second, of 7 bytes each, to one SSE viewer.
+const (
+	tokensPerTool = 200
+	tokensPerTurn = 1000
+	warmUp        = 2 * time.Second
+	// A load is carried if every token arrives, and 99% of them within these times, in milliseconds.
+	viewerLimit, headLimit = 250, 1000
+	// watchedHeads is a sample, because a reader of all heads would be a load of its own.
+	watchedHeads = 40
+)
+
+var sessionsFlag = flag.Int("sessions", 0, "makes BenchmarkCapacity try only this many sessions")
+
+// A liveSystem is whatever takes the live load. Its functions are called for one session at a time.
+type liveSystem struct {
+	processes  []*testbed.Process
+	streamURL  func(session int) string
+	token      func(session int, text string)
+	tool, turn func(session int)
+	watchHead  func(ctx context.Context, session int, saw func(head []byte)) // nil if it has no heads
+	logBytes   func() uint64                                                 // nil if it has no log
+	stop       func()
+}
+
+type newSystem func(b *testing.B, sessions int) *liveSystem
+
+func stockSystem(b *testing.B, sessions int) *liveSystem {
+	d := withWorker(deploy(b, ""))
+	_, gateway := d.start("gateway")
+	return d.liveSystem(gateway, sessions)
+}
+
+func embeddedSystem(b *testing.B, sessions int) *liveSystem {
+	d, gateway := embedded(b)
+	return d.liveSystem(gateway, sessions)
+}
+
+// liveSystem drives a deployment through the Go client's own calls.
+func (d *deployment) liveSystem(gateway string, sessions int) *liveSystem {
+	ctx, watching := d.Context(), testbed.StoreAt(d, d.url)
+	open, turns := make([]*client.Session, sessions), make([]*client.Turn, sessions)
+	for i := range open {
+		var err error
+		open[i], err = d.client.Open(ctx, sessionName(i), client.SessionOptions{})
+		d.check(err)
+	}
+	return &liveSystem{
+		processes: d.processes,
+		streamURL: func(i int) string { return gateway + "/v1/sessions/" + sessionName(i) + "/stream" },
+		token: func(i int, text string) {
+			if err := turns[i].Text(ctx, text); err != nil {
+				d.Fatal(err)
+			}
+		},
+		tool: func(i int) {
+			tool, err := turns[i].StartTool(ctx, "search", map[string]string{"query": "the weather"})
+			d.check(err)
+			d.check(tool.Result(ctx, "found"))
+		},
+		turn: func(i int) {
+			var err error
+			if turns[i] != nil {
+				d.check(turns[i].Complete(ctx))
+			}
+			turns[i], err = open[i].StartTurn(ctx, "Go on.")
+			d.check(err)
+		},
+		watchHead: func(ctx context.Context, i int, saw func([]byte)) {
+			_ = watching.Snapshots.Watch(ctx, subjects.SessionKey(sessionName(i)), func(_ string, head []byte, _ uint64) error {
+				saw(head)
+				return nil
+			}, nil)
+		},
+		logBytes: func() uint64 {
+			info, err := eventlog.Info(ctx, d.st)
+			d.check(err)
+			return info.State.Bytes
+		},
+		stop: func() { watching.Conn.Close(); d.stop() },
+	}
+}
+
+// liveRun is one load, and what came of it.
+type liveRun struct {
+	sessions, tokens int
+	start            atomic.Pointer[time.Time]
+	received         atomic.Int64 // bytes, by all viewers
+
+	mu                  sync.Mutex
+	viewer, head, first []float64 // delays in milliseconds, of every token; first has those that begin a reply
+	lost                bool
+	cpu, logBytes       float64 // for a token
+}
+
+// due spreads the sessions' tokens evenly over time.
+func (r *liveRun) due(session, token int) time.Duration {
+	return time.Duration(token)*eventGap + time.Duration(session)*eventGap/time.Duration(r.sessions)
+}
+
+// place is a token's number in its turn. The sessions are at different places, so that their turns do not end together.
+func place(session, token int) int { return (token + session*37) % tokensPerTurn }
+
+// reader returns a function that notes the tokens in what a viewer or a watcher has read, and reports whether all have come.
+// A token is "~" and its number. A viewer must get each; a head may have dropped earlier ones.
+func (r *liveRun) reader(session int, into *[]float64) (saw func([]byte) bool) {
+	var delays, first []float64
+	next := 0
+	return func(data []byte) bool {
+		had := next
+		for _, rest, found := bytes.Cut(data, []byte("~")); found && len(rest) >= 6; _, rest, found = bytes.Cut(rest, []byte("~")) {
+			if n, err := strconv.Atoi(string(rest[:6])); err == nil && (n == next || n > next && into == &r.head) {
+				next = n + 1
+			}
+		}
+		if had == next {
+			return next == r.tokens
+		}
+		now := time.Since(*r.start.Load())
+		for token := max(had, int(warmUp/eventGap)); token < next; token++ {
+			if delays = append(delays, milliseconds(now-r.due(session, token))); place(session, token) == 0 && into == &r.viewer {
+				first = append(first, delays[len(delays)-1])
+			}
+		}
+		if next == r.tokens {
+			r.mu.Lock()
+			defer r.mu.Unlock()
+			*into, r.first = append(*into, delays...), append(r.first, first...)
+		}
+		return next == r.tokens
+	}
+}
+
+// runLive offers the live load for some time. A token's delay counts from when it was due, so a stalled publisher shows.
+func runLive(b *testing.B, name string, start newSystem, sessions int, length time.Duration) *liveRun {
+	r := &liveRun{sessions: sessions, tokens: int((warmUp + length) / eventGap)}
+	system := start(b, sessions)
+	ctx, cancel := context.WithCancel(b.Context())
+	defer cancel()
+	var readers sync.WaitGroup
+	for i := range sessions {
+		request, err := http.NewRequestWithContext(ctx, http.MethodGet, system.streamURL(i), nil)
+		testbed.Check(b, err)
+		body, saw := openStream(b, request, &r.received), r.reader(i, &r.viewer)
+		readers.Go(func() {
+			defer body.Close()
+			lines := bufio.NewScanner(body)
+			for lines.Buffer(nil, 1<<20); lines.Scan() && !saw(lines.Bytes()); {
+			}
+		})
+		system.turn(i)
+		if system.watchHead != nil && i%max(sessions/watchedHeads, 1) == 0 {
+			watch, done := context.WithCancel(ctx)
+			saw := r.reader(i, &r.head)
+			readers.Go(func() {
+				defer done()
+				system.watchHead(watch, i, func(head []byte) {
+					if saw(head) {
+						done()
+					}
+				})
+			})
+		}
+	}
+	r.offer(system)
+	late := time.AfterFunc(3*time.Second, cancel)
+	readers.Wait()
+	r.lost = !late.Stop() || len(r.viewer) != sessions*int(length/eventGap)
+
+	if system.logBytes != nil {
+		r.logBytes = float64(system.logBytes()) / float64(sessions*r.tokens)
+	}
+	system.stop()
+	var cpu []string
+	for _, p := range system.processes {
+		each := float64((p.Cmd.ProcessState.UserTime() + p.Cmd.ProcessState.SystemTime()).Microseconds()) / float64(sessions*r.tokens)
+		r.cpu, cpu = r.cpu+each, append(cpu, fmt.Sprintf("%.1f", each))
+	}
+	fmt.Printf("%s, %d sessions, %v: p99 %.0f ms to a viewer, %.0f ms to the head, %.0f ms for a first token; %v µs and %.0f B a token; all arrived: %v\n",
+		name, sessions, length, p99(r.viewer), p99(r.head), p99(r.first), cpu, r.logBytes, !r.lost)
+	return r
+}
+
+// offer gives up once it is so far behind that the load cannot count as carried.
+func (r *liveRun) offer(system *liveSystem) {
+	start := time.Now()
+	r.start.Store(&start)
+	for token := range r.tokens {
+		text := fmt.Sprintf("~%06d", token)
+		for i := range r.sessions {
+			if early := r.due(i, token) - time.Since(start); early > 0 {
+				time.Sleep(early)
+			} else if early < -3*time.Second {
+				return
+			}
+			if at := place(i, token); at == 0 {
+				system.turn(i)
+			} else if at%tokensPerTool == 0 {
+				system.tool(i)
+			}
+			system.token(i, text)
+		}
+	}
+}
+
+func p99(delays []float64) float64 {
+	if len(delays) == 0 {
+		return math.NaN()
+	}
+	return percentile(slices.Clone(delays), 99)
+}
+
+func (r *liveRun) carried() bool {
+	return !r.lost && p99(r.viewer) <= viewerLimit && (len(r.head) == 0 || p99(r.head) <= headLimit)
+}
+
+// capacity returns the most sessions, in steps of 250, that a system carries for a minute. Short runs find where to start.
+func capacity(b *testing.B, name string, start newSystem) float64 {
+	const step = 250
+	carries := func(sessions, seconds int) bool {
+		return runLive(b, name, start, sessions, time.Duration(scaled(seconds))*time.Second).carried()
+	}
+	low, high := 0, 24*step
+	if *sessionsFlag > 0 {
+		low, high = *sessionsFlag, 0
+	}
+	for high-low > step {
+		if middle := (low + high) / 2 / step * step; carries(middle, 6) {
+			low = middle
+		} else {
+			high = middle
+		}
+	}
+	for ; low > 0 && !carries(low, 60); low -= step {
+		if *sessionsFlag > 0 {
+			return 0
+		}
+	}
+	return float64(low)
+}
+
+func hasCentrifugo() bool {
+	_, err := exec.LookPath("centrifugo")
+	return err == nil
+}
+
+func BenchmarkCapacity(b *testing.B) {
+	var baseline float64
+	b.Run("Centrifugo", func(b *testing.B) {
+		if !hasCentrifugo() {
+			b.Skip("centrifugo is not on the PATH")
+		}
+		baseline = capacity(b, "Centrifugo", centrifugoSystem)
+	})
+	b.Run("stock", func(b *testing.B) {
+		report("Live sessions, stock nats-server", capacity(b, "stock", stockSystem), "sessions", "Centrifugo", baseline, ">= 2x")
+	})
+	b.Run("serve", func(b *testing.B) {
+		report("Live sessions, serve with an fsync for every write", capacity(b, "serve", embeddedSystem), "sessions", "Centrifugo", baseline, ">= 1x")
+	})
+}
+
+func BenchmarkLive(b *testing.B) {
+	const sessions = 200
+	length, baseline := time.Duration(scaled(30))*time.Second, new(liveRun)
+	if hasCentrifugo() {
+		baseline = runLive(b, "Centrifugo", centrifugoSystem, sessions, length)
+	}
+	r := runLive(b, "stock", stockSystem, sessions, length)
+	if r.lost || baseline.lost {
+		b.Fatal("not every token arrived")
+	}
+	report("200 live sessions: CPU for a token", r.cpu, "µs", "Centrifugo", baseline.cpu, "<= 2x")
+	report("  p99 to a viewer", p99(r.viewer), "ms", "", 0, "<= 50 ms")
+	report("  p99 to the head", p99(r.head), "ms", "", 0, "<= 250 ms")
+	report("  p99 for a reply's first token", p99(r.first), "ms", "", 0, "<= 25 ms")
+	report("  bytes to a viewer for a token", float64(r.received.Load())/float64(sessions*r.tokens), "B", "Centrifugo", float64(baseline.received.Load())/float64(sessions*r.tokens), "")
+	report("  log for a token", r.logBytes, "B", "", 0, "<= 75 B")
+}
