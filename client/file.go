@@ -63,7 +63,7 @@ func (c *Client) storeAttachments(ctx context.Context, session string, prompt *P
 		case file.FileID == "" && slices.Contains([]string{"data", "http", "https"}, scheme):
 			prompt.Attachments[i], err = files.PutURL(c.putObject(ctx, session), file)
 		default:
-			err = invalid(errors.New("an attachment needs either a fileId, or a url that starts with data:, https: or http:"))
+			err = invalid(errors.New("an attachment needs either a fileId, or a url that has the scheme data, https or http"))
 		}
 		if err != nil {
 			return err

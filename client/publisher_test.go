@@ -127,13 +127,13 @@ func TestAnOutageFillsTheBufferAndThenBlocks(t *testing.T) {
 	// A context matters only to a call that has to wait, so one that has ended finds the bound.
 	accepted := 0
 	var err error
-	for ; err == nil && accepted < 1000; accepted++ {
+	for ; err == nil && accepted < 10_000; accepted++ {
 		err = turn.Text(expired(d.ctx), "a")
 	}
-	if accepted--; !errors.Is(err, context.Canceled) || accepted < 10 || accepted > 40 {
-		t.Fatalf("it took %d events and then said %v", accepted, err)
+	if accepted--; !errors.Is(err, context.Canceled) || accepted < 2<<10 || accepted > 4<<10 {
+		t.Fatalf("it took %d bytes and then said %v", accepted, err)
 	}
-	if err := s.Flush(expired(d.ctx)); err == nil || !strings.Contains(err.Error(), fmt.Sprint(accepted, " unacknowledged")) {
+	if err := s.Flush(expired(d.ctx)); err == nil || !strings.Contains(err.Error(), " unacknowledged") {
 		t.Errorf("Flush says %v", err)
 	}
 	blocked := inBackground(func() error { return turn.Text(d.ctx, "b") })

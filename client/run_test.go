@@ -114,8 +114,8 @@ func TestFollowingAStartedTurnSkipsTheSessionsPast(t *testing.T) {
 	const deltas = 20000
 	d := deploy(t)
 	s, earlier := d.startTurn(d.client, "s")
-	for range deltas {
-		d.ok(earlier.Text(d.ctx, "a"))
+	for range deltas { // Text would join them
+		d.ok(earlier.Emit(d.ctx, envelope.ModelDelta, map[string]string{"delta": "a"}))
 	}
 	d.ok(earlier.Complete(d.ctx))
 	d.flushed(s)

@@ -89,8 +89,11 @@ func wholeRunes(text string) int {
 
 // pushDelta needs the lock. The event needs no check: the scope had one when the agent started, and the rest is ours.
 func (a *Agent) pushDelta(text string) (err error) {
-	a.delta.Payload = append(jsonx.AppendString(append(a.delta.Payload[:0], `{"delta":`...), text), '}')
 	s := a.session
+	if s.streaming == a && s.pub.Extend(text) {
+		return nil
+	}
+	a.delta.Payload = append(jsonx.AppendString(append(a.delta.Payload[:0], `{"delta":`...), text), '}')
 	if s.streaming != a {
 		err = s.enqueue(&a.delta)
 	} else { // more text for the same part opens no work, so the lease keeper need not see it

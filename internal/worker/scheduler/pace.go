@@ -2,6 +2,7 @@ package scheduler
 
 import (
 	"cmp"
+	"math"
 	"time"
 )
 
@@ -11,17 +12,19 @@ const (
 	longestInterval = time.Second
 	// It does not grow up to this many events a second in the worker, and this many waiting sessions in the whole fleet.
 	easyRate     = 40_000
-	easySessions = 100
-	// With more sessions it grows to busyInterval, and beyond that only to stay within maxCommitRate commits a second.
-	busyInterval  = 75 * time.Millisecond
+	easySessions = 16
+	// With the square root of more sessions it grows to busyInterval, and beyond that only to stay within maxCommitRate
+	// commits a second.
+	busyInterval  = 600 * time.Millisecond
 	maxCommitRate = 6000
-	// From this interval on, even an urgent change waits for it.
+	// If the worker's own load calls for this interval, even an urgent change waits for it.
 	floodInterval = 400 * time.Millisecond
 )
 
 // pace works out how long a session's events may wait for a commit.
 type pace struct {
 	interval time.Duration
+	flooded  bool
 	share    float64 // of the partitions; 0 counts as all
 	events   int     // folded since measured
 	rate     float64 // events a second
@@ -41,13 +44,14 @@ func (p *pace) adjust(now time.Time, sessions int, read uint64) {
 		p.events, p.measured, p.read = 0, now, read
 	}
 	load := p.rate / easyRate
+	own := max(time.Duration(float64(baseInterval)*max(1, load*load)), time.Second*time.Duration(sessions)/maxCommitRate)
 	// Estimating the whole fleet's sessions keeps more workers from making more commits for the same load.
-	inFleet := time.Duration(float64(sessions) / cmp.Or(p.share, 1))
-	bySessions := max(min(baseInterval*inFleet/easySessions, busyInterval), time.Second*time.Duration(sessions)/maxCommitRate)
-	p.interval = min(max(time.Duration(float64(baseInterval)*max(1, load*load)), bySessions), longestInterval)
+	crowd := float64(sessions) / cmp.Or(p.share, 1) / easySessions
+	byCrowd := min(time.Duration(float64(baseInterval)*math.Sqrt(crowd)), busyInterval)
+	p.interval, p.flooded = min(max(own, byCrowd), longestInterval), own >= floodInterval
 }
 
-func (p *pace) allowsUrgent() bool { return p.interval < floodInterval }
+func (p *pace) allowsUrgent() bool { return !p.flooded }
 
 // nextCommit returns the session that should be committed now, or nil.
 func (s *Scheduler) nextCommit() *session {

@@ -3,6 +3,8 @@ package publisher
 import (
 	"slices"
 	"sync"
+
+	"github.com/agentfold/agentfold/internal/base/jsonx"
 )
 
 // packBytes is the size at which a pack takes no more events. Beyond it a larger message gains little, and every reader
@@ -47,6 +49,18 @@ func (q *packQueue) push(limit int, appendLine func([]byte) []byte) (size int) {
 	}
 	k.events++
 	return len(line)
+}
+
+// deltaEnd is how the line of a delta ends whose payload has only its text.
+const deltaEnd = "\"}}\n"
+
+// extend adds to the text of the last line, which must end with deltaEnd, and returns the bytes that it has added.
+func (q packQueue) extend(text string) int {
+	k := q.last()
+	before, end := len(k.data), len(k.data)-len(deltaEnd)
+	k.data = jsonx.AppendString(k.data[:end], text)
+	k.data = append(slices.Delete(k.data, end, end+1), deltaEnd[1:]...) // the opening quote goes, and the closing one stays
+	return len(k.data) - before
 }
 
 func (q *packQueue) grow() *pack {

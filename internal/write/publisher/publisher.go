@@ -59,6 +59,8 @@ type Publisher struct {
 	lastSeq  uint64 // the log's sequence number of the last acknowledged message
 	progress syncx.Signal
 	urgent   bool // the queue must not wait for the throttle
+	inText   bool // the last event was a delta
+	started  bool // a delta has followed the last event that could not wait
 	wake     syncx.Signal
 	stopSend context.CancelCauseFunc // set while the goroutine of send runs
 	closed   error                   // why nothing more is accepted
@@ -111,7 +113,7 @@ func (p *Publisher) Enqueue(n int, check bool, event func(i int) *envelope.Event
 	if p.group.life.Err() != nil {
 		return context.Cause(p.group.life)
 	}
-	before, size, mayLinger := p.queue.end(), 0, true
+	before, size, mayLinger, inText := p.queue.end(), 0, true, false
 	for i := range n {
 		e := event(i)
 		added, err := p.encode(&p.queue, e, check)
@@ -119,8 +121,12 @@ func (p *Publisher) Enqueue(n int, check bool, event func(i int) *envelope.Event
 			p.queue.truncate(before)
 			return invalid(i, n, err)
 		}
-		size, mayLinger = size+added, mayLinger && (envelope.IsDelta(e.Type) || e.Family() == "tool")
+		size, inText = size+added, envelope.IsDelta(e.Type)
+		routine := inText || e.Family() == "tool"
+		mayLinger = mayLinger && routine && (p.started || !inText) // the first token of a reply does not wait
+		p.started = routine && (p.started || inText)
 	}
+	p.inText = inText
 	if p.stopSend == nil {
 		var ctx context.Context
 		ctx, p.stopSend = context.WithCancelCause(p.group.life)
@@ -133,6 +139,19 @@ func (p *Publisher) Enqueue(n int, check bool, event func(i int) *envelope.Event
 		p.flushNow()
 	}
 	return nil
+}
+
+// Extend adds text to the last event, if that is a delta which still waits to be sent, and reports whether it did. It is
+// for an owner who knows that the text continues that delta, and that its payload has nothing but the text.
+func (p *Publisher) Extend(text string) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	const worstEscape = 6
+	if !p.inText || p.closed != nil || len(p.queue) == 0 || len(p.queue.last().data)+worstEscape*len(text) > min(packBytes/2, p.Limit) {
+		return false
+	}
+	p.accepted.bytes += p.queue.extend(text)
+	return true
 }
 
 func invalid(i, n int, reason error) error {

@@ -7,19 +7,22 @@ import (
 )
 
 const (
-	// A group is throttled only while it sends this many messages a second, and they queue for longer than this.
+	// The gap between a session's messages is gapPerRate for each message that the group sends in a second. It thus settles
+	// at the square root of the streaming sessions: 35 ms for 200 of them, and 110 ms for 2,000.
+	gapPerRate = 6 * time.Microsecond
+	longestGap = 180 * time.Millisecond
+	// It is longer while the group sends throttleRate messages a second, and they queue for more than throttleDelay.
+	// throttleGain turns the rest of that delay into the gap.
 	throttleRate  = 2000
 	throttleDelay = 8 * time.Millisecond
-	// throttleGain turns the rest of that delay into the gap between a session's messages, up to longestGap.
-	throttleGain = 32
-	longestGap   = 250 * time.Millisecond
+	throttleGain  = 32
 	// Messages that have waited leave together, on a grid: waking the server costs more than one message does. They then
 	// queue behind one another, which must stay well under throttleDelay, or the throttle would keep itself going.
 	throttleGrid = 5 * time.Millisecond
 )
 
-// throttle packs more text into each message while the server is slow to acknowledge them. The cap on messages in flight
-// alone would keep the server as busy as it can be, and a change of status or a commit would queue behind that text.
+// throttle packs more text into each message as a group gets busy, since the cost of every later step is by the message
+// and hardly by the token. It also keeps a slow server's queue short, or a change of status would wait behind that text.
 type throttle struct {
 	gap atomic.Int64
 
@@ -46,10 +49,12 @@ func (t *throttle) observe(ready, acked time.Time) {
 	if t.roundTrip += t.roundTrip / 64; t.roundTrip == 0 || t.least < t.roundTrip { // it creeps up, since routes change
 		t.roundTrip = t.least
 	}
-	var target time.Duration
-	if float64(t.count) >= throttleRate*elapsed.Seconds() {
-		target = min(throttleGain*max(t.total/time.Duration(t.count)-t.roundTrip-throttleDelay, 0), longestGap)
+	rate := float64(t.count) / elapsed.Seconds()
+	target := time.Duration(float64(gapPerRate) * rate)
+	if rate >= throttleRate {
+		target = max(target, throttleGain*(t.total/time.Duration(t.count)-t.roundTrip-throttleDelay))
 	}
+	target = min(target, longestGap)
 	gap := time.Duration(t.gap.Load())
 	t.gap.Store(int64(gap) + int64(float64(target-gap)*min(elapsed.Seconds()/0.4, 1)))
 	t.since, t.count, t.total = acked, 0, 0

@@ -2,6 +2,7 @@ package publisher
 
 import (
 	"context"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -11,7 +12,7 @@ import (
 	"github.com/agentfold/agentfold/internal/testkit/testbed"
 )
 
-func TestOnlyABusyClientWhoseMessagesQueueIsThrottled(t *testing.T) {
+func TestTheGapFollowsTheRateAndTheServersQueue(t *testing.T) {
 	const ms = time.Millisecond
 	var th throttle
 	now := time.Now()
@@ -27,13 +28,13 @@ func TestOnlyABusyClientWhoseMessagesQueueIsThrottled(t *testing.T) {
 		rate           int
 		took, from, to time.Duration
 	}{
-		{"a distant server", 5000, 30 * ms, 0, throttleGrid},
-		{"a quick server", 50_000, ms, 0, throttleGrid},
+		{"a distant server", 5000, 30 * ms, 28 * ms, 32 * ms},
+		{"very many messages", 50_000, ms, 170 * ms, longestGap},
 		{"a slow server and few messages", 500, 100 * ms, 0, throttleGrid},
-		{"a quick server again", 5000, ms, 0, throttleGrid},
+		{"a quick server again", 5000, ms, 28 * ms, 32 * ms},
 		{"a short queue", 5000, 13 * ms, 50 * ms, 130 * ms},
-		{"a long queue", 5000, 200 * ms, 240 * ms, longestGap},
-		{"the end of the queue", 5000, ms, 0, throttleGrid},
+		{"a long queue", 5000, 200 * ms, 170 * ms, longestGap},
+		{"a lone session", 50, ms, 0, throttleGrid},
 	} {
 		if gap := gapAfter(c.rate, c.took); gap < c.from || gap > c.to {
 			t.Errorf("%s: the gap is %v", c.what, gap)
@@ -49,7 +50,7 @@ func throttled(t *testing.T) (*Publisher, *atomic.Int64) {
 		return uint64(sent.Add(1)), false, nil
 	}})
 	g.throttle.gap.Store(int64(time.Hour))
-	p.lastSent = time.Now()
+	p.lastSent, p.started = time.Now(), true
 	return p, sent
 }
 
@@ -80,4 +81,39 @@ func TestThrottledTextLeavesWithAChangeOfStatusOrAFlushOrAtTheLimit(t *testing.T
 			}
 		})
 	}
+}
+
+func TestTheFirstTokenOfAReplyDoesNotWait(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p, sent := throttled(t)
+		for i, e := range []*envelope.Event{{Type: envelope.TurnStarted, EventID: "0"}, delta, delta} {
+			testbed.Check(t, p.Publish(t.Context(), e))
+			if synctest.Wait(); sent.Load() != int64(min(i+1, 2)) {
+				t.Errorf("%d messages after %d events", sent.Load(), i+1)
+			}
+		}
+		testbed.Check(t, p.Close(t.Context()))
+	})
+}
+
+func TestTextJoinsOnlyADeltaThatStillWaits(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p, _ := throttled(t)
+		var sent []byte
+		p.Send = func(_ context.Context, _ string, lines []byte, _ time.Time) (uint64, bool, error) {
+			sent = append(sent, lines...)
+			return 1, false, nil
+		}
+		testbed.Check(t, p.Publish(t.Context(), delta))
+		if !p.Extend(`"b"`) || !p.Extend("\n") || p.Extend(strings.Repeat("c", packBytes)) {
+			t.Error("short texts must join it, and a long one must not")
+		}
+		testbed.Check(t, p.Publish(t.Context(), &envelope.Event{Type: envelope.ToolStarted, EventID: "2", ToolCallID: "t"}))
+		afterTool := p.Extend("d")
+		testbed.Check(t, p.Publish(t.Context(), delta))
+		_, err := p.Flush(t.Context())
+		if err != nil || afterTool || p.Extend("e") || !strings.Contains(string(sent), `{"delta":"a\"b\"\n"}}`+"\n") || p.accepted != p.acked {
+			t.Errorf("%v: %s", err, sent)
+		}
+	})
 }
