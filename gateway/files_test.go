@@ -82,7 +82,8 @@ func TestFilesGoWithTheirSession(t *testing.T) {
 		}
 		for i, file := range files {
 			response := g.open(http.MethodGet, pathOf(session, "/files/"+file.FileID), nil)
-			if got, _ := io.ReadAll(response.Body); string(got) != contents[i] || file.Size != len(got) || file.URL != "" || response.Header.Get("Content-Type") != file.MediaType {
+			got, _ := io.ReadAll(response.Body)
+			if _ = response.Body.Close(); string(got) != contents[i] || file.Size != len(got) || file.URL != "" || response.Header.Get("Content-Type") != file.MediaType {
 				t.Errorf("%s: %+v gave %d bytes of %s", session, file, len(got), response.Header.Get("Content-Type"))
 			}
 		}
@@ -98,7 +99,9 @@ func TestAFileIsNeverAPageAndKeepsToItsSession(t *testing.T) {
 	var file envelope.Attachment
 	for mediaType, download := range map[string]bool{"text/html": true, "image/svg+xml": true, "application/pdf": true, "IMAGE/png": false} {
 		with(auth.Answer).with("Content-Type", mediaType).post(pathOf("s", "/files"), "<script>").is(201).into(&file)
-		header := with(auth.View).open(http.MethodGet, pathOf("s", "/files/"+file.FileID), nil).Header
+		response := with(auth.View).open(http.MethodGet, pathOf("s", "/files/"+file.FileID), nil)
+		_ = response.Body.Close()
+		header := response.Header
 		if !strings.HasPrefix(header.Get("Content-Security-Policy"), "sandbox;") || header.Get("X-Content-Type-Options") != "nosniff" ||
 			(header.Get("Content-Disposition") == "attachment") != download {
 			t.Errorf("%s: %v", mediaType, header)
