@@ -36,6 +36,12 @@ func (c *Client) File(ctx context.Context, session, fileID string) (mediaType st
 	if err != nil {
 		return "", nil, err
 	}
+	switch now, err := c.fold(ctx, session, nil); {
+	case err != nil:
+		return "", nil, err
+	case !now.Exists() && now.Projector().Overview().DeletedAt != 0: // a worker may not have erased it yet
+		return "", nil, ErrNoFile
+	}
 	return files.Read(ctx, st, session, fileID)
 }
 

@@ -17,9 +17,10 @@ var (
 	promptsWaiting = prometheus.NewDesc("agentfold_prompts_waiting", "Prompts, and answers to durable requests, that no runtime has claimed.", nil, nil)
 	promptsReady   = prometheus.NewDesc("agentfold_prompts_ready", "Those of them that a free replica could claim now.", nil, nil)
 	promptsOldest  = prometheus.NewDesc("agentfold_prompts_oldest_seconds", "Age of the one that has waited longest.", nil, nil)
+	streamBytes    = prometheus.NewDesc("agentfold_stream_bytes", "Size of one of the namespace's streams, on one replica.", []string{"stream"}, nil)
 )
 
-// backlogCollector reports the whole namespace's backlog at each scrape. It reports nothing if NATS does not answer,
+// backlogCollector reports the whole namespace's backlog and size at each scrape. It reports nothing if NATS does not answer,
 // since a zero would tell an autoscaler that there is no work.
 type backlogCollector struct{ worker *Worker }
 
@@ -27,11 +28,17 @@ func (backlogCollector) Describe(out chan<- *prometheus.Desc) {
 	out <- promptsWaiting
 	out <- promptsReady
 	out <- promptsOldest
+	out <- streamBytes
 }
 
 func (c backlogCollector) Collect(out chan<- prometheus.Metric) {
 	ctx, cancel := context.WithTimeout(context.Background(), backlogWait)
 	defer cancel()
+	for _, stream := range c.worker.opened.Streams() {
+		if info, err := c.worker.opened.Info(ctx, stream); err == nil {
+			out <- prometheus.MustNewConstMetric(streamBytes, prometheus.GaugeValue, float64(info.State.Bytes), stream)
+		}
+	}
 	backlog, err := pool.Waiting(ctx, c.worker.opened, subjects.Scope{All: true})
 	if err != nil {
 		return

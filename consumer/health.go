@@ -70,6 +70,7 @@ func (r *workerRun) runReports() {
 		stats, outage := r.scheduler.Stats(r.logEnd.Load()), r.readOutage
 		r.mu.Unlock()
 		_, problem := r.health.status()
+		r.storeFull.Store(outage == nil && r.health.full())
 		if outage != nil {
 			problem = "it cannot read the log: " + outage.Error()
 		}

@@ -19,6 +19,7 @@ import (
 	"os"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -63,6 +64,8 @@ func (c *Config) streams(partitions int) store.Config {
 
 // Worker folds its share of one namespace's sessions.
 type Worker struct {
+	storeFull atomic.Bool
+
 	config     Config
 	conn       *nats.Conn
 	log        *slog.Logger
@@ -222,8 +225,11 @@ func (w *Worker) heartbeat() fleet.Heartbeat {
 }
 
 // Ready returns nil while the worker is reading its partitions and its commits succeed, and otherwise says why not.
-// A worker that is merely behind is ready.
+// A worker that is merely behind is ready. On a full store, the error matches client.ErrFull.
 func (w *Worker) Ready() error {
+	if w.storeFull.Load() {
+		return fmt.Errorf("the worker is not ready: it cannot commit: %w", store.ErrFull)
+	}
 	if problem := w.heartbeat().Problem; problem != "" {
 		return errors.New("the worker is not ready: " + problem)
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/agentfold/agentfold/client"
 	"github.com/agentfold/agentfold/envelope"
 	"github.com/agentfold/agentfold/internal/base/jsonx"
+	"github.com/agentfold/agentfold/internal/storage/files"
 	"github.com/agentfold/agentfold/internal/testkit/testbed"
 	"github.com/agentfold/agentfold/internal/web/auth"
 	"github.com/agentfold/agentfold/snapshot"
@@ -70,17 +71,15 @@ func TestFilesGoWithTheirSession(t *testing.T) {
 	g.get(pathOf("s", "")).is(404)
 	g.do(http.MethodDelete, pathOf("s", ""), "").is(404, "no_session")
 	for _, file := range attachmentsOf(t, source) {
-		testbed.Eventually(t, func() bool {
-			_, _, err := c.File(t.Context(), "s", file.FileID)
-			return errors.Is(err, client.ErrNoFile)
-		})
+		g.get(pathOf("s", "/files/"+file.FileID)).is(404, "no_file")
+		testbed.Eventually(t, func() bool { return errors.Is(files.Check(t.Context(), r.store, "s", file.FileID), files.ErrInvalid) }, "it is erased")
 	}
 	for _, session := range []string{"fork", "import"} {
-		files := attachmentsOf(t, r.stored(session))
-		if len(files) != len(contents) {
-			t.Fatalf("%s has %+v", session, files)
+		all := attachmentsOf(t, r.stored(session))
+		if len(all) != len(contents) {
+			t.Fatalf("%s has %+v", session, all)
 		}
-		for i, file := range files {
+		for i, file := range all {
 			response := g.open(http.MethodGet, pathOf(session, "/files/"+file.FileID), nil)
 			got, _ := io.ReadAll(response.Body)
 			if _ = response.Body.Close(); string(got) != contents[i] || file.Size != len(got) || file.URL != "" || response.Header.Get("Content-Type") != file.MediaType {

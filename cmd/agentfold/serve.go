@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"path/filepath"
@@ -11,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/agentfold/agentfold/client"
 	"github.com/agentfold/agentfold/gateway"
 	"github.com/agentfold/agentfold/internal/base/retry"
 	"github.com/agentfold/agentfold/internal/cli/demo"
@@ -102,7 +104,12 @@ func (a *app) serve(ctx context.Context, listener net.Listener, config gateway.C
 	if err != nil {
 		return err
 	}
-	config.Ready = w.Ready
+	config.Ready = func() error {
+		if err := w.Ready(); !errors.Is(err, client.ErrFull) { // a full store is emptied through this gateway
+			return err
+		}
+		return nil
+	}
 	server, err := a.newGateway(ctx, config)
 	if err != nil {
 		return err

@@ -113,8 +113,17 @@ func TestAFullStoreRefusesClearlyAndLosesNothing(t *testing.T) {
 func TestDeletingASessionEndsAFullStore(t *testing.T) {
 	t.Parallel()
 	served := testbed.Serve(t, []string{"AGENTFOLD_MAX_STORE=2MiB"})
-	if _, err := fill(t, testbed.StoreAt(t, served.NATS)); !errors.Is(err, store.ErrFull) {
+	acked, err := fill(t, testbed.StoreAt(t, served.NATS))
+	if !errors.Is(err, store.ErrFull) {
 		t.Fatal(err)
+	}
+	testbed.Eventually(t, func() bool {
+		_, status := fetch(t, served.HTTP+"/v1/status")
+		_, head := fetch(t, served.HTTP+"/v1/sessions/big?view=head")
+		return strings.Contains(status, "cannot commit") || strings.Contains(head, fmt.Sprintf(`"eventCount":%d,`, acked))
+	}, "the worker fails, unless its last commit came just before the store was full")
+	if status, body := fetch(t, served.HTTP+"/readyz"); status != http.StatusOK {
+		t.Errorf("a load balancer would keep the deletion away: %s", body)
 	}
 	testbed.Output(t, served.Env(), "", "delete", "--yes", "big")
 	testbed.Output(t, served.Env(), say(1, strings.Repeat("y", 300<<10)), "publish", "next")
@@ -157,7 +166,8 @@ func TestAWorkersProbesAndMetricsTellTheTruth(t *testing.T) {
 		_, metrics = fetch(t, url+"/metrics")
 		return strings.Contains(metrics, `agentfold_worker_events_total{verdict="invalid"} 1`)
 	})
-	contains(t, metrics, "agentfold_nats_connected 1", "agentfold_worker_lag_seconds", "agentfold_worker_snapshot_delay_seconds_count 1", "agentfold_worker_partitions 32")
+	contains(t, metrics, "agentfold_nats_connected 1", "agentfold_worker_lag_seconds", "agentfold_worker_snapshot_delay_seconds_count 1", "agentfold_worker_partitions 32",
+		`agentfold_stream_bytes{stream="agent_events"}`)
 
 	for _, outage := range [][2]func(){{node.Freeze, node.Thaw}, {node.Kill, node.Start}} {
 		outage[0]()
