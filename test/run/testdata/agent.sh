@@ -4,9 +4,12 @@ say() { echo '{"type":"model.delta","payload":{"delta":"'"$1"'"}}'; }
 while read -r line; do
 	printf '%s\n' "$line" >>ledger
 	echo $$ >pid
-	case ${line%%'"history"'*} in
-	*'"kind":"answer"'*) say "answered" ;;
-	*'"kind":"cancel"'*) echo '{"type":"turn.canceled"}' && continue ;;
+	# Only the kind and the text count, since a random id can hold any word.
+	item=${line%%'"history"'*}
+	kind=${item#*'"kind":"'} text=${item#*'"text":"'}
+	case ${kind%%'"'*}:${text%%'"'*} in
+	answer:*) say "answered" ;;
+	cancel:*) echo '{"type":"turn.canceled"}' && continue ;;
 	*CRASH*) say "half" && exit 3 ;;
 	*ONCE*) say "once" && exit 0 ;;
 	*LAST*) echo '{"type":"turn.completed"}' && sleep 0.5 && exit 0 ;;
