@@ -12,6 +12,7 @@ import (
 	"github.com/agentfold/agentfold/internal/base/memory"
 	"github.com/agentfold/agentfold/internal/read/replay"
 	"github.com/agentfold/agentfold/internal/read/watch"
+	"github.com/agentfold/agentfold/internal/state/sessions"
 	"github.com/agentfold/agentfold/internal/web/auth"
 	"github.com/agentfold/agentfold/internal/web/chat"
 )
@@ -90,6 +91,9 @@ func (r *chatRun) follow() error {
 			return errDeletedMeanwhile
 		default:
 			r.chat.Reset(&update.Snapshot.State)
+			if err := r.checkPrompt(); err != nil {
+				return err
+			}
 		}
 		if err := r.recordAnswers(r.chat.Superseded(r.plan)); err != nil {
 			return err
@@ -102,6 +106,23 @@ func (r *chatRun) follow() error {
 		memory.Release(r.ctx, memory.Fold)
 	}
 	return errStopping
+}
+
+// checkPrompt asks the log about a prompt that a new state lacks: it is either still to come, or withdrawn already.
+func (r *chatRun) checkPrompt() error {
+	id := r.chat.Missing(r.plan)
+	if id == "" {
+		return nil
+	}
+	now, err := sessions.Current(r.ctx, r.server.store, r.session, nil)
+	if err != nil {
+		return err
+	}
+	prompt, err := now.Projector().FindPrompt(id)
+	if err == nil && prompt == nil {
+		r.plan.Withdrawn()
+	}
+	return err
 }
 
 func (r *chatRun) open() (err error) {
@@ -166,15 +187,17 @@ func (r *chatRun) recordAnswers(answers []chat.Answer) error {
 
 func (r *chatRun) recordPrompt(p chat.Prompt) (err error) {
 	prompt := client.Prompt{Text: p.Text, MessageID: p.ID, Attachments: r.resolveLinks(p.Files), Metadata: p.Metadata, By: r.grant.Subject}
+	var edit string
 	switch c := r.server.client; {
 	case p.Again:
-		_, err = c.Regenerate(r.ctx, r.session, client.Rewind{From: p.Replaces, By: r.grant.Subject})
+		edit, err = c.Regenerate(r.ctx, r.session, client.Rewind{From: p.Replaces, By: r.grant.Subject})
 	case p.Replaces != "":
 		prompt.RequestID = rand.Text() // the message keeps its id
-		_, err = c.Edit(r.ctx, r.session, p.Replaces, prompt)
+		edit, err = c.Edit(r.ctx, r.session, p.Replaces, prompt)
 	default:
 		_, err = c.Prompt(r.ctx, r.session, prompt)
 	}
+	r.plan.Replaced(edit)
 	return err
 }
 

@@ -58,7 +58,10 @@ async function actAtRandom(user, seed, log) {
       return user.edit(prompt.id, message);
     },
     regenerate: () => user.regenerate(goBack().id),
-    answer: () => user.answer(pick([true, false])),
+    async answer() {
+      await user.answer(pick([true, false]));
+      assert.doesNotMatch(user.error, /bad_request/);
+    },
     async stop() {
       const sent = send({ text: `hang ${count++}` });
       await until(() => user.text.includes(`Thinking about ${prompts.at(-1)?.text}`), "the reply begins");

@@ -32,8 +32,9 @@ func TestUsersActions(t *testing.T) {
 	defer cancel()
 	cmd := exec.CommandContext(ctx, node, "--test-reporter=spec", "actions.test.js")
 	cmd.Env = append(os.Environ(), "GATEWAY="+served.HTTP)
-	if out, err := cmd.CombinedOutput(); err != nil {
-		t.Errorf("%v:\n%s", err, out)
+	cmd.Stdout, cmd.Stderr = t.Output(), t.Output()
+	if err := cmd.Run(); err != nil {
+		t.Error(err)
 	}
 }
 

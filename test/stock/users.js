@@ -175,6 +175,8 @@ export class AISDKUser extends User {
 
 export class AGUIUser extends User {
   agent = this.#newAgent();
+  /** @type {Set<string>} The ids of the messages that the gateway refused. */
+  #refused = new Set();
 
   #newAgent() {
     return new HttpAgent({ url: `${this.path}/agui?wait=0`, threadId: this.session, fetch: this.fetch });
@@ -221,7 +223,9 @@ export class AGUIUser extends User {
     const { context } = draft;
     if (context) this.agent.setState(context);
     await this.#run(context && { forwardedProps: context, context: [{ description: "d", value: "v" }], tools: [{ name: "locate", description: "d" }] });
-    if (draft.invalid) this.agent.pendingInterrupts = asked;
+    if (!draft.invalid) return;
+    this.agent.pendingInterrupts = asked;
+    this.#refused.add(id);
   }
 
   /** @param {string} id @param {Draft} [draft] */
@@ -242,6 +246,7 @@ export class AGUIUser extends User {
 
   /** CopilotKit sends its payload as a string. @param {boolean} approved */
   answer(approved) {
+    this.agent.setMessages(this.agent.messages.filter(({ id }) => !this.#refused.has(id))); // the newest would fail the run
     const payload = approved ? JSON.stringify({ approved }) : { approved };
     return this.#run({ resume: [{ interruptId: this.approval, status: "resolved", payload }] });
   }

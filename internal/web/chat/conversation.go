@@ -26,6 +26,7 @@ type Conversation struct {
 	items     map[rowKey]*chatItem
 	named     map[nameKey]*chatItem // by chatItem.ID
 	latest    map[nameKey]*chatItem // by the runtime's id, which may come again
+	prompts   map[string]*chatItem  // by the id of their event
 	turns     map[int64]*chatTurn
 	turnsByID map[turnKey]*chatTurn
 	open      map[int64]*chatTurn // the turns that have not ended
@@ -70,7 +71,7 @@ func (c *Conversation) Reset(state *projection.State) {
 	*c = Conversation{
 		items: map[rowKey]*chatItem{}, named: map[nameKey]*chatItem{}, latest: map[nameKey]*chatItem{}, pending: map[int64]*chatItem{},
 		turns: map[int64]*chatTurn{}, turnsByID: map[turnKey]*chatTurn{}, open: map[int64]*chatTurn{}, newest: map[laneKey]*chatTurn{},
-		replies: map[string]*chatMessage{}, losses: c.losses, changes: changeSet{Reset: true},
+		prompts: map[string]*chatItem{}, replies: map[string]*chatMessage{}, losses: c.losses, changes: changeSet{Reset: true},
 	}
 	c.Apply(state.Patch())
 }
@@ -211,7 +212,7 @@ func (c *Conversation) readPart(part *projection.Part) {
 		c.place(item, &part.Work)
 	}
 	if item.Part = part; kind == kindPrompt {
-		item.Files = filesOf(part.Attachments)
+		item.Files, c.prompts[part.SourceEventID] = filesOf(part.Attachments), item
 	} else {
 		c.readFiles(&part.Work, part.Attachments, item.Hidden)
 	}

@@ -8,6 +8,9 @@ import (
 	"github.com/agentfold/agentfold/projection"
 )
 
+// withdrawnTurn stands for a turn that was withdrawn before its order was known.
+const withdrawnTurn = -1
+
 // follower decides which turn a response shows and when the response ends. It names turns by their order, so it is
 // still valid after a Reset.
 type follower struct {
@@ -33,11 +36,11 @@ func (f *follower) Ready() bool {
 	if f.ready {
 		return true
 	}
-	if f.plan.prompt != "" && f.c.promptOf(f.plan) == nil {
+	if f.c.Missing(f.plan) != "" {
 		return false
 	}
 	for _, id := range f.plan.answered {
-		if action := f.c.named[nameKey{kindAction, id}]; action != nil && action.Unanswered() {
+		if action := f.c.named[nameKey{kindAction, id}]; action != nil && action.Order <= f.plan.lastAction && action.Unanswered() {
 			return false
 		}
 	}
@@ -47,6 +50,10 @@ func (f *follower) Ready() bool {
 }
 
 func (f *follower) choose() {
+	if f.plan.withdrawn {
+		f.turns = []int64{withdrawnTurn}
+		return
+	}
 	c := f.c
 	for order := range c.turns {
 		f.seen = max(f.seen, order)

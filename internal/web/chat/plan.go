@@ -1,6 +1,7 @@
 package chat
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -109,8 +110,10 @@ type Plan struct {
 
 	request    Request
 	prompt     string         // the id of the user message whose turn the response follows
-	replaced   int64          // the Order of the prompt that had that id before an edit
+	edit       string         // the event that brought that message, if it replaces another
+	withdrawn  bool           // a rewind took that message before the conversation showed it
 	answered   []string       // the ids of the actions that the request answered; the state may not show that yet
+	lastAction int64          // the highest Order of those; after a rewind, a later action may have one's id
 	superseded map[int64]bool // by Order
 }
 
@@ -141,7 +144,8 @@ func (c *Conversation) Plan(in Request) (*Plan, error) {
 		case prompt.Optional && (known != nil || m.fault != nil):
 			continue
 		case known != nil && !c.asksAnew(in, m, known):
-			if in.aiSDK {
+			// The session lacks an earlier message only because it refused that, so there is nothing to wait for.
+			if plan.Prompts, plan.prompt = nil, ""; in.aiSDK {
 				plan.prompt = m.ID
 			}
 			continue
@@ -154,7 +158,7 @@ func (c *Conversation) Plan(in Request) (*Plan, error) {
 		case known != nil:
 			// What came earlier in the request would be withdrawn at once.
 			prompt.Replaces, prompt.Again = known.promptID(), m.sameAs(known) && prompt.Metadata == nil
-			plan.Prompts, plan.replaced = nil, known.Order
+			plan.Prompts = nil
 		}
 		plan.Prompts, plan.prompt = append(plan.Prompts, prompt), m.ID
 	}
@@ -244,7 +248,24 @@ func (c *Conversation) planAnswer(r actionResponse) (*Answer, error) {
 }
 
 // Recorded notes that an answer is in the log, or that another was first. The response waits until the state shows that.
-func (p *Plan) Recorded(a Answer) { p.answered = append(p.answered, a.id) }
+func (p *Plan) Recorded(a Answer) {
+	p.answered, p.lastAction = append(p.answered, a.id), max(p.lastAction, a.Action.Order)
+}
+
+// Replaced notes the event of an edit or a regeneration. The message's id does not tell the new prompt from the old, and a
+// prompt that has none is known to the client by another name each time.
+func (p *Plan) Replaced(eventID string) { p.edit = eventID }
+
+// Missing returns the event id or message id of the request's prompt if the conversation does not show that, or else "".
+func (c *Conversation) Missing(p *Plan) string {
+	if p.withdrawn || c.promptOf(p) != nil {
+		return ""
+	}
+	return cmp.Or(p.edit, p.prompt)
+}
+
+// Withdrawn notes that the missing prompt will never show. The response then ends as cancelled.
+func (p *Plan) Withdrawn() { p.withdrawn = true }
 
 // Superseded returns, each once, the denials of the requests that hold up the request's prompt and that its client can
 // no longer answer. A client sends results, and the AI SDK sends approvals, only for its last message.
@@ -269,8 +290,8 @@ func (c *Conversation) supersedes(p *Plan, action *chatItem) bool {
 
 // promptOf returns the prompt whose turn a response follows, once the conversation shows it.
 func (c *Conversation) promptOf(p *Plan) *chatItem {
-	if prompt := c.named[nameKey{kindPrompt, p.prompt}]; prompt != nil && prompt.Order != p.replaced {
-		return prompt
+	if p.edit != "" {
+		return c.prompts[p.edit]
 	}
-	return nil
+	return c.named[nameKey{kindPrompt, p.prompt}]
 }
