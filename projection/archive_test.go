@@ -24,7 +24,13 @@ func (a *archive) Page(number int64) ([]byte, error) {
 	return a.pages[number-1], nil
 }
 
-func (a *archive) Index() ([][]byte, error) { return a.index, nil }
+func (a *archive) Index(uint64) (map[int64][]byte, bool, error) {
+	blocks := map[int64][]byte{}
+	for i, block := range a.index {
+		blocks[int64(i+1)] = block
+	}
+	return blocks, false, nil
+}
 
 func (a *archive) save(t testing.TB, p *projection.Projector) {
 	t.Helper()

@@ -25,8 +25,9 @@ var ErrCorrupt = rowstore.ErrCorrupt
 type Archive interface {
 	// Page returns the Data of a saved page. They are numbered from 1.
 	Page(number int64) ([]byte, error)
-	// Index returns every saved index block, oldest first.
-	Index() ([][]byte, error)
+	// Index returns the index blocks from before the restore that may hold a hash and that it has not returned yet, by
+	// their numbers, which start at 1. It may return all at once. more is false once none is left.
+	Index(hash uint64) (blocks map[int64][]byte, more bool, err error)
 }
 
 // Saved is a projector as a small head, and what left the head with this save.

@@ -182,4 +182,4 @@ type noPages struct{}
 func (noPages) Page(int64) ([]byte, error) {
 	return nil, errors.New("an event needs a row that was dropped")
 }
-func (noPages) Index() ([][]byte, error) { return nil, nil }
+func (noPages) Index(uint64) (map[int64][]byte, bool, error) { return nil, false, nil }

@@ -26,11 +26,14 @@ func (s *hashSet) has(hash uint64) bool {
 	return *slot != 0
 }
 
-// add reports whether the hash is new.
-func (s *hashSet) add(hash uint64) bool {
-	if 4*s.count >= 3*len(s.slots) {
-		old := s.slots
-		s.slots = make([]uint64, max(2*len(old), 16))
+// reserve makes room for n more.
+func (s *hashSet) reserve(n int) {
+	size := len(s.slots)
+	for 4*(s.count+n) > 3*size {
+		size = max(2*size, 16)
+	}
+	if old := s.slots; size > len(old) {
+		s.slots = make([]uint64, size)
 		for _, known := range old {
 			if known != 0 {
 				slot, _ := s.slot(known)
@@ -38,6 +41,11 @@ func (s *hashSet) add(hash uint64) bool {
 			}
 		}
 	}
+}
+
+// add reports whether the hash is new.
+func (s *hashSet) add(hash uint64) bool {
+	s.reserve(1)
 	slot, hash := s.slot(hash)
 	if *slot != 0 {
 		return false

@@ -5,20 +5,22 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 
 	"github.com/zeebo/xxh3"
-
-	"github.com/agentfold/agentfold/internal/base/jsonx"
 )
 
 // ErrCorrupt says that what was saved cannot be restored.
 var ErrCorrupt = errors.New("the saved projection is corrupt")
 
-// Archive serves what earlier saves moved out of memory: pages, numbered from 1, and index blocks, oldest first.
+// Archive serves what earlier saves moved out of memory.
 type Archive interface {
+	// Page returns a page. They are numbered from 1.
 	Page(number int64) ([]byte, error)
-	Index() ([][]byte, error)
+	// Index returns the index blocks, or the shards of merged ones, that may hold a hash and that it has not returned yet.
+	// Each is under the number of the newest block in it. more is false once all have been returned.
+	Index(hash uint64) (blocks map[int64][]byte, more bool, err error)
 }
 
 // Paging is the store's share of a head. Its size is bounded.
@@ -29,100 +31,81 @@ type Paging struct {
 	Unsaved        indexBlock `json:"index,omitzero"` // what is in no index block yet
 }
 
-// indexBlock is a run of additions to the index. IDs holds the 8-byte hashes of seen names. Keys and Tracked hold
-// locators: the 8-byte hash of a key, or the id of a tracked record, and a 4-byte page number. Page 0 cancels
-// an earlier entry.
-type indexBlock struct {
-	IDs     []byte `json:"ids,omitempty"`
-	Keys    []byte `json:"keys,omitempty"`
-	Tracked []byte `json:"tracked,omitempty"`
-}
+const cachedPages = 8
 
-const (
-	hashBytes    = 8
-	locatorBytes = 12
-	cachedPages  = 8
-)
-
-func (b *indexBlock) size() int { return len(b.IDs) + len(b.Keys) + len(b.Tracked) }
-
-// index knows which names have been seen and which page holds each record. Its blocks are read when the first event
-// needs them, so that a session can be shown without them.
+// index knows which names have been seen and which page holds each record. After a restore it reads only the blocks that
+// a look-up needs, so the first event of a long session costs little more than that of a short one.
 type index struct {
 	archive       Archive
 	decode        func([]byte) ([]Record, error)
+	unread        bool  // the archive has blocks that are not in memory
+	newestUnread  int64 // the number that the first of them must have
 	seen          hashSet
-	pageOfKey     map[uint64]uint32 // nil until the blocks are read
-	pageOfTracked map[uint64]uint32 // only until those records are loaded
-	loaded        bool              // every tracked record is in memory
+	pageOfKey     locations
+	pageOfTracked locations // only until those records are loaded
+	loaded        bool      // every tracked record is in memory
 	pageCache     map[uint32]map[string]Record
 	newPages      []Page     // written by the save in progress
 	newBlock      indexBlock // likewise
 }
 
-func (s *Store) needIndex() {
-	if s.pageOfKey == nil {
-		s.readIndex()
+// locations says which page holds a record, going by the newest block that names it. Blocks are read in any order.
+type locations map[uint64]struct{ page, block uint32 }
+
+// newest stands for the number of a block that is not saved yet.
+const newest = math.MaxUint32
+
+func (l locations) set(id uint64, page, block uint32) {
+	if at := l[id]; block >= at.block {
+		at.page, at.block = page, block
+		l[id] = at
 	}
 }
 
-func (s *Store) readIndex() {
-	s.pageOfKey, s.pageOfTracked = map[uint64]uint32{}, map[uint64]uint32{}
-	if s.Blocks > 0 {
-		blocks, err := s.archive.Index()
-		if err == nil && int64(len(blocks)) != s.Blocks {
-			err = fmt.Errorf("%w: %d of %d index blocks are there", ErrCorrupt, len(blocks), s.Blocks)
-		}
-		s.Fail(err)
-		for _, data := range blocks {
-			var block indexBlock
-			if err := jsonx.Unmarshal(data, &block); err != nil {
-				s.Fail(fmt.Errorf("%w: an index block is not valid JSON", ErrCorrupt))
-			}
-			s.readBlock(block)
-		}
-	}
-	s.readBlock(s.Unsaved)
-}
-
-func (s *Store) readBlock(b indexBlock) {
-	if len(b.IDs)%hashBytes != 0 || len(b.Keys)%locatorBytes != 0 || len(b.Tracked)%locatorBytes != 0 {
-		s.Fail(fmt.Errorf("%w: an index block is cut short", ErrCorrupt))
+// need reads whatever the archive has about a hash.
+func (s *Store) need(hash uint64) {
+	if !s.unread {
 		return
 	}
+	blocks, more, err := s.archive.Index(hash)
+	if err == nil && s.newestUnread > 0 && blocks[s.newestUnread] == nil {
+		err = fmt.Errorf("%w: its index block %d is not there", ErrCorrupt, s.newestUnread)
+	}
+	s.Fail(err)
+	s.unread, s.newestUnread = more && err == nil, 0
+	for number, data := range blocks {
+		block, err := decodeBlock(data)
+		s.Fail(err)
+		s.readBlock(block, uint32(number))
+	}
+}
+
+func (s *Store) readBlock(b indexBlock, number uint32) {
+	s.seen.reserve(len(b.IDs) / hashBytes)
 	for entry := range slices.Chunk(b.IDs, hashBytes) {
 		s.seen.add(binary.BigEndian.Uint64(entry))
 	}
-	if readLocators(b.Keys, s.pageOfKey); !s.loaded {
-		readLocators(b.Tracked, s.pageOfTracked)
+	for id, page := range locators(b.Keys) {
+		s.pageOfKey.set(id, page, number)
 	}
-}
-
-func readLocators(locators []byte, pages map[uint64]uint32) {
-	for entry := range slices.Chunk(locators, locatorBytes) {
-		if id, page := binary.BigEndian.Uint64(entry), binary.BigEndian.Uint32(entry[hashBytes:]); page == 0 {
-			delete(pages, id)
-		} else {
-			pages[id] = page
+	if !s.loaded {
+		for id, page := range locators(b.Tracked) {
+			s.pageOfTracked.set(id, page, number)
 		}
 	}
-}
-
-func appendLocator(dst []byte, id uint64, page int64) []byte {
-	return binary.BigEndian.AppendUint32(binary.BigEndian.AppendUint64(dst, id), uint32(page))
 }
 
 // Seen reports whether See has been given a name of this kind.
 func (s *Store) Seen(kind uint64, name string) bool {
-	s.needIndex()
-	return s.seen.has(xxh3.HashString(name) + kind)
+	hash := xxh3.HashString(name) + kind
+	s.need(hash)
+	return s.seen.has(hash)
 }
 
 // See remembers a name for good, in 8 bytes, and reports whether it is new.
 func (s *Store) See(kind uint64, name string) bool {
-	s.needIndex()
 	hash := xxh3.HashString(name) + kind
-	if !s.seen.add(hash) {
+	if s.need(hash); !s.seen.add(hash) {
 		return false
 	}
 	if ids := s.Unsaved.IDs; len(ids) == cap(ids) { // append would grow it in many small steps
@@ -138,15 +121,15 @@ func (s *Store) notePage(r Record) {
 	if m.hot = false; m.key != "" {
 		hash := xxh3.HashString(m.key)
 		s.Unsaved.Keys = appendLocator(s.Unsaved.Keys, hash, s.Pages)
-		if s.pageOfKey != nil {
-			s.pageOfKey[hash] = uint32(s.Pages)
-		}
+		s.pageOfKey.set(hash, uint32(s.Pages), newest)
 	}
 	if !s.Tracked(r) {
 		s.setKey(r, "")
 		return
 	}
-	s.Unsaved.Tracked = appendLocator(s.Unsaved.Tracked, m.id, s.Pages)
+	if s.Unsaved.Tracked = appendLocator(s.Unsaved.Tracked, m.id, s.Pages); !s.loaded {
+		s.pageOfTracked.set(m.id, uint32(s.Pages), newest)
+	}
 	s.keepPaged(r)
 	s.TrackedInPages++
 }
@@ -171,8 +154,8 @@ func (s *Store) forgetKey(key string) {
 	if key == "" || s.Pages == 0 {
 		return
 	}
-	s.needIndex()
-	if hash := xxh3.HashString(key); s.pageOfKey[hash] != 0 {
+	hash := xxh3.HashString(key)
+	if s.need(hash); s.pageOfKey[hash].page != 0 {
 		delete(s.pageOfKey, hash)
 		s.Unsaved.Keys = appendLocator(s.Unsaved.Keys, hash, 0)
 	}
@@ -212,8 +195,9 @@ func (s *Store) fetch(key []byte) Record {
 	if s.Pages == 0 {
 		return nil
 	}
-	s.needIndex()
-	number := s.pageOfKey[xxh3.Hash(key)]
+	hash := xxh3.Hash(key)
+	s.need(hash)
+	number := s.pageOfKey[hash].page
 	if number == 0 {
 		return nil
 	}
@@ -243,13 +227,17 @@ func (s *Store) Load() {
 }
 
 func (s *Store) loadTracked() {
-	s.needIndex()
+	s.need(trackedHash)
 	s.loaded = true
-	found := 0
-	for _, number := range slices.Compact(slices.Sorted(maps.Values(s.pageOfTracked))) {
+	found, pages := 0, map[uint32]bool{}
+	for _, at := range s.pageOfTracked {
+		pages[at.page] = true
+	}
+	delete(pages, 0)
+	for _, number := range slices.Sorted(maps.Keys(pages)) {
 		for _, r := range s.readPage(number) {
 			var groups Groups
-			if id := r.Groups(&groups); groups != (Groups{}) && s.pageOfTracked[id] == number {
+			if id := r.Groups(&groups); groups != (Groups{}) && s.pageOfTracked[id].page == number {
 				s.indexRecord(r)
 				s.keepPaged(r)
 				found++

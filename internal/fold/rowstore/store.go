@@ -86,7 +86,13 @@ type Store struct {
 func New(paging Paging, archive Archive, decode func(page []byte) ([]Record, error)) *Store {
 	s := &Store{index: index{archive: archive, decode: decode}}
 	s.Reset()
-	s.Paging, s.loaded = paging, paging.TrackedInPages == 0
+	s.Paging, s.unread, s.newestUnread = paging, paging.Blocks > 0, paging.Blocks
+	if paging.TrackedInPages > 0 {
+		s.loaded, s.pageOfTracked = false, locations{}
+	}
+	if s.err = paging.Unsaved.check(); s.err == nil {
+		s.readBlock(paging.Unsaved, newest)
+	}
 	return s
 }
 
@@ -94,7 +100,7 @@ func New(paging Paging, archive Archive, decode func(page []byte) ([]Record, err
 func (s *Store) Reset() {
 	*s = Store{
 		byKey: map[string]Record{}, sets: map[Group]*set{}, primary: map[Group]struct{}{},
-		index: index{archive: s.archive, decode: s.decode, loaded: true},
+		index: index{archive: s.archive, decode: s.decode, pageOfKey: locations{}, loaded: true},
 	}
 }
 

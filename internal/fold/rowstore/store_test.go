@@ -40,6 +40,7 @@ type archived struct {
 	*rowstore.Store
 	pages, blocks [][]byte
 	read          int
+	unread        map[int64][][]byte // the shards of the blocks at the last restart
 }
 
 func (s *archived) Page(number int64) ([]byte, error) {
@@ -47,7 +48,23 @@ func (s *archived) Page(number int64) ([]byte, error) {
 	return s.pages[number-1], nil
 }
 
-func (s *archived) Index() ([][]byte, error) { return s.blocks, nil }
+func (s *archived) Index(hash uint64) (map[int64][]byte, bool, error) {
+	blocks := map[int64][]byte{}
+	for last, shards := range s.unread {
+		if at := rowstore.ShardOf(hash, len(shards)); shards[at] != nil {
+			blocks[last], shards[at] = shards[at], nil
+		}
+	}
+	return blocks, true, nil
+}
+
+// merged merges blocks in pairs, level by level.
+func merged(blocks [][]byte) [][]byte {
+	if n := len(blocks); n > 1 {
+		blocks, _ = rowstore.Merge(slices.Concat(merged(blocks[:n/2]), merged(blocks[n/2:])), n+1)
+	}
+	return slices.Clone(blocks)
+}
 
 func decode(data []byte) (records []rowstore.Record, err error) {
 	var notes []*note
@@ -82,7 +99,11 @@ func (s *archived) restart() {
 	hot, _ := decode(encode(s.Hot()))
 	var paging rowstore.Paging
 	_ = json.Unmarshal(jsonx.Must(&s.Paging), &paging)
-	s.Store = rowstore.New(paging, s, decode)
+	s.Store, s.unread = rowstore.New(paging, s, decode), map[int64][][]byte{}
+	for first := 0; first < len(s.blocks); first += 5 {
+		last := min(first+5, len(s.blocks))
+		s.unread[int64(last)] = merged(s.blocks[first:last])
+	}
 	for _, r := range hot {
 		s.Put(r)
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -49,9 +50,12 @@ func Collect(ctx context.Context, st *store.Store, id string) (removed int, err 
 // removeNamed takes the pages that a head names out of a set.
 func (p pageReader) removeNamed(ctx context.Context, h *storedHead, pages map[string]bool) error {
 	for _, refs := range [][]snapshot.PageRef{h.Pages, h.Index, h.Earlier} {
-		leaves, lists, err := p.leaves(ctx, refs, nil)
+		leaves, lists, err := p.leaves(ctx, slices.Clone(refs), nil)
 		if err != nil {
 			return err
+		}
+		for _, list := range lists {
+			leaves = append(leaves, shardRefs(list)...)
 		}
 		for _, ref := range append(lists, leaves...) {
 			for _, id := range pieceIDs(ref) {

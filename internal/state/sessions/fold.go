@@ -34,6 +34,7 @@ type Fold struct {
 	deletedAt uint64           // the sequence of the last deletion
 	listed    snapshot.Summary // the stored summary, if it has been read
 	recent    *recentPages
+	index     indexReader
 
 	fetchSlots  chan struct{} // if set, in place of the process's
 	interrupted Observer      // if set, is projection.Options.Interrupted
@@ -78,7 +79,7 @@ func load(ctx context.Context, st *store.Store, id string, observe Observer) (f 
 }
 
 func restore(ctx context.Context, st *store.Store, h *storedHead, observe Observer) (f *Fold, err error) {
-	f = &Fold{pageReader: pageReader{st, h.SessionID}, head: *h, ctx: ctx, logID: st.LogID}
+	f = &Fold{pageReader: pageReader{st, h.SessionID}, head: *h, ctx: ctx, logID: st.LogID, index: indexReader{head: h.Index}}
 	f.head.State, f.head.Fold = projection.State{}, nil
 	if f.projector, err = projection.Restore(h.State, h.Fold, archive{f}, f.options(observe)); err != nil {
 		return nil, damaged(err)
@@ -98,7 +99,10 @@ func damaged(err error) error {
 type archive struct{ *Fold }
 
 func (a archive) Page(number int64) ([]byte, error) { return a.leaf(a.ctx, a.head.Pages, number) }
-func (a archive) Index() ([][]byte, error)          { return a.contents(a.ctx, a.head.Index) }
+
+func (a archive) Index(hash uint64) (map[int64][]byte, bool, error) {
+	return a.index.read(a.ctx, a.pageReader, hash)
+}
 
 // fetchSlots bounds how many of a process's sessions hold a stored payload at once, since each may have 64 MiB.
 var fetchSlots = make(chan struct{}, 2)

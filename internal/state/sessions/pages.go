@@ -27,7 +27,7 @@ const (
 	maxParallel = 16
 )
 
-var pageID = regexp.MustCompile(`^[0-9a-zG]+-[0-9a-z]+$`)
+var pageID = regexp.MustCompile(`^[0-9a-zG]+-[0-9a-z]+(_[0-9]+)?$`)
 
 // pieceIDs returns the id of each key that holds a part of a page.
 func pieceIDs(r snapshot.PageRef) []string {
@@ -121,15 +121,20 @@ func parallel(ctx context.Context, n int, fn func(context.Context, int) error) e
 // leaves returns the pages under refs that list no others, oldest first, skipping whatever wanted refuses. lists are
 // the pages that it went through.
 func (p pageReader) leaves(ctx context.Context, refs []snapshot.PageRef, wanted func(snapshot.PageRef) bool) (leaves, lists []snapshot.PageRef, err error) {
+	return p.descend(ctx, refs, wanted, func(r snapshot.PageRef) bool { return r.Level == 0 })
+}
+
+// descend is leaves for a caller who says which pages count as leaves. Those of level 0 must.
+func (p pageReader) descend(ctx context.Context, refs []snapshot.PageRef, wanted, isLeaf func(snapshot.PageRef) bool) (leaves, lists []snapshot.PageRef, err error) {
 	for {
 		if wanted != nil {
 			refs = slices.DeleteFunc(slices.Clone(refs), func(r snapshot.PageRef) bool { return !wanted(r) })
 		}
-		if !slices.ContainsFunc(refs, func(r snapshot.PageRef) bool { return r.Level > 0 }) {
+		if !slices.ContainsFunc(refs, func(r snapshot.PageRef) bool { return !isLeaf(r) }) {
 			return refs, lists, nil
 		}
 		below, err := each(ctx, refs, func(ctx context.Context, r snapshot.PageRef) ([]snapshot.PageRef, error) {
-			if r.Level == 0 {
+			if isLeaf(r) {
 				return []snapshot.PageRef{r}, nil
 			}
 			page, err := p.page(ctx, r)
@@ -142,7 +147,7 @@ func (p pageReader) leaves(ctx context.Context, refs []snapshot.PageRef, wanted 
 			return nil, nil, err
 		}
 		for _, r := range refs {
-			if r.Level > 0 {
+			if !isLeaf(r) {
 				lists = append(lists, r)
 			}
 		}
@@ -166,18 +171,6 @@ func (p pageReader) leaf(ctx context.Context, refs []snapshot.PageRef, number in
 		}
 		refs = page.Pages
 	}
-}
-
-// contents reads all the index blocks under refs, oldest first.
-func (p pageReader) contents(ctx context.Context, refs []snapshot.PageRef) ([][]byte, error) {
-	leaves, _, err := p.leaves(ctx, refs, nil)
-	if err == nil { // as text and in hash tables, for the two folds that some requests have
-		err = memory.Reserve(ctx, memory.Fold, 8*totalBytes(leaves))
-	}
-	if err != nil {
-		return nil, err
-	}
-	return each(ctx, leaves, p.read)
 }
 
 // join applies the rows of leaves that changed after the event numbered since to a view.

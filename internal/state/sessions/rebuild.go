@@ -181,7 +181,7 @@ func (f *Fold) refuseIfReadable(ctx context.Context, old *storedHead) error {
 func (p pageReader) checkPrivate(ctx context.Context, h *storedHead) error {
 	_, err := restore(ctx, p.st, h, nil)
 	if err == nil {
-		_, err = p.contents(ctx, h.Index)
+		err = p.checkIndex(ctx, h.Index)
 	}
 	return err
 }

@@ -232,11 +232,21 @@ func (w *Writer) newPage(data []byte, ref snapshot.PageRef) snapshot.PageRef {
 	if len(data) > pieceBytes {
 		ref.Pieces = (len(data) + pieceBytes - 1) / pieceBytes
 	}
-	for _, id := range pieceIDs(ref) {
-		p.keys = append(p.keys, subjects.PageKey(w.id, id))
+	for i, id := range pieceIDs(ref) {
+		w.queuePage(id, data[i*pieceBytes:min((i+1)*pieceBytes, len(data))])
 	}
-	p.values = slices.AppendSeq(p.values, slices.Chunk(data, pieceBytes))
 	return ref
+}
+
+func (w *Writer) queuePage(id string, data []byte) {
+	w.pages.keys, w.pages.values = append(w.pages.keys, subjects.PageKey(w.id, id)), append(w.pages.values, data)
+}
+
+// storePages writes the pages that are queued.
+func (w *Writer) storePages(ctx context.Context) error {
+	keys, values := w.pages.keys, w.pages.values
+	w.pages.keys, w.pages.values = nil, nil
+	return parallel(ctx, len(keys), func(ctx context.Context, i int) error { return w.st.Snapshots.Put(ctx, keys[i], values[i]) })
 }
 
 // lastRef returns the newest of refs, or the zero ref.
@@ -247,8 +257,9 @@ func lastRef(refs []snapshot.PageRef) (ref snapshot.PageRef) {
 	return ref
 }
 
-// push adds a page to a list of refs, and replaces any full run of one level by a list page of the next.
-func (w *Writer) push(refs []snapshot.PageRef, data []byte, rev int64) []snapshot.PageRef {
+// push adds a page to a list of refs, and replaces any full run of one level by a list page of the next. onList,
+// unless it is nil, may add to the ref of each such page.
+func (w *Writer) push(refs []snapshot.PageRef, data []byte, rev int64, onList func(run []snapshot.PageRef, list *snapshot.PageRef)) []snapshot.PageRef {
 	refs = append(slices.Clip(refs), w.newPage(data, snapshot.PageRef{Last: lastRef(refs).Last + 1, Rev: rev}))
 	for n := len(refs); n >= fanout && refs[n-fanout].Level == refs[n-1].Level; n = len(refs) {
 		run := refs[n-fanout:]
@@ -256,7 +267,10 @@ func (w *Writer) push(refs []snapshot.PageRef, data []byte, rev int64) []snapsho
 		for _, r := range run {
 			list.Rev = max(list.Rev, r.Rev)
 		}
-		refs = append(refs[:n-fanout], w.newPage(jsonx.Must(&snapshot.Page{Pages: run}), list))
+		if list = w.newPage(jsonx.Must(&snapshot.Page{Pages: run}), list); onList != nil {
+			onList(run, &list)
+		}
+		refs = append(refs[:n-fanout], list)
 	}
 	return refs
 }
@@ -277,10 +291,12 @@ func (w *Writer) save(ctx context.Context, dst []byte) ([]byte, error) {
 	}
 	h := &w.head
 	for _, page := range saved.Pages {
-		h.Pages = w.push(h.Pages, page.Data, page.Rev)
+		h.Pages = w.push(h.Pages, page.Data, page.Rev, nil)
 	}
 	if saved.Index != nil {
-		h.Index = w.push(h.Index, saved.Index, 0)
+		if err := w.pushIndex(ctx, saved.Index); err != nil {
+			return nil, err
+		}
 	}
 	h.Head = w.Head()
 	h.Complete, h.UpdatedAt = saved.Complete, time.Now().UTC()
@@ -288,11 +304,10 @@ func (w *Writer) save(ctx context.Context, dst []byte) ([]byte, error) {
 		w.lost = false
 		earlier := *h
 		earlier.Earlier = nil
-		h.Earlier = w.push(h.Earlier, earlier.append(nil, &saved), count)
+		h.Earlier = w.push(h.Earlier, earlier.append(nil, &saved), count, nil)
 	}
 	dst = h.append(dst, &saved)
 	headBuffers.Put(buffer)
-	keys, values := w.pages.keys, w.pages.values
-	w.pages.keys, w.pages.values, w.unsavedBytes = nil, nil, 0
-	return dst, parallel(ctx, len(keys), func(ctx context.Context, i int) error { return w.st.Snapshots.Put(ctx, keys[i], values[i]) })
+	w.unsavedBytes = 0
+	return dst, w.storePages(ctx)
 }
