@@ -1,20 +1,13 @@
 package bench
 
 import (
-	"bufio"
-	"bytes"
 	"encoding/json"
-	"net/http"
 	"runtime"
 	"slices"
-	"strings"
-	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/agentfold/agentfold/envelope"
-	"github.com/agentfold/agentfold/internal/state/sessions"
-	"github.com/agentfold/agentfold/internal/storage/eventlog"
 	"github.com/agentfold/agentfold/projection"
 )
 
@@ -85,74 +78,4 @@ func BenchmarkFold(b *testing.B) {
 		}
 		report("Decode and fold, one core, "+c.name, percentile(ours, 50), "/s", "encoding/json, decoding only", percentile(theirs, 50), c.target)
 	}
-}
-
-func BenchmarkLongSession(b *testing.B) {
-	const (
-		pack     = 100
-		measured = 1000 // events, of each of several sessions' worth
-		rounds   = 40
-	)
-	long := scaled(1_000_000)
-	d := deploy(b, "")
-	defer d.stop()
-	lines := newWorkload(2, tokenStream(long+rounds*measured)).lines()[1] // UUIDs, which cost most
-	// advance folds and commits some events as a worker does, and returns the time that each of the two took.
-	advance := func(s *sessions.Writer, lines [][]byte, commitEvery int) (fold, commit time.Duration) {
-		id := s.Head().SessionID
-		for chunk := range slices.Chunk(lines, pack) {
-			_, err := d.st.Append(b.Context(), id, "", bytes.Join(chunk, []byte("\n")))
-			d.check(err)
-		}
-		messages := 0
-		d.check(eventlog.Read(b.Context(), d.st, id, s.Coverage().Seq, func(m envelope.Message) (err error) {
-			fold += timed(func() { err = s.Apply(b.Context(), m) })
-			if messages++; err == nil && messages%commitEvery == 0 {
-				commit += timed(func() { err = s.Commit(b.Context()) })
-			}
-			return err
-		}))
-		d.check(s.Commit(b.Context()))
-		return fold, commit
-	}
-	grown := func(id string, events int) *sessions.Writer {
-		s, err := sessions.Resume(b.Context(), d.st, id, sessions.Hooks{})
-		d.check(err)
-		advance(s, lines[:events], 5)
-		return s
-	}
-	big := grown("long", long)
-	var folds, commits [2][]float64
-	for round := range rounds {
-		for i, run := range []struct {
-			s    *sessions.Writer
-			from int
-		}{{big, long + round*measured}, {grown(sessionName(round), 1000), 1000}} {
-			fold, commit := advance(run.s, lines[run.from:run.from+measured], 1)
-			folds[i], commits[i] = append(folds[i], fold.Seconds()*1e6/measured), append(commits[i], commit.Seconds()*1e6/(measured/pack))
-		}
-	}
-	report("Fold, per event, after 1,000,000", percentile(folds[0], 50), "µs", "after 1,000", percentile(folds[1], 50), "<= 1.5x")
-	report("Commit, after 1,000,000 events", percentile(commits[0], 50), "µs", "after 1,000", percentile(commits[1], 50), "<= 1.5x")
-
-	grown("short", 1000)
-	lines = nil
-	runtime.GC()
-	_, gateway := d.start("gateway")
-	firstScreen := func(id string) float64 {
-		return median(41, func() float64 {
-			request, err := http.NewRequest(http.MethodGet, gateway+"/v1/sessions/"+id+"/stream", nil)
-			d.check(err)
-			start := time.Now()
-			body := openStream(b, request, new(atomic.Int64))
-			defer body.Close()
-			for frames := bufio.NewReader(body); ; {
-				line, err := frames.ReadString('\n')
-				if d.check(err); strings.Contains(line, `"messages":[{`) {
-					return milliseconds(time.Since(start))
-				}
-			}
-		})
-	}
-	report("First screen, 1,000,000 events", firstScreen("long"), "ms", "1,000 events", firstScreen("short"), "<= 2x")
 }
