@@ -1,15 +1,12 @@
 package bench
 
 import (
-	"bytes"
 	"fmt"
-	"io"
 	"net"
 	"net/url"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"sync"
 	"testing"
 
 	"github.com/agentfold/agentfold/internal/testkit/testbed"
@@ -32,29 +29,12 @@ func startCentrifugo(b *testing.B) (*testbed.Process, string) {
 	return process, "http://" + address
 }
 
-// centrifugoSystem takes the live load through Centrifugo's batch API. Each of its senders has one request in flight, which
-// keeps its sessions' order, and whatever comes meanwhile goes into its next.
+// centrifugoSystem takes the live load through Centrifugo's batch API.
 func centrifugoSystem(b *testing.B, _ int) *liveSystem {
 	process, base := startCentrifugo(b)
-	commands := make([]chan []byte, 4)
-	var senders sync.WaitGroup
-	for i := range commands {
-		commands[i] = make(chan []byte, 1<<16)
-		senders.Go(func() {
-			for first := range commands[i] {
-				body := append([]byte(`{"commands":[`), first...)
-				for range min(len(commands[i]), 2000) {
-					body = append(append(body, ','), <-commands[i]...)
-				}
-				if response, err := web.Post(base+"/api/batch", "application/json", bytes.NewReader(append(body, "]}"...))); err == nil {
-					_, _ = io.Copy(io.Discard, response.Body) // the viewers notice what is lost
-					response.Body.Close()
-				}
-			}
-		})
-	}
+	post, stop := postInBatches(base+"/api/batch", "commands", 2000)
 	send := func(session int, kind, text string) {
-		commands[session%len(commands)] <- fmt.Appendf(nil, `{"publish":{"channel":"s%d","data":{%q:%q}}}`, session, kind, text)
+		post(session, fmt.Appendf(nil, `{"publish":{"channel":"s%d","data":{%q:%q}}}`, session, kind, text))
 	}
 	return &liveSystem{
 		processes: []*testbed.Process{process},
@@ -64,12 +44,6 @@ func centrifugoSystem(b *testing.B, _ int) *liveSystem {
 		token: func(session int, text string) { send(session, "delta", text) },
 		tool:  func(session int) { send(session, "tool", "search"); send(session, "result", "found") },
 		turn:  func(session int) { send(session, "status", "running") },
-		stop: func() {
-			process.Kill()
-			for _, queue := range commands {
-				close(queue)
-			}
-			senders.Wait()
-		},
+		stop:  func() { process.Kill(); stop() },
 	}
 }

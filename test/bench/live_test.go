@@ -16,10 +16,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/agentfold/agentfold/client"
-	"github.com/agentfold/agentfold/internal/storage/eventlog"
 	"github.com/agentfold/agentfold/internal/testkit/testbed"
-	"github.com/agentfold/agentfold/subjects"
 )
 
 // The live load: each session streams 50 tokens a second, of 7 bytes each, to one SSE viewer.
@@ -34,75 +31,6 @@ const (
 )
 
 var sessionsFlag = flag.Int("sessions", 0, "makes BenchmarkCapacity try only this many sessions")
-
-// A liveSystem is whatever takes the live load. Its functions are called for one session at a time.
-type liveSystem struct {
-	processes  []*testbed.Process
-	streamURL  func(session int) string
-	token      func(session int, text string)
-	tool, turn func(session int)
-	watchHead  func(ctx context.Context, session int, saw func(head []byte)) // nil if it has no heads
-	logBytes   func() uint64                                                 // nil if it has no log
-	stop       func()
-}
-
-type newSystem func(b *testing.B, sessions int) *liveSystem
-
-func stockSystem(b *testing.B, sessions int) *liveSystem {
-	d := withWorker(deploy(b, ""))
-	_, gateway := d.start("gateway")
-	return d.liveSystem(gateway, sessions)
-}
-
-func embeddedSystem(b *testing.B, sessions int) *liveSystem {
-	d, gateway := embedded(b)
-	return d.liveSystem(gateway, sessions)
-}
-
-// liveSystem drives a deployment through the Go client's own calls.
-func (d *deployment) liveSystem(gateway string, sessions int) *liveSystem {
-	ctx, watching := d.Context(), testbed.StoreAt(d, d.url)
-	open, turns := make([]*client.Session, sessions), make([]*client.Turn, sessions)
-	for i := range open {
-		var err error
-		open[i], err = d.client.Open(ctx, sessionName(i), client.SessionOptions{})
-		d.check(err)
-	}
-	return &liveSystem{
-		processes: d.processes,
-		streamURL: func(i int) string { return gateway + "/v1/sessions/" + sessionName(i) + "/stream" },
-		token: func(i int, text string) {
-			if err := turns[i].Text(ctx, text); err != nil {
-				d.Fatal(err)
-			}
-		},
-		tool: func(i int) {
-			tool, err := turns[i].StartTool(ctx, "search", map[string]string{"query": "the weather"})
-			d.check(err)
-			d.check(tool.Result(ctx, "found"))
-		},
-		turn: func(i int) {
-			var err error
-			if turns[i] != nil {
-				d.check(turns[i].Complete(ctx))
-			}
-			turns[i], err = open[i].StartTurn(ctx, "Go on.")
-			d.check(err)
-		},
-		watchHead: func(ctx context.Context, i int, saw func([]byte)) {
-			_ = watching.Snapshots.Watch(ctx, subjects.SessionKey(sessionName(i)), func(_ string, head []byte, _ uint64) error {
-				saw(head)
-				return nil
-			}, nil)
-		},
-		logBytes: func() uint64 {
-			info, err := eventlog.Info(ctx, d.st)
-			d.check(err)
-			return info.State.Bytes
-		},
-		stop: func() { watching.Conn.Close(); d.stop() },
-	}
-}
 
 // liveRun is one load, and what came of it.
 type liveRun struct {
@@ -276,10 +204,16 @@ func BenchmarkCapacity(b *testing.B) {
 		baseline = capacity(b, "Centrifugo", centrifugoSystem)
 	})
 	b.Run("stock", func(b *testing.B) {
-		report("Live sessions, stock nats-server", capacity(b, "stock", stockSystem), "sessions", "Centrifugo", baseline, ">= 2x")
+		report("Live sessions, stock nats-server", capacity(b, "stock", stock(goText)), "sessions", "Centrifugo", baseline, ">= 2x")
 	})
 	b.Run("serve", func(b *testing.B) {
-		report("Live sessions, serve with an fsync for every write", capacity(b, "serve", embeddedSystem), "sessions", "Centrifugo", baseline, ">= 1x")
+		report("Live sessions, serve with an fsync for every write", capacity(b, "serve", serveSystem), "sessions", "Centrifugo", baseline, ">= 1x")
+	})
+	b.Run("unpacked", func(b *testing.B) {
+		report("Live sessions, one token a message", capacity(b, "one token a message", stock(tokenPerMessage)), "sessions", "Centrifugo", baseline, "")
+	})
+	b.Run("HTTP", func(b *testing.B) {
+		report("Live sessions, an event for each token over HTTP", capacity(b, "HTTP", stock(overHTTP)), "sessions", "Centrifugo", baseline, "")
 	})
 }
 
@@ -289,7 +223,7 @@ func BenchmarkLive(b *testing.B) {
 	if hasCentrifugo() {
 		baseline = runLive(b, "Centrifugo", centrifugoSystem, sessions, length)
 	}
-	r := runLive(b, "stock", stockSystem, sessions, length)
+	r := runLive(b, "stock", stock(goText), sessions, length)
 	if r.lost || baseline.lost {
 		b.Fatal("not every token arrived")
 	}
@@ -299,4 +233,11 @@ func BenchmarkLive(b *testing.B) {
 	report("  p99 for a reply's first token", p99(r.first), "ms", "", 0, "<= 25 ms")
 	report("  bytes to a viewer for a token", float64(r.received.Load())/float64(sessions*r.tokens), "B", "Centrifugo", float64(baseline.received.Load())/float64(sessions*r.tokens), "")
 	report("  log for a token", r.logBytes, "B", "", 0, "<= 75 B")
+	for name, drive := range map[string]driver{"reasoning": goReasoning, "one token a message": tokenPerMessage, "HTTP": overHTTP} {
+		other := runLive(b, name, stock(drive), sessions, length)
+		if other.lost {
+			b.Fatalf("%s: not every token arrived", name)
+		}
+		report("200 live sessions, "+name+": CPU for a token", other.cpu, "µs", "Centrifugo", baseline.cpu, "")
+	}
 }
