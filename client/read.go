@@ -133,7 +133,7 @@ func (c *Client) Watch(ctx context.Context, session string, o WatchOptions) iter
 			yield(nil, err)
 			return
 		}
-		c.watches.Watch(ctx, st, session, watch.Options(o))(func(u *watch.Update, err error) bool {
+		c.watches.Watch(ctx, st, session, watch.Options{Cursor: o.Cursor, Background: o.Background, Whole: o.Whole})(func(u *watch.Update, err error) bool {
 			if err != nil {
 				return yield(nil, err)
 			}

@@ -46,8 +46,8 @@ func TestCompressedStreamHasThePlainOnesFramesAsTheyCome(t *testing.T) {
 	}
 	sameUntil(`"state"`)
 
-	// The sizes lie on both sides of each history's, and of a deflate block's, and together they fill the history often.
-	sizes := []int{0, 1, deltaHistory / 2, deltaHistory, 3000, patchHistory, 2, 5 * patchHistory, 3, 100 << 10}
+	// The sizes lie on both sides of a short write's, of the history's and of a deflate block's, and together they fill the history often.
+	sizes := []int{0, 1, shortWrite / 2, shortWrite, 3000, patchHistory, 2, 5 * patchHistory, 3, 100 << 10}
 	for i := range 4 * len(sizes) {
 		var text strings.Builder
 		for n := i; text.Len() < sizes[i%len(sizes)]; n++ {

@@ -52,7 +52,7 @@ func (s *Server) streamState(c *call) error {
 		return err
 	}
 	// Pages keep the earlier versions of rows, so a token that may only view gets whole snapshots instead.
-	options := watch.Options{Cursor: c.resumeFrom("cursor"), Background: view != "", Whole: !c.grant.Allows(auth.Read)}
+	options := watch.Options{Cursor: c.resumeFrom("cursor"), Background: view != "", Whole: !c.grant.Allows(auth.Read), OnlyJSON: true}
 	for update, err := range s.watches.Watch(c.ctx, s.store, c.session, options) {
 		if err != nil {
 			return err

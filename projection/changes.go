@@ -1,7 +1,5 @@
 package projection
 
-import "github.com/agentfold/agentfold/internal/fold/rowstore"
-
 func (p *Projector) patchOf(rows Rows) *Patch {
 	runtime, hydration := p.Runtime(), p.Hydration()
 	return &Patch{rows, &runtime, &hydration, p.sourceCount()}
@@ -33,48 +31,81 @@ type Delta struct {
 
 // Feed starts noting changes from now on. A projector has at most one feed, which a deletion or Reset ends.
 func (p *Projector) Feed() *Feed {
-	p.rows.Changes(func([]rowstore.Record) {})
-	return &Feed{p, p.Runtime(), p.Hydration(), p.sourceCount()}
+	p.rows.ResetChanges()
+	return new(p.feedNow())
 }
 
-// Next returns what changed since the last call, or nil. If that can be said as a Delta, it returns that too.
-func (f *Feed) Next() (*Patch, *Delta) {
-	p := f.projector
-	before := *f
-	f.runtime, f.hydration, f.sources = p.Runtime(), p.Hydration(), p.sourceCount()
-	patch, appended := new(Patch), true
-	p.rows.Changes(func(changes []rowstore.Record) {
-		patch.Rows = exportAll(changes, before.hydration.EventCount).Rows
-		for _, r := range changes {
-			if part, ok := r.(*partRow); ok {
-				if sent := lookUp(patch.Messages, part.Order); sent != nil && part.grewFrom > 0 {
-					sent.Text, sent.TextFrom = sent.Text[max(part.grewFrom-1-sent.TextFrom, 0):], max(part.grewFrom-1, sent.TextFrom)
-				}
-				appended, part.reshaped = appended && part.grewFrom > 0 && !part.reshaped, false
+func (p *Projector) feedNow() Feed { return Feed{p, p.Runtime(), p.Hydration(), p.sourceCount()} }
+
+// Next returns what changed since the last Next or Skip, or nil.
+func (f *Feed) Next() *Patch {
+	before, changes := *f, f.projector.rows.Changes()
+	patch := &Patch{Rows: exportAll(changes, before.hydration.EventCount).Rows}
+	for _, r := range changes {
+		if part, ok := r.(*partRow); ok {
+			if sent := lookUp(patch.Messages, part.Order); sent != nil {
+				sent.Text, sent.TextFrom = part.added()
 			}
 		}
-	})
-	rows := patch.count()
-	if rows == 0 && *f == before {
-		return nil, nil
 	}
-	if runtime := f.runtime; runtime != before.runtime {
-		patch.Runtime = &runtime
+	if f.Skip(); patch.count() == 0 && *f == before {
+		return nil
 	}
-	if hydration := f.hydration; hydration != before.hydration {
-		patch.Hydration = &hydration
+	if f.runtime != before.runtime {
+		patch.Runtime = new(f.runtime)
+	}
+	if f.hydration != before.hydration {
+		patch.Hydration = new(f.hydration)
 	}
 	if f.sources != before.sources {
 		patch.SourceCount = f.sources
 	}
-	count := f.hydration.EventCount - before.hydration.EventCount
-	before.hydration.EventCount = f.hydration.EventCount
-	before.runtime.LatestEventID, before.runtime.LatestSequence = f.runtime.LatestEventID, f.runtime.LatestSequence
-	if !appended || *f != before || rows != 2 || len(patch.Messages) != 1 || len(patch.Timeline) != 1 ||
-		patch.Messages[0].Order != patch.Timeline[0].Order {
-		return patch, nil
+	return patch
+}
+
+// Skip moves on as Next does, but makes no patch. It is for a caller to whom the Delta was enough.
+func (f *Feed) Skip() {
+	p := f.projector
+	for _, r := range p.rows.Changes() {
+		if part, ok := r.(*partRow); ok {
+			part.reshaped = false
+		}
 	}
-	return patch, &Delta{patch.Messages[0].Order, patch.Messages[0].Text, count, f.runtime.LatestEventID, f.runtime.LatestSequence}
+	p.rows.ResetChanges()
+	*f = p.feedNow()
+}
+
+// Delta returns the short form of what Next would return, or nil if that has none.
+func (f *Feed) Delta() *Delta {
+	since := f.hydration.EventCount
+	var grown *partRow
+	for _, r := range f.projector.rows.Changes() {
+		switch r := r.(type) {
+		case *partRow:
+			if grown != nil || r.grewFrom == 0 || r.reshaped || r.Rev <= since || r.deltas.Rev <= since || r.deltas.Order != r.Order {
+				return nil
+			}
+			grown = r
+		case shownRecord, *withdrawnRow:
+			if r.Revision() > since {
+				return nil
+			}
+		}
+	}
+	now, expected := f.projector.feedNow(), *f
+	expected.hydration.EventCount = now.hydration.EventCount
+	expected.runtime.LatestEventID, expected.runtime.LatestSequence = now.runtime.LatestEventID, now.runtime.LatestSequence
+	if grown == nil || now != expected {
+		return nil
+	}
+	text, _ := grown.added()
+	return &Delta{grown.Order, text, now.hydration.EventCount - since, now.runtime.LatestEventID, now.runtime.LatestSequence}
+}
+
+// added returns the text that a feed has not sent yet, and where in the part's whole text it starts.
+func (r *partRow) added() (text string, from int) {
+	from = max(r.grewFrom-1, r.TextFrom)
+	return r.Text[from-r.TextFrom:], from
 }
 
 func (r *Rows) count() int {

@@ -38,7 +38,7 @@ func TestLateDeltasTakeTheirPlaceInAnyOrder(t *testing.T) {
 			if direct.ApplyMessage(m) != nil || paged.ApplyMessage(m) != nil {
 				t.Fatal(paged.Err())
 			}
-			if patch, _ := feed.Next(); patch != nil {
+			if patch := feed.Next(); patch != nil {
 				view.Apply(patch)
 			}
 			if r.IntN(3) == 0 {

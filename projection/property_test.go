@@ -202,7 +202,14 @@ func TestPatchesBuildTheState(t *testing.T) {
 				if r.IntN(4) == 0 {
 					continue
 				}
-				patch, delta := feed.Next()
+				delta := feed.Delta()
+				if delta != nil && r.IntN(2) == 0 {
+					feed.Skip()
+					view.Apply(expand(view.State(), delta))
+					short.Apply(expand(short.State(), delta))
+					continue
+				}
+				patch := feed.Next()
 				if patch == nil {
 					continue
 				}
@@ -212,7 +219,7 @@ func TestPatchesBuildTheState(t *testing.T) {
 				short.Apply(patch)
 			}
 		}
-		if patch, _ := feed.Next(); patch != nil {
+		if patch := feed.Next(); patch != nil {
 			view.Apply(patch)
 			short.Apply(patch)
 		}

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"math"
 	"net/http"
+	"os"
 	"os/exec"
 	"slices"
 	"strconv"
@@ -113,6 +114,7 @@ func runLive(b *testing.B, name string, start newSystem, sessions int, length ti
 			})
 		}
 	}
+	before := cpuTimes(b, system.processes)
 	r.offer(system)
 	late := time.AfterFunc(3*time.Second, cancel)
 	readers.Wait()
@@ -121,15 +123,28 @@ func runLive(b *testing.B, name string, start newSystem, sessions int, length ti
 	if system.logBytes != nil {
 		r.logBytes = float64(system.logBytes()) / float64(sessions*r.tokens)
 	}
-	system.stop()
 	var cpu []string
-	for _, p := range system.processes {
-		each := float64((p.Cmd.ProcessState.UserTime() + p.Cmd.ProcessState.SystemTime()).Microseconds()) / float64(sessions*r.tokens)
+	for i, used := range cpuTimes(b, system.processes) {
+		each := float64((used - before[i]).Microseconds()) / float64(sessions*r.tokens)
 		r.cpu, cpu = r.cpu+each, append(cpu, fmt.Sprintf("%.1f", each))
 	}
+	system.stop()
 	fmt.Printf("%s, %d sessions, %v: p99 %.0f ms to a viewer, %.0f ms to the head, %.0f ms for a first token; %v µs and %.0f B a token; all arrived: %v\n",
 		name, sessions, length, p99(r.viewer), p99(r.head), p99(r.first), cpu, r.logBytes, !r.lost)
 	return r
+}
+
+// cpuTimes returns the time that each process has run so far, in user and kernel mode.
+func cpuTimes(b *testing.B, processes []*testbed.Process) (times []time.Duration) {
+	const tick, userField = 10 * time.Millisecond, 13 // see proc(5)
+	for _, p := range processes {
+		stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", p.Cmd.Process.Pid))
+		testbed.Check(b, err)
+		var user, system time.Duration
+		testbed.Check(b, errorOf(fmt.Sscan(string(bytes.Join(bytes.Fields(stat)[userField:], []byte(" "))), &user, &system)))
+		times = append(times, (user+system)*tick)
+	}
+	return times
 }
 
 // offer gives up once it is so far behind that the load cannot count as carried.

@@ -48,7 +48,7 @@ func (b *bench) attach(protocol string) {
 
 // write returns the frames for what was folded since the last call.
 func (b *bench) write() string {
-	if patch, _ := b.feed.Next(); patch != nil {
+	if patch := b.feed.Next(); patch != nil {
 		b.chat.Apply(patch)
 	}
 	b.frames = b.frames[:0]

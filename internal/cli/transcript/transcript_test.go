@@ -180,7 +180,7 @@ func TestARewindSaysWhatNoLongerHolds(t *testing.T) {
 	} {
 		out.Reset()
 		_ = p.ApplyMessage(envelope.Message{Data: []byte(events)})
-		patch, _ := feed.Next()
+		patch := feed.Next()
 		_ = printer.Apply(patch)
 	}
 	if want := "\n-- rewound: everything from \"France\" onward is withdrawn\n\nuser\n  Spain"; out.String() != want {

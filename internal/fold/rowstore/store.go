@@ -148,10 +148,14 @@ func (s *Store) Hot() []Record {
 
 func isDeleted(r Record) bool { return r.meta().deleted }
 
-// Changes passes use the records that were put since the last call. The first call starts noting them.
-func (s *Store) Changes(use func([]Record)) {
+// Changes returns the records that were put since the last ResetChanges. The caller must not change the list.
+func (s *Store) Changes() []Record {
 	s.Hot()
-	use(s.changes)
+	return s.changes
+}
+
+// ResetChanges empties Changes. The first call starts noting them.
+func (s *Store) ResetChanges() {
 	for _, r := range s.changes {
 		r.meta().Changed = false
 	}

@@ -169,7 +169,8 @@ func TestLittleWaitsInTheHeadUnlessItsBudgetIsNegative(t *testing.T) {
 func TestChangesHaveEachRecordOnceAndNoDeletedOne(t *testing.T) {
 	s := newArchived()
 	take := func() (count int) {
-		s.Changes(func(records []rowstore.Record) { count = len(records) })
+		count = len(s.Changes())
+		s.ResetChanges()
 		return count
 	}
 	take()

@@ -30,16 +30,20 @@ var (
 	errBehind = errors.New("the viewer has fallen behind the tail")
 )
 
-// change is what one message did to a session.
+// change is what one message did to a session, in one of its two forms.
 type change struct {
-	cursor      snapshot.Cursor
-	text        string // of the cursor
-	patch       *projection.Patch
-	full, short encoding
+	cursor  snapshot.Cursor
+	text    string            // of the cursor
+	patch   *projection.Patch // nil in the short form
+	encoded encoding
 }
 
 // viewer is a watcher's queue. The tail's mutex guards it.
 type viewer struct {
+	options Options
+	// streaming holds the parts whose whole row it has had from the tail, and that a short delta may therefore extend.
+	streaming map[int64]bool
+
 	changes []*change
 	bytes   int
 	behind  bool
@@ -149,16 +153,46 @@ func (t *tail) apply(m envelope.Message) error {
 		return errRenew
 	}
 	t.moved.Notify()
-	if patch, delta := t.feed.Next(); patch != nil {
-		c := &change{cursor: cursor, text: cursor.String(), patch: patch, full: encoding{value: patch}, short: encoding{value: delta}}
-		for v := range t.viewers {
-			v.push(c, len(m.Data))
-		}
-	}
+	t.publish(cursor, len(m.Data))
 	if t.session.Outgrown(t.bytes) {
 		return errRenew
 	}
 	return nil
+}
+
+// publish gives the viewers what a message has changed. Most messages only add text, and then nobody may need a patch.
+func (t *tail) publish(cursor snapshot.Cursor, bytes int) {
+	var short, full *change
+	text, delta := cursor.String(), t.feed.Delta()
+	if delta != nil {
+		short = &change{cursor: cursor, text: text, encoded: encoding{value: delta}}
+	}
+	for v := range t.viewers {
+		if delta != nil && (v.options.Background || v.options.OnlyJSON && v.streaming[delta.Order]) {
+			v.push(short, bytes)
+			continue
+		}
+		if full == nil {
+			patch := t.feed.Next()
+			if patch == nil {
+				return
+			}
+			full = &change{cursor: cursor, text: text, patch: patch, encoded: encoding{value: patch}}
+		}
+		v.noteParts(full.patch.Messages)
+		v.push(full, bytes)
+	}
+	t.feed.Skip()
+}
+
+func (v *viewer) noteParts(parts []projection.Part) {
+	for i := range parts {
+		if part := &parts[i]; part.State == projection.Streaming && part.Type != projection.PartTool {
+			v.streaming[part.Order] = true
+		} else {
+			delete(v.streaming, part.Order)
+		}
+	}
 }
 
 func (v *viewer) push(c *change, bytes int) {

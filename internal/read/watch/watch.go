@@ -19,10 +19,12 @@ import (
 	"github.com/agentfold/agentfold/snapshot"
 )
 
-// Options are client.WatchOptions.
+// Options are client.WatchOptions, and one more.
 type Options struct {
 	Cursor            string
 	Background, Whole bool
+	// OnlyJSON says that the caller reads updates through their JSON. One that only appends text then has no Patch.
+	OnlyJSON bool
 }
 
 // Update is one step of a watched session: a Snapshot to start over from, or else a Patch for a projection.View.
@@ -44,7 +46,7 @@ type encoding struct {
 	data  []byte
 }
 
-// JSON returns the update as the state stream sends it. A patch that only appends text is a short array there.
+// JSON returns the update as the state stream sends it. One with no Snapshot and no Patch is a short array.
 func (u *Update) JSON() []byte {
 	e := u.encoded
 	e.once.Do(func() {
@@ -90,10 +92,8 @@ type watcher struct {
 	yield   func(*Update, error) bool
 	started bool
 
-	cursor snapshot.Cursor // how far it has been told, or would have been in the foreground
-	shown  string          // the cursor that it was given last
-	// streaming holds the parts whose whole row it has had from the tail, and that a short delta may therefore extend.
-	streaming map[int64]bool
+	cursor    snapshot.Cursor // how far it has been told, or would have been in the foreground
+	shown     string          // the cursor that it was given last
 	runtime   projection.Runtime
 	hydration projection.Status
 }
@@ -108,7 +108,7 @@ func (w *watcher) follow(ctx context.Context) error {
 		}
 	}
 	for {
-		v := &viewer{wake: make(chan struct{}, 1)}
+		v := &viewer{options: w.options, streaming: map[int64]bool{}, wake: make(chan struct{}, 1)}
 		err := w.attach(ctx, t, v)
 		if !w.options.Whole { // a viewer of the whole state keeps it
 			memory.Release(ctx, memory.State)
@@ -159,7 +159,7 @@ func (w *watcher) attach(ctx context.Context, t *tail, v *viewer) error {
 		}
 		return err
 	})
-	if w.streaming = map[int64]bool{}; err != nil {
+	if err != nil {
 		return err
 	}
 	if resumes {
@@ -171,7 +171,7 @@ func (w *watcher) attach(ctx context.Context, t *tail, v *viewer) error {
 			w.cursor = snapshot.Cursor{}
 			return errRenew
 		}
-		return w.send(&change{cursor: now, text: now.String(), patch: patch, full: encoding{value: patch}}, false)
+		return w.send(&change{cursor: now, text: now.String(), patch: patch, encoded: encoding{value: patch}}, false)
 	}
 	if head == nil {
 		if head, err = capture.Whole(ctx); err != nil {
@@ -208,23 +208,13 @@ func (w *watcher) reset(head *snapshot.Head, at snapshot.Cursor) error {
 
 func (w *watcher) send(c *change, more bool) error {
 	w.cursor = c.cursor
-	if w.options.Background {
+	switch {
+	case !w.options.Background:
+		return w.emit(&Update{Cursor: c.text, Patch: c.patch, More: more, encoded: &c.encoded})
+	case c.patch != nil:
 		return w.sendInBackground(c.patch)
 	}
-	u := &Update{Cursor: c.text, Patch: c.patch, More: more, encoded: &c.full}
-	if d, _ := c.short.value.(*projection.Delta); d != nil && w.streaming[d.Order] {
-		u.encoded = &c.short
-		return w.emit(u)
-	}
-	for i := range c.patch.Messages {
-		part := &c.patch.Messages[i]
-		if part.State == projection.Streaming && part.Type != projection.PartTool {
-			w.streaming[part.Order] = true
-		} else {
-			delete(w.streaming, part.Order)
-		}
-	}
-	return w.emit(u)
+	return nil
 }
 
 // withoutLatest clears the members of a runtime that change at every event.

@@ -12,7 +12,7 @@ import (
 func TestTextForAPartThatTheViewerHasIsAShortArray(t *testing.T) {
 	st := testbed.Store(t)
 	var hub watch.Hub
-	next, stop := iter.Pull2(hub.Watch(t.Context(), st, "s", watch.Options{}))
+	next, stop := iter.Pull2(hub.Watch(t.Context(), st, "s", watch.Options{OnlyJSON: true}))
 	defer stop()
 	updateAfter := func(sequences ...int) string {
 		var message []byte

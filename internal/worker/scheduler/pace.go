@@ -2,7 +2,6 @@ package scheduler
 
 import (
 	"cmp"
-	"math"
 	"time"
 )
 
@@ -10,12 +9,11 @@ import (
 const (
 	baseInterval    = 50 * time.Millisecond
 	longestInterval = time.Second
-	// It does not grow up to this many events a second in the worker, and this many waiting sessions in the whole fleet.
-	easyRate     = 40_000
-	easySessions = 16
-	// With the square root of more sessions it grows to busyInterval, and beyond that only to stay within maxCommitRate
-	// commits a second.
-	busyInterval  = 600 * time.Millisecond
+	// It does not grow up to this many events a second in the worker, and this many commits a second in the whole fleet.
+	easyRate       = 40_000
+	easyCommitRate = 1200
+	// With more sessions it grows to busyInterval, and beyond that only to keep the worker within maxCommitRate.
+	busyInterval  = 650 * time.Millisecond
 	maxCommitRate = 6000
 	// If the worker's own load calls for this interval, even an urgent change waits for it.
 	floodInterval = 400 * time.Millisecond
@@ -46,8 +44,8 @@ func (p *pace) adjust(now time.Time, sessions int, read uint64) {
 	load := p.rate / easyRate
 	own := max(time.Duration(float64(baseInterval)*max(1, load*load)), time.Second*time.Duration(sessions)/maxCommitRate)
 	// Estimating the whole fleet's sessions keeps more workers from making more commits for the same load.
-	crowd := float64(sessions) / cmp.Or(p.share, 1) / easySessions
-	byCrowd := min(time.Duration(float64(baseInterval)*math.Sqrt(crowd)), busyInterval)
+	crowd := float64(sessions) / cmp.Or(p.share, 1)
+	byCrowd := min(time.Duration(float64(time.Second)*crowd/easyCommitRate), busyInterval)
 	p.interval, p.flooded = min(max(own, byCrowd), longestInterval), own >= floodInterval
 }
 

@@ -104,7 +104,8 @@ func (s *Scheduler) Drain() (done bool) {
 // Visit schedules a commit for sessions that may have no new message, which finds their deadlines. It takes only as
 // many as will not slow the others down, and returns the rest. It skips those of other workers.
 func (s *Scheduler) Visit(ids []string) (rest []string) {
-	n := min(max(easySessions-s.waiting.len, 16), len(ids))
+	const waitingAtMost, atLeast = 200, 16
+	n := min(max(waitingAtMost-s.waiting.len, atLeast), len(ids))
 	for _, id := range ids[:n] {
 		if e := s.sessionFor(id); e != nil && e.is(evicted|idle) {
 			s.enter(e, waiting)

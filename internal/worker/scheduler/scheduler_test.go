@@ -29,7 +29,7 @@ func TestPaceFollowsTheLoad(t *testing.T) {
 		return p.interval
 	}
 	equal(t, "the interval at ease", run(time.Second, 5000, 16), baseInterval)
-	equal(t, "the interval with more sessions", run(time.Second, 10_000, 256), 4*baseInterval)
+	equal(t, "the interval with more sessions", run(time.Second, 10_000, 240), 4*baseInterval)
 	equal(t, "the interval with many sessions", run(time.Second, 10_000, 2350), busyInterval)
 	equal(t, "whether a status is written at once there", p.allowsUrgent(), true)
 	equal(t, "the interval in a flood", run(time.Second, 500_000, 500), longestInterval)
@@ -37,7 +37,7 @@ func TestPaceFollowsTheLoad(t *testing.T) {
 	equal(t, "the interval soon after it, while its last events are folded", run(300*time.Millisecond, 500_000, 16), baseInterval)
 	arriving = 1
 	p.share = 0.25
-	equal(t, "the interval with a quarter of 256 sessions", run(time.Second, 2500, 64), 4*baseInterval)
+	equal(t, "the interval with a quarter of 240 sessions", run(time.Second, 2500, 60), 4*baseInterval)
 }
 
 func newScheduler() *Scheduler {

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/agentfold/agentfold/adapter"
+	"github.com/agentfold/agentfold/internal/base/syncx"
 )
 
 // Options say how to publish an input.
@@ -43,10 +44,5 @@ func run(ctx context.Context, input io.Reader, out *outlet, options Options) (ad
 
 // Linger returns a context that ends five seconds after ctx: the time to send an input's last events.
 func Linger(ctx context.Context) (context.Context, context.CancelFunc) {
-	last, cancel := context.WithCancel(context.WithoutCancel(ctx))
-	stop := context.AfterFunc(ctx, func() { time.AfterFunc(5*time.Second, cancel) })
-	return last, func() {
-		stop()
-		cancel()
-	}
+	return syncx.Linger(ctx, 5*time.Second)
 }

@@ -7,9 +7,9 @@ import (
 )
 
 const (
-	// The gap between a session's messages is gapPerRate for each message that the group sends in a second. It thus settles
-	// at the square root of the streaming sessions: 35 ms for 200 of them, and 110 ms for 2,000.
-	gapPerRate = 6 * time.Microsecond
+	// Text waits for gapPerRate for each message that the group sends in a second. The gap thus settles near the square root
+	// of the streaming sessions: 40 ms for 200 of them, and 140 ms for 2,000.
+	gapPerRate = 11 * time.Microsecond
 	longestGap = 180 * time.Millisecond
 	// It is longer while the group sends throttleRate messages a second, and they queue for more than throttleDelay.
 	// throttleGain turns the rest of that delay into the gap.
@@ -60,11 +60,13 @@ func (t *throttle) observe(ready, acked time.Time) {
 	t.since, t.count, t.total = acked, 0, 0
 }
 
-// wait returns how long the text of a session that last sent at some time should wait.
+// wait returns how long the text of a session that last sent at some time should wait. Text that comes more slowly than the
+// gap would have nothing to wait for.
 func (t *throttle) wait(last time.Time) time.Duration {
 	gap := time.Duration(t.gap.Load())
-	if gap < throttleGrid {
+	if gap < throttleGrid || time.Since(last) >= gap {
 		return 0
 	}
-	return min(time.Until(last.Add(gap).Truncate(throttleGrid)), gap) // the grid is on the wall clock, which may be set
+	now := time.Now().Round(0)
+	return now.Add(gap).Truncate(throttleGrid).Sub(now)
 }
