@@ -22,7 +22,7 @@ const (
 	queuedChanges = 2048
 	queuedBytes   = 8 << 20
 	// A rebuild leaves no trace in the log, so a tail reads the stored head at least every headCheck.
-	headCheck = 4 * time.Second
+	headCheck = 8 * time.Second
 )
 
 var (

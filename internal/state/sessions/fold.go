@@ -219,7 +219,7 @@ func (f *Fold) Bytes() int { return f.projector.Bytes() + f.unsavedBytes }
 // Outgrown reports whether a reader's fold, which only ever adds to its memory, should give way to a new one from a head.
 // By then it has folded enough to pay for reading the index again.
 func (f *Fold) Outgrown(bytesAtStart int) bool {
-	const growth = 2 << 20
+	const growth = 512 << 10
 	return f.Bytes() > 2*bytesAtStart+growth+2*f.projector.IndexBytes()
 }
 

@@ -10,12 +10,13 @@ import (
 	"github.com/agentfold/agentfold/envelope"
 	"github.com/agentfold/agentfold/internal/base/jsonx"
 	"github.com/agentfold/agentfold/internal/storage/store"
+	"github.com/agentfold/agentfold/projection"
 	"github.com/agentfold/agentfold/snapshot"
 	"github.com/agentfold/agentfold/subjects"
 )
 
-// summaryDelay is how long a summary may lag while only its counts and times change.
-const summaryDelay = 2 * time.Second
+// A summary may lag while only its counts and times change. It lags more during a turn, whose end is stored at once.
+const summaryDelay, runningSummaryDelay = 2 * time.Second, 6 * time.Second
 
 // summaryState keeps a session's summary in step with its head.
 type summaryState struct {
@@ -65,8 +66,12 @@ func (w *Writer) scheduleSummary() {
 	shown := s.next
 	shown.EventCount, shown.Duplicates, shown.Fenced, shown.Invalid = listed.EventCount, listed.Duplicates, listed.Fenced, listed.Invalid
 	shown.LastActivity, shown.Seq, shown.LoggedAt = listed.LastActivity, listed.Seq, listed.LoggedAt
-	if s.due = w.head.UpdatedAt; reflect.DeepEqual(&shown, &listed) && s.checkedAt.Add(summaryDelay).After(s.due) {
-		s.due = s.checkedAt.Add(summaryDelay)
+	latest := s.checkedAt.Add(summaryDelay)
+	if shown.Status == projection.Running {
+		latest = s.checkedAt.Add(runningSummaryDelay)
+	}
+	if s.due = w.head.UpdatedAt; latest.After(s.due) && reflect.DeepEqual(&shown, &listed) {
+		s.due = latest
 	}
 }
 

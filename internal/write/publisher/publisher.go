@@ -24,7 +24,7 @@ type Group struct {
 	bufferBytes int
 	slots       chan struct{} // one element for each message in flight
 	throttle    throttle
-	sending     sync.Map // the keys are the publishers with unacknowledged events
+	sending     sync.Map // the keys are the publishers whose goroutine runs
 }
 
 // NewGroup returns a group that sends until life ends. A limit of 0 means 64 messages, or 1 MiB for each publisher.
@@ -58,10 +58,11 @@ type Publisher struct {
 	acked    tally
 	lastSeq  uint64 // the log's sequence number of the last acknowledged message
 	progress syncx.Signal
-	urgent   bool // the queue must not wait for the throttle
-	inText   bool // the last event was a delta
-	started  bool // a delta has followed the last event that could not wait
-	wake     syncx.Signal
+	urgent   bool      // the queue must not wait for the throttle
+	inText   bool      // the last event was a delta
+	started  bool      // a delta has followed the last event that could not wait
+	queuedAt time.Time // of the oldest event that the throttle holds; zero if it holds none
+	wake     chan struct{}
 	stopSend context.CancelCauseFunc // set while the goroutine of send runs
 	closed   error                   // why nothing more is accepted
 	failed   error                   // why nothing more is sent
@@ -73,7 +74,7 @@ type tally struct{ events, bytes int }
 
 // New returns a publisher for a session.
 func (g *Group) New(session string, transport Transport) *Publisher {
-	return &Publisher{group: g, route: route{Transport: transport, session: session, idPrefix: rand.Text()}}
+	return &Publisher{group: g, wake: make(chan struct{}, 1), route: route{Transport: transport, session: session, idPrefix: rand.Text()}}
 }
 
 // Publish checks the events and queues them, all or none, and keeps no reference to them.
@@ -126,7 +127,9 @@ func (p *Publisher) Enqueue(n int, check bool, event func(i int) *envelope.Event
 		mayLinger = mayLinger && routine && (p.started || !inText) // the first token of a reply does not wait
 		p.started = routine && (p.started || inText)
 	}
-	p.inText = inText
+	if p.inText = inText; p.queuedAt.IsZero() {
+		p.queuedAt = time.Now()
+	}
 	if p.stopSend == nil {
 		var ctx context.Context
 		ctx, p.stopSend = context.WithCancelCause(p.group.life)
@@ -165,7 +168,7 @@ func invalid(i, n int, reason error) error {
 func (p *Publisher) Busy() bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return p.stopSend != nil
+	return p.acked.events < p.accepted.events && p.failed == nil
 }
 
 // Flush waits until all that was published before the call is acknowledged. It returns a sequence number of the log at

@@ -5,63 +5,68 @@ import (
 	"time"
 )
 
-// send runs while the queue is not empty. It alone has a message of this publisher in flight, which keeps the order.
+// send runs while the session streams. It alone has a message of this publisher in flight, which keeps the order.
 func (p *Publisher) send(ctx context.Context) {
-	for {
-		sent, seq, err := p.sendNext(ctx)
-		p.mu.Lock()
-		if err == nil {
+	timer := time.NewTimer(0)
+	defer timer.Stop()
+	var err error
+	p.mu.Lock()
+	for err == nil && p.awaitDue(ctx, timer) {
+		p.mu.Unlock()
+		sent, seq, failure := p.sendNext(ctx)
+		if p.mu.Lock(); failure == nil {
 			p.acked.events += sent.events
 			p.acked.bytes += len(sent.data)
 			p.lastSeq = seq
 			sent.recycle()
 		} else {
-			err = p.unacknowledged(err)
+			err = p.unacknowledged(failure)
 			p.failed, p.closed, p.queue = err, err, nil
 		}
 		p.progress.Notify()
-		if len(p.queue) > 0 {
-			p.mu.Unlock()
-			continue
-		}
-		p.group.sending.Delete(p)
-		p.stopSend(nil)
-		p.stopSend = nil
-		p.mu.Unlock()
-		if err != nil && p.OnFailure != nil {
-			p.OnFailure(err)
-		}
-		return
+	}
+	p.group.sending.Delete(p)
+	p.stopSend(nil)
+	p.stopSend = nil
+	p.mu.Unlock()
+	if err != nil && p.OnFailure != nil {
+		p.OnFailure(err)
 	}
 }
 
-// linger waits until the queue is urgent, or for a time.
-func (p *Publisher) linger(ctx context.Context, wait time.Duration) {
-	if p.MaxLinger > 0 {
-		wait = min(wait, p.MaxLinger)
+// awaitDue waits until the queue is urgent or the throttle lets it go, and reports whether it has anything. Under a
+// throttle, an empty queue is waited for too: more text is likely, and a new goroutine for it would cost more. It needs p.mu.
+func (p *Publisher) awaitDue(ctx context.Context, timer *time.Timer) bool {
+	for !p.urgent && ctx.Err() == nil {
+		wait := p.group.throttle.wait(p.lastSent, p.queuedAt, p.MaxLinger)
+		if wait <= 0 {
+			break
+		}
+		timer.Reset(wait)
+		p.mu.Unlock()
+		select {
+		case <-timer.C:
+		case <-p.wake:
+		case <-ctx.Done():
+		}
+		p.mu.Lock()
 	}
-	ctx, cancel := context.WithTimeout(ctx, wait)
-	defer cancel()
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if !p.urgent {
-		_ = p.wake.Wait(ctx, &p.mu)
-	}
+	return len(p.queue) > 0
 }
 
 // flushNow sends what is queued without waiting for the throttle. It needs p.mu.
 func (p *Publisher) flushNow() {
 	if p.urgent = len(p.queue) > 0; p.urgent {
-		p.wake.Notify()
+		select {
+		case p.wake <- struct{}{}:
+		default:
+		}
 	}
 }
 
 // sendNext takes the oldest pack only once it has a slot, so that packs grow while the group is at its cap.
 func (p *Publisher) sendNext(ctx context.Context) (sent *pack, seq uint64, err error) {
 	g := p.group
-	if wait := g.throttle.wait(p.lastSent); wait > 0 {
-		p.linger(ctx, wait)
-	}
 	ready := time.Now()
 	select {
 	case g.slots <- struct{}{}:
@@ -71,7 +76,7 @@ func (p *Publisher) sendNext(ctx context.Context) (sent *pack, seq uint64, err e
 	}
 	p.mu.Lock()
 	sent = p.queue.pop()
-	p.urgent = len(p.queue) > 0
+	p.urgent, p.queuedAt = len(p.queue) > 0, time.Time{}
 	p.mu.Unlock()
 
 	id := p.nextID()

@@ -1,6 +1,8 @@
 package publisher
 
 import (
+	"cmp"
+	"math"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -60,13 +62,16 @@ func (t *throttle) observe(ready, acked time.Time) {
 	t.since, t.count, t.total = acked, 0, 0
 }
 
-// wait returns how long the text of a session that last sent at some time should wait. Text that comes more slowly than the
-// gap would have nothing to wait for.
-func (t *throttle) wait(last time.Time) time.Duration {
-	gap := time.Duration(t.gap.Load())
-	if gap < throttleGrid || time.Since(last) >= gap {
+// wait returns how much longer the text of a session should wait. The session last sent at one time, and has had text
+// since another, which is zero if it has none. A limit other than 0 bounds the gap.
+func (t *throttle) wait(sent, queued time.Time, limit time.Duration) time.Duration {
+	gap := min(time.Duration(t.gap.Load()), cmp.Or(limit, math.MaxInt64))
+	if queued.IsZero() {
+		queued = sent
+	}
+	if gap < throttleGrid || queued.Sub(sent) >= gap { // text that comes this slowly would have nothing to wait for
 		return 0
 	}
-	now := time.Now().Round(0)
-	return now.Add(gap).Truncate(throttleGrid).Sub(now)
+	due := queued.Add(gap)
+	return time.Until(due) - due.Round(0).Sub(due.Truncate(throttleGrid))
 }

@@ -28,11 +28,11 @@ func TestTheGapFollowsTheRateAndTheServersQueue(t *testing.T) {
 		rate           int
 		took, from, to time.Duration
 	}{
-		{"a distant server", 5000, 30 * ms, 28 * ms, 32 * ms},
+		{"a distant server", 5000, 30 * ms, 52 * ms, 58 * ms},
 		{"very many messages", 50_000, ms, 170 * ms, longestGap},
-		{"a slow server and few messages", 500, 100 * ms, 0, throttleGrid},
-		{"a quick server again", 5000, ms, 28 * ms, 32 * ms},
-		{"a short queue", 5000, 13 * ms, 50 * ms, 130 * ms},
+		{"a slow server and few messages", 500, 100 * ms, 0, 8 * ms},
+		{"a quick server again", 5000, ms, 52 * ms, 58 * ms},
+		{"a short queue", 5000, 13 * ms, 60 * ms, 130 * ms},
 		{"a long queue", 5000, 200 * ms, 170 * ms, longestGap},
 		{"a lone session", 50, ms, 0, throttleGrid},
 	} {
