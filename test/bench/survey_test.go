@@ -79,6 +79,7 @@ func (s *survey) routeAs(what, method, path, body string) {
 func (s *survey) firstFrame(path string) {
 	request, err := http.NewRequest(http.MethodGet, s.gateway+path, nil)
 	s.check(err)
+	request.Header.Set("Accept", "text/event-stream")
 	s.note("first frame of "+path, milliseconds(timed(func() {
 		body := openStream(s.B, request, new(atomic.Int64))
 		defer body.Close()
