@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/agentfold/agentfold/envelope"
-	"github.com/agentfold/agentfold/internal/base/retry"
 	"github.com/agentfold/agentfold/internal/base/syncx"
 	"github.com/agentfold/agentfold/internal/state/inbox"
 )
@@ -45,14 +44,17 @@ func (w *cancelable) reachedBy(cancel envelope.InboxItem) bool {
 	return cancel.Seq > w.after && (cancel.TurnID == w.turnID && (w.background || !cancel.Background) || w.background && cancel.TurnID == "")
 }
 
-// listen starts the listener.
+// listenSoon starts the listener after its delay, which a cancel can wait for.
+func (s *Session) listenSoon() { time.AfterFunc(s.listener.delay, s.listen) }
+
+// listen starts the listener, unless it has stopped.
 func (s *Session) listen() {
 	l := &s.listener
 	l.start.Do(func() {
+		if l.life.Err() != nil {
+			return
+		}
 		go func() {
-			if retry.Sleep(l.life, l.delay) != nil {
-				return
-			}
 			for item, err := range (inbox.Reader{Store: s.client.names, Since: l.since}).Items(l.life, s.ID(), InboxOptions{All: true}) {
 				if err != nil {
 					l.stop(err)

@@ -129,7 +129,7 @@ func (t *Turn) SessionID() string { return t.session.ID() }
 func (t *Turn) Context(parent context.Context) context.Context { return t.context(parent) }
 
 func (a *Agent) context(parent context.Context) context.Context {
-	a.session.listen()
+	a.session.listenSoon()
 	ctx, _ := syncx.Either(parent, a.life) // the agent's end releases it
 	return ctx
 }

@@ -28,6 +28,22 @@ func (p *Projector) Turn(id string) (*Node, error) {
 	return nil, p.Err()
 }
 
+// OpenAction is Action for a request that is pending, or will be again if its lost runtime returns. It reads no page.
+func (p *Projector) OpenAction(id string) (*Action, error) {
+	if r := rowstore.FindInMemory[*actionRow](p.rows, actionKey, id); r != nil && (r.Status == Pending || r.Was != "") {
+		return new(r.Action), p.Err()
+	}
+	return nil, p.Err()
+}
+
+// QueuedTurn is Turn for one that is queued. It reads no page.
+func (p *Projector) QueuedTurn(id string) (*Node, error) {
+	if r := rowstore.FindInMemory[*nodeRow](p.rows, nodeKey, NodeTurn, p.turnAlias(id)); r != nil && r.Status == Queued {
+		return new(r.Node), p.Err()
+	}
+	return nil, p.Err()
+}
+
 // PendingActions returns the oldest pending actions, at most limit of them.
 func (p *Projector) PendingActions(limit int) ([]Action, error) {
 	records := rowstore.Members[rowstore.Record](p.rows, group{Kind: pendingActions})

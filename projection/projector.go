@@ -241,6 +241,12 @@ func (p *Projector) Report(code, title, detail string) error {
 // the rest.
 func (p *Projector) State() State { return p.Unpaged(0).State() }
 
+// AppendState appends the JSON of State, with its members in the order that a head has.
+func (p *Projector) AppendState(dst []byte) []byte {
+	dst, _ = p.appendState(dst, nil)
+	return dst
+}
+
 // Complete reports whether State has every row: no save has moved any to a page.
 func (p *Projector) Complete() bool { return !p.paged }
 

@@ -174,14 +174,25 @@ func AppendKey(dst []byte, kind byte, parts ...string) []byte {
 
 // Find returns the record with a key, from memory or from its page, or nil.
 func Find[R Record](s *Store, kind byte, parts ...string) R {
-	s.Load()
-	s.scratch = AppendKey(s.scratch[:0], kind, parts...)
-	found, ok := s.byKey[string(s.scratch)]
-	if !ok {
+	found := s.inMemory(kind, parts)
+	if found == nil {
 		found = s.fetch(s.scratch)
 	}
 	r, _ := found.(R)
 	return r
+}
+
+// FindInMemory is Find without the pages. It does find every record that belongs to a group.
+func FindInMemory[R Record](s *Store, kind byte, parts ...string) R {
+	r, _ := s.inMemory(kind, parts).(R)
+	return r
+}
+
+// inMemory leaves the key in s.scratch.
+func (s *Store) inMemory(kind byte, parts []string) Record {
+	s.Load()
+	s.scratch = AppendKey(s.scratch[:0], kind, parts...)
+	return s.byKey[string(s.scratch)]
 }
 
 // Peek returns the records of a group in no order. The list is valid until the next Put or Delete.

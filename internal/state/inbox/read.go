@@ -172,8 +172,8 @@ func (b *backlog) waits(ctx context.Context, item envelope.InboxItem, storedAt t
 	}
 	// Work that was settled when its runtime was lost opens again if that returns, as it has if it is the one reading.
 	if item.Kind == envelope.InboxAnswer {
-		a, err := p.Action(item.ActionID)
-		return a != nil && a.Answer != nil && a.Answer.EventID == item.ID && (a.Status == projection.Pending || a.Was != ""), err
+		a, err := p.OpenAction(item.ActionID)
+		return a != nil && a.Answer != nil && a.Answer.EventID == item.ID, err
 	}
 	runtime := p.Runtime()
 	if item.Kind == envelope.InboxRewind {
@@ -188,12 +188,14 @@ func (b *backlog) waits(ctx context.Context, item envelope.InboxItem, storedAt t
 	if item.TurnID == "" { // a cancel for a runtime that publishes no turns
 		return item.Epoch == runtime.EpochLabel && (runtime.Status == projection.Running || runtime.Status == projection.Waiting), nil
 	}
+	if item.Kind == envelope.InboxPrompt {
+		turn, err := p.QueuedTurn(item.TurnID)
+		return turn != nil && turn.PromptID == item.ID && max(turn.Attempt, 1) == max(item.Attempt, 1), err
+	}
 	turn, err := p.Turn(item.TurnID)
 	switch {
 	case turn == nil:
 		return false, err
-	case item.Kind == envelope.InboxPrompt:
-		return turn.PromptID == item.ID && turn.Status == projection.Queued && max(turn.Attempt, 1) == max(item.Attempt, 1), nil
 	case turn.Attempt > 1 && (!turn.CancelRequested || turn.Status == projection.Queued):
 		return false, nil // it was meant for an earlier attempt
 	}

@@ -33,13 +33,13 @@ func (h *storedHead) history() string {
 }
 
 // The state and the fold are the last members of a stored head, so that a reader can stop before them.
-const stateMember = `,"state":`
+const stateMember, foldMember = `,"state":`, `,"fold":`
 
 // append writes the head around a state and a fold that are JSON already.
 func (h *storedHead) append(dst []byte, saved *projection.Saved) []byte {
 	dst = jsonx.Append(dst, h)
 	dst = append(append(dst[:len(dst)-1], stateMember...), saved.State...)
-	dst = append(append(dst, `,"fold":`...), saved.Fold...)
+	dst = append(append(dst, foldMember...), saved.Fold...)
 	return append(dst, '}')
 }
 
@@ -68,7 +68,11 @@ func decodeHead(data []byte, id string, withState bool) (*storedHead, error) {
 
 // getHead reads from the leader. It returns the key's revision with snapshot.ErrDamaged and store.ErrNotFound too.
 func getHead(ctx context.Context, st *store.Store, id string, withState bool) (*storedHead, uint64, error) {
-	data, revision, err := st.Snapshots.Get(ctx, subjects.SessionKey(id))
+	return getHeadBy(ctx, st.Snapshots.Get, id, withState)
+}
+
+func getHeadBy(ctx context.Context, get store.Getter, id string, withState bool) (*storedHead, uint64, error) {
+	data, revision, err := get(ctx, subjects.SessionKey(id))
 	if err != nil {
 		return nil, revision, err
 	}
@@ -87,11 +91,7 @@ func ReadHead(ctx context.Context, st *store.Store, id string) (*snapshot.Head, 
 
 // PeekHead returns a head without its state, cheaply, for a caller that polls. It may come from a replica that lags.
 func PeekHead(ctx context.Context, st *store.Store, id string) (*snapshot.Head, error) {
-	data, err := st.Snapshots.GetAny(ctx, subjects.SessionKey(id))
-	if err != nil {
-		return nil, err
-	}
-	h, err := decodeHead(data, id, false)
+	h, _, err := getHeadBy(ctx, st.Snapshots.GetAny, id, false)
 	if err != nil {
 		return nil, err
 	}

@@ -54,7 +54,7 @@ func (p pageReader) read(ctx context.Context, ref snapshot.PageRef) (data []byte
 		}
 	}
 	for _, id := range pieceIDs(ref) {
-		piece, err := p.st.Snapshots.GetAny(ctx, subjects.PageKey(p.id, id))
+		piece, _, err := p.st.Snapshots.GetAny(ctx, subjects.PageKey(p.id, id))
 		if errors.Is(err, store.ErrNotFound) {
 			return nil, fmt.Errorf("%w (%s)", snapshot.ErrNoPage, id)
 		} else if err != nil {

@@ -27,7 +27,10 @@ func Rebuild(ctx context.Context, st *store.Store, id string, hooks Hooks) (*Wri
 	w := &Writer{hooks: hooks, rebuild: new(rebuildState)}
 	w.Fold = Blank(st, id, w.observe)
 	w.ctx, w.fixedGeneration = ctx, true
-	old, revision, err := getHead(ctx, st, id, false)
+	old, revision, err := getHeadBy(ctx, st.Snapshots.GetAny, id, false) // if that lags, the first write conflicts
+	if err != nil && !errors.Is(err, store.ErrNotFound) {
+		old, revision, err = getHead(ctx, st, id, false)
+	}
 	switch {
 	case err == nil:
 		w.head.Generation, w.revision, w.rebuild.old, w.inbox.Forwarded = old.Generation+1, revision, old.Log, old.Log.Last()

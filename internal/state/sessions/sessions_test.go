@@ -379,3 +379,28 @@ func TestAWriterReportsItsHeadBeforeItWritesTheSummary(t *testing.T) {
 		t.Errorf("%d calls, in which the head gave %v and the summary %v", calls, head, summary)
 	}
 }
+
+func TestACheckMatchesASmallSessionHoweverItWasCommittedUntilItIsChanged(t *testing.T) {
+	b := newBench(t)
+	matches := func() bool {
+		check, err := sessions.NewCheck(b.ctx, b.st, b.id)
+		b.check(err)
+		b.check(check.Advance(b.ctx, nil))
+		return check.Matches(b.ctx)
+	}
+	for seed := range uint64(20) {
+		b.id = fmt.Sprint("s", seed)
+		b.generate(seed, 15)
+		key := subjects.SessionKey(b.id)
+		head, _, _ := b.st.Snapshots.Get(b.ctx, key)
+		if whole := bytes.Contains(head, []byte(`"complete":true`)); matches() != whole {
+			t.Errorf("seed %d: the head is whole: %v", seed, whole)
+		}
+		for _, member := range []string{`"eventCount":`, `"messages":`, `"fold":`, `"epoch":`} {
+			b.check(b.st.Snapshots.Put(b.ctx, key, bytes.Replace(head, []byte(member), []byte(member+"1"), 1)))
+			if matches() {
+				t.Errorf("seed %d: it matches with another %s", seed, member)
+			}
+		}
+	}
+}

@@ -1,6 +1,7 @@
 package sessions
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -8,11 +9,64 @@ import (
 
 	"github.com/agentfold/agentfold/envelope"
 	"github.com/agentfold/agentfold/internal/base/jsonx"
+	"github.com/agentfold/agentfold/internal/storage/store"
 	"github.com/agentfold/agentfold/projection"
 	"github.com/agentfold/agentfold/snapshot"
+	"github.com/agentfold/agentfold/subjects"
 )
 
 const maxDifferences = 20
+
+// A Check is a blank fold beside a copy of a session's head, from any replica. It is the quick way to verify a session
+// that is right; Verify says what is wrong with any other.
+type Check struct {
+	*Fold
+	stored *storedHead // without its state; nil if it is missing or unusable
+	rest   []byte      // of its JSON, from the state on, if that is the whole state
+}
+
+// NewCheck reads a session's head. Fold the log into the result, through Through.
+func NewCheck(ctx context.Context, st *store.Store, id string) (*Check, error) {
+	c := &Check{Fold: Blank(st, id, nil)}
+	data, _, err := st.Snapshots.GetAny(ctx, subjects.SessionKey(id))
+	if errors.Is(err, store.ErrNotFound) || errors.Is(err, store.ErrNotSetUp) {
+		return c, nil
+	}
+	if c.stored, _ = decodeHead(data, id, false); c.stored != nil && c.stored.Complete && c.stored.Projector == projection.Version {
+		_, c.rest, _ = bytes.Cut(data, []byte(stateMember))
+	}
+	return c, err
+}
+
+// Through returns the last sequence of the log that the head holds.
+func (c *Check) Through() uint64 {
+	if c.stored == nil {
+		return 0
+	}
+	return c.stored.Log.Seq
+}
+
+// Bytes estimates the memory that the check holds.
+func (c *Check) Bytes() int { return c.Fold.Bytes() + len(c.rest) }
+
+// Matches reports whether the head has the whole state, byte for byte as the fold would write it, and can be continued.
+func (c *Check) Matches(ctx context.Context) bool {
+	if c.rest == nil || !c.agrees(&c.stored.Head) || c.lacks(c.stored.Log) || !c.head.Log.Time.Equal(c.stored.Log.Time) {
+		return false
+	}
+	fold, same := bytes.CutPrefix(c.rest, append(c.projector.AppendState(make([]byte, 0, len(c.rest))), foldMember...))
+	if fold, closed := bytes.CutSuffix(fold, []byte("}")); same && closed {
+		c.stored.State, c.stored.Fold = c.projector.State(), fold
+		return c.checkPrivate(ctx, c.stored) == nil
+	}
+	return false
+}
+
+// agrees reports whether a stored head is at the fold's epoch and position.
+func (f *Fold) agrees(stored *snapshot.Head) bool {
+	want := f.Head()
+	return want.Epoch == stored.Epoch && want.Deleted == stored.Deleted && want.Log.Seq == stored.Log.Seq && want.Log.Messages == stored.Log.Messages
+}
 
 // Verify folds a session's log as far as its snapshot goes, and names each place in which the two differ. The fold must
 // have begun Blank. It returns store.ErrNotFound if there is no snapshot, snapshot.ErrTrimmed if the log has lost events
@@ -36,7 +90,7 @@ func (f *Fold) Verify(ctx context.Context) (differences []string, err error) {
 	if f.lacks(stored.Log) || want.Log.Seq == stored.Log.Seq && want.Log.Time.After(stored.Log.Time) {
 		return nil, snapshot.ErrTrimmed
 	}
-	if want.Epoch != stored.Epoch || want.Deleted != stored.Deleted || want.Log.Seq != stored.Log.Seq || want.Log.Messages != stored.Log.Messages {
+	if !f.agrees(stored) {
 		differences = append(differences, "the head's epoch or position is not what the log gives")
 	}
 	return compare(differences, "state", jsonx.Must(stored.State), jsonx.Must(f.projector.State())), nil

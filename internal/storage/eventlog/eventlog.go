@@ -76,6 +76,14 @@ func Last(ctx context.Context, st *store.Store, session string) (envelope.Messag
 	return message(session, r), err
 }
 
+// PeekLast is Last from any replica, which may lag. It costs less.
+func PeekLast(ctx context.Context, st *store.Store, session string) (envelope.Message, error) {
+	if r, ok := st.Peek(ctx, st.NS.LogStream(), st.Log.Stored(session)); ok {
+		return message(session, r), nil
+	}
+	return Last(ctx, st, session)
+}
+
 // Next returns a session's first message after a sequence, from the leader, or store.ErrNotFound.
 func Next(ctx context.Context, st *store.Store, session string, after uint64) (envelope.Message, error) {
 	r, err := st.Get(ctx, st.NS.LogStream(), store.Query{Seq: after + 1, Next: st.Log.Stored(session)})

@@ -42,6 +42,9 @@ func removed(r *Record) bool {
 	return r.Header.Get(operationHeader) != "" || r.Header.Get(jetstream.MarkerReasonHeader) != ""
 }
 
+// Getter is a bucket's Get or GetAny.
+type Getter func(ctx context.Context, key string) (value []byte, revision uint64, err error)
+
 // Get reads a key from the leader. For a key that was just removed it returns ErrNotFound with the revision that an
 // Update needs.
 func (b *Bucket) Get(ctx context.Context, key string) (value []byte, revision uint64, err error) {
@@ -52,15 +55,12 @@ func (b *Bucket) Get(ctx context.Context, key string) (value []byte, revision ui
 	return r.Data, r.Seq, err
 }
 
-// GetAny reads a key whose value never changes: from any replica, and from the leader if that one lacks it.
-func (b *Bucket) GetAny(ctx context.Context, key string) ([]byte, error) {
-	if msg, err := b.store.request(ctx, &nats.Msg{Subject: b.store.apiSubject("DIRECT.GET." + b.Stream + "." + b.prefix + key)}, time.Second); err == nil {
-		if r, _, ok := Stamped(msg); ok && !removed(&r) {
-			return r.Data, nil
-		}
+// GetAny is Get from any replica, which may lag, and from the leader if that one lacks the key. It costs less.
+func (b *Bucket) GetAny(ctx context.Context, key string) (value []byte, revision uint64, err error) {
+	if r, ok := b.store.Peek(ctx, b.Stream, b.prefix+key); ok && !removed(&r) {
+		return r.Data, r.Seq, nil
 	}
-	value, _, err := b.Get(ctx, key)
-	return value, err
+	return b.Get(ctx, key)
 }
 
 // Put writes a key, whatever it held.

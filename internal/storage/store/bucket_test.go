@@ -35,7 +35,7 @@ func TestCompareAndSet(t *testing.T) {
 	}
 
 	testbed.Check(t, b.Remove(ctx, "k"))
-	if _, err := b.GetAny(ctx, "k"); !errors.Is(err, store.ErrNotFound) {
+	if _, _, err := b.GetAny(ctx, "k"); !errors.Is(err, store.ErrNotFound) {
 		t.Fatalf("GetAny of a removed key: %v", err)
 	}
 	_, marker, err := b.Get(ctx, "k")
@@ -44,7 +44,7 @@ func TestCompareAndSet(t *testing.T) {
 	}
 	_, err = b.Update(ctx, "k", []byte("3"), marker)
 	testbed.Check(t, err)
-	if value, err := b.GetAny(ctx, "k"); string(value) != "3" {
+	if value, _, err := b.GetAny(ctx, "k"); string(value) != "3" {
 		t.Fatalf("got %q, %v", value, err)
 	}
 }

@@ -76,17 +76,28 @@ func (s *Store) Get(ctx context.Context, stream string, q Query) (Record, error)
 // directLast reads the last message on a subject from any replica.
 func (s *Store) directLast(ctx context.Context, stream, subject string) (r Record, err error) {
 	err = withRetries(ctx, func(timeout time.Duration) error {
-		msg, err := s.request(ctx, &nats.Msg{Subject: s.apiSubject("DIRECT.GET." + stream + "." + subject)}, timeout)
-		if err != nil {
-			return err
-		}
-		var ok bool
-		if r, _, ok = Stamped(msg); !ok {
-			return ErrNotFound
-		}
-		return nil
+		r, err = s.directLastOnce(ctx, stream, subject, timeout)
+		return err
 	})
 	return r, err
+}
+
+func (s *Store) directLastOnce(ctx context.Context, stream, subject string, timeout time.Duration) (Record, error) {
+	msg, err := s.request(ctx, &nats.Msg{Subject: s.apiSubject("DIRECT.GET." + stream + "." + subject)}, timeout)
+	if err != nil {
+		return Record{}, err
+	}
+	r, _, ok := Stamped(msg)
+	if !ok {
+		return r, ErrNotFound
+	}
+	return r, nil
+}
+
+// Peek makes one attempt to read the last message on a subject from any replica. Unless it succeeds, ask the leader.
+func (s *Store) Peek(ctx context.Context, stream, subject string) (r Record, ok bool) {
+	r, err := s.directLastOnce(ctx, stream, subject, time.Second)
+	return r, err == nil
 }
 
 // Stamped reads a message that a direct get or a republish delivered. previous is the sequence that the server says came

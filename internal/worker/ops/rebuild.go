@@ -23,7 +23,7 @@ func Rebuild(ctx context.Context, st *store.Store, o Options) (*Report, error) {
 		return nil, err
 	}
 	open := func(ctx context.Context, id string) (*job, error) {
-		last, err := eventlog.Last(ctx, st, id)
+		last, err := eventlog.PeekLast(ctx, st, id) // if that lags, Commit still catches up with the stored head
 		if err != nil && !errors.Is(err, store.ErrNotFound) {
 			return nil, err
 		}

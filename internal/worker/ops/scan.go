@@ -60,7 +60,7 @@ type scan struct {
 	report Report
 }
 
-const lanes = 32
+const lanes = 64
 
 // job is the work on one session.
 type job struct {
@@ -198,7 +198,7 @@ func laneOf(subject string) uint64 { return xxh3.HashString(subject) % lanes }
 
 // pass reads the log from one sequence through another, and hands it to the lanes in small batches.
 func (s *scan) pass(ctx context.Context, all *[lanes]*lane, from, through uint64) error {
-	const batchMessages, batchBytes = 128, 128 << 10
+	const batchMessages, batchBytes = 128, 64 << 10
 	g, ctx := errgroup.WithContext(ctx)
 	var queues [lanes]struct {
 		out   chan []store.Record

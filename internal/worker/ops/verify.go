@@ -21,13 +21,16 @@ func Verify(ctx context.Context, st *store.Store, o Options) (*Report, error) {
 		return nil, err
 	}
 	open := func(ctx context.Context, id string) (*job, error) {
-		head, err := readHead(ctx, st, id)
+		check, err := sessions.NewCheck(ctx, st, id)
 		if err != nil {
 			return nil, err
 		}
-		clean := sessions.Blank(st, id, nil)
-		return &job{fold: clean, through: head.Log.Seq, finish: func(ctx context.Context) (*Problem, error) {
-			differences, err := verify(ctx, st, clean, id, checkpoints.passed(st, id))
+		return &job{fold: check, through: check.Through(), finish: func(ctx context.Context) (*Problem, error) {
+			passed := checkpoints.passed(st, id)
+			if isRight(ctx, st, check, id, passed) {
+				return nil, nil
+			}
+			differences, err := verify(ctx, st, check.Fold, id, passed)
 			if len(differences) == 0 {
 				return nil, err
 			}
@@ -35,6 +38,18 @@ func Verify(ctx context.Context, st *store.Store, o Options) (*Report, error) {
 		}}, nil
 	}
 	return (&scan{Options: o, st: st, open: open}).run(ctx)
+}
+
+// isRight passes most sessions with few and cheap reads. Those may lag, so only verify can say that one is wrong.
+func isRight(ctx context.Context, st *store.Store, check *sessions.Check, id string, passed uint64) bool {
+	if !check.Matches(ctx) {
+		return false
+	}
+	if last, err := eventlog.PeekLast(ctx, st, id); err != nil || last.Seq != check.Through() {
+		return false
+	}
+	differences, err := verifySummary(ctx, st.Sessions.GetAny, check.Fold, id, passed)
+	return len(differences) == 0 && err == nil
 }
 
 func verify(ctx context.Context, st *store.Store, clean *sessions.Fold, id string, passed uint64) ([]string, error) {
@@ -53,12 +68,12 @@ func verify(ctx context.Context, st *store.Store, clean *sessions.Fold, id strin
 	case next.Seq <= passed:
 		return []string{fmt.Sprintf("the snapshot lacks the message at the log sequence %d, which the workers have passed", next.Seq)}, nil
 	}
-	return verifySummary(ctx, st, clean, id, passed)
+	return verifySummary(ctx, st.Sessions.Get, clean, id, passed)
 }
 
 // verifySummary compares the session's entry in the list, if that claims to be of the same moment.
-func verifySummary(ctx context.Context, st *store.Store, clean *sessions.Fold, id string, passed uint64) ([]string, error) {
-	value, _, err := st.Sessions.Get(ctx, subjects.SessionKey(id))
+func verifySummary(ctx context.Context, get store.Getter, clean *sessions.Fold, id string, passed uint64) ([]string, error) {
+	value, _, err := get(ctx, subjects.SessionKey(id))
 	if errors.Is(err, store.ErrNotFound) {
 		if seq := clean.Coverage().Seq; seq != 0 && seq <= passed && !clean.Head().Deleted {
 			return []string{"it is missing from the list of sessions"}, nil
