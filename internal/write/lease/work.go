@@ -12,6 +12,8 @@ import (
 const (
 	// backlogBytes is how much is noted before it is folded even though nobody has asked.
 	backlogBytes = 16 << 10
+	// plainTurnBytes takes its place during a plain turn, which need never be folded if it ends before that.
+	plainTurnBytes = 256 << 10
 	// maxFoldedBytes bounds the fold of a runtime that always has work open. Past it, work counts as open for good. That
 	// costs only renewals, whereas the opposite mistake would leave a dead runtime's work open.
 	maxFoldedBytes = 4 << 20
@@ -34,6 +36,7 @@ type openWork struct {
 	subagents bool     // fold has seen one
 	backlog   []byte   // JSON Lines that are still to be folded
 	streams   []stream // those that have had a delta since the last event of another type
+	plain     plainTurn
 	payload   []byte
 	ids       int
 }
@@ -43,6 +46,10 @@ type stream struct{ eventType, thread, turn, subagent, run, task, toolCall, stat
 
 func (w *openWork) note(e *envelope.Event) {
 	if w.folded > maxFoldedBytes || e.Type == envelope.LeaseRenewed || e.Type == envelope.LeaseReleased {
+		return
+	}
+	if w.plain.note(e, w.fold == nil && len(w.backlog) == 0) {
+		w.backlog, w.streams = w.backlog[:0], w.streams[:0]
 		return
 	}
 	delta := envelope.IsDelta(e.Type)
@@ -56,7 +63,7 @@ func (w *openWork) note(e *envelope.Event) {
 	if w.ids++; light.EventID == "" {
 		light.EventID = runtimeID + "#" + strconv.Itoa(w.ids)
 	}
-	if w.backlog = append(light.AppendJSON(w.backlog), '\n'); len(w.backlog) > backlogBytes {
+	if w.backlog = append(light.AppendJSON(w.backlog), '\n'); len(w.backlog) > backlogBytes && (!w.plain.intact || len(w.backlog) > plainTurnBytes) {
 		w.open()
 	}
 }
@@ -89,7 +96,7 @@ func (w *openWork) open() bool {
 			w.fold, w.folded, w.subagents = nil, 0, false
 		}
 	}
-	if w.backlog, w.payload = nil, nil; w.folded > maxFoldedBytes {
+	if w.backlog, w.payload, w.plain = nil, nil, (plainTurn{}); w.folded > maxFoldedBytes {
 		w.fold = nil
 		return true
 	}
@@ -108,12 +115,7 @@ func appendWithoutText(out, json []byte, delta bool) []byte {
 		if start < 0 {
 			return append(out, json...)
 		}
-		end := start + 1
-		for ; end < len(json)-1 && json[end] != '"'; end++ {
-			if json[end] == '\\' {
-				end++
-			}
-		}
+		end := start + 1 + closingQuote(json[start+1:])
 		out = append(out, bytes.TrimSpace(json[:start])...)
 		text := delta && end > start+1 && (bytes.HasSuffix(out, []byte(`"delta":`)) || bytes.HasSuffix(out, []byte(`"text":`)))
 		if text || end-start-1 > envelope.MaxIDBytes {
@@ -122,5 +124,19 @@ func appendWithoutText(out, json []byte, delta bool) []byte {
 			out = append(out, json[start:end+1]...)
 		}
 		json = json[end+1:]
+	}
+}
+
+// closingQuote returns where a string ends, given what follows its opening quote.
+func closingQuote(text []byte) int {
+	for at := 0; ; at++ {
+		next := bytes.IndexByte(text[at:], '"')
+		if next < 0 {
+			return len(text) - 1
+		}
+		at += next
+		if backslashes := at - len(bytes.TrimRight(text[:at], `\`)); backslashes%2 == 0 {
+			return at
+		}
 	}
 }

@@ -15,6 +15,7 @@ import (
 // compare gives one runtime's events to a keeper and to a whole fold, and asks both at random moments.
 func compare(t *testing.T, seed uint64, events []envelope.Event, agree func(keeper, fold bool) bool) {
 	t.Helper()
+	oneIn := []int{3, 30}[seed%2] // turns pass unfolded only if it is seldom asked
 	var work openWork
 	fold, random := projection.New(projection.Options{}), rand.New(rand.NewPCG(seed, 1))
 	for i, e := range events {
@@ -23,7 +24,7 @@ func compare(t *testing.T, seed uint64, events []envelope.Event, agree func(keep
 		if err := fold.Apply(&e); err != nil {
 			t.Fatal(err)
 		}
-		if random.IntN(3) == 0 && !agree(work.open(), fold.HasOpenWork("r")) {
+		if (random.IntN(oneIn) == 0 || i == len(events)-1) && !agree(work.open(), fold.HasOpenWork("r")) {
 			for _, e := range events[max(i-12, 0) : i+1] {
 				t.Logf("%.300s", e.AppendJSON(nil))
 			}
@@ -69,6 +70,28 @@ func TestTheKeeperAgreesWithTheFoldOnOrderlyWork(t *testing.T) {
 			events, ends = append(events, envelope.Event{Type: kind.start, Payload: payload}), append(ends, envelope.Event{Type: kind.end, Payload: payload})
 		}
 		compare(t, seed, append(events, ends...), func(keeper, fold bool) bool { return keeper == fold })
+	}
+}
+
+func TestAPlainTurnIsNotFoldedAndLeavesNothingOpen(t *testing.T) {
+	types := strings.Fields(`turn.submitted turn.started model.requested model.delta model.completed reasoning.delta reasoning.completed
+		tool.started tool.args tool.progress tool.result tool.failed session.updated`)
+	for seed := range uint64(500) {
+		random := rand.New(rand.NewPCG(seed, 0))
+		events := []envelope.Event{{Type: types[seed%2], TurnID: "t"}}
+		for range 12 {
+			payload := fmt.Appendf(nil, `{"toolCallId":"%d","delta":"\\\\","text":"a","background":%t,"durable":%[2]t,"continues":%[2]t}`, random.IntN(3), random.IntN(2) == 0)
+			events = append(events, envelope.Event{Type: types[random.IntN(len(types))], TurnID: "t", Payload: payload})
+		}
+		events = append(events, envelope.Event{Type: []string{"turn.completed", "turn.failed", "turn.canceled"}[seed%3], TurnID: "t"})
+		compare(t, seed, events, func(keeper, fold bool) bool { return keeper == fold })
+		var work openWork
+		for i := range events {
+			work.note(&events[i])
+		}
+		if len(work.backlog) > 0 || work.fold != nil {
+			t.Fatalf("seed %d: the turn was kept", seed)
+		}
 	}
 }
 

@@ -1,0 +1,35 @@
+package lease
+
+import "github.com/agentfold/agentfold/envelope"
+
+// plainTurn recognizes a backlog that is one turn with nothing but the main agent's messages and tool calls. Most turns
+// are. None of that outlives the turn, so a fold that starts with nothing open would end with nothing open.
+type plainTurn struct {
+	intact     bool
+	id, thread string
+}
+
+// note takes the next event, and reports whether it ends a plain turn. first says that nothing is open or noted.
+func (t *plainTurn) note(e *envelope.Event, first bool) (ended bool) {
+	if first {
+		*t = plainTurn{intact: true}
+	}
+	if t.id == "" && (e.Type == envelope.TurnSubmitted || e.Type == envelope.TurnStarted) {
+		t.id, t.thread = e.TurnID, e.ThreadID
+	}
+	inTurn := t.id != "" && e.TurnID == t.id && e.ThreadID == t.thread
+	switch e.Type {
+	case envelope.SessionUpdated:
+	case envelope.TurnCompleted, envelope.TurnFailed, envelope.TurnCanceled:
+		ended = true
+		fallthrough
+	case envelope.TurnSubmitted, envelope.TurnStarted, envelope.ModelRequested, envelope.ModelDelta, envelope.ModelCompleted,
+		envelope.ReasoningDelta, envelope.ReasoningCompleted, envelope.ToolStarted, envelope.ToolArgs, envelope.ToolProgress,
+		envelope.ToolResult, envelope.ToolFailed:
+		t.intact = t.intact && inTurn
+	default:
+		t.intact = false
+	}
+	t.intact = t.intact && e.SubagentID == "" && e.WorkerID == "" && e.TaskID == "" && e.RunID == "" && e.AttemptID == "" && e.StepID == "" && e.Status == ""
+	return t.intact && ended
+}
