@@ -151,7 +151,7 @@ func (c *copies) addText(paged *copyRow, n int) bool {
 	}
 	older := paged.part.tail(n + max(paged.part.TextFrom+len(paged.part.Text)-hot.TextFrom, 0)) // to copy no more than that
 	r := copyOf(hot.withEarlier(&older).tail(n), nil)
-	r.entry = hot.deltas
+	r.entry = new(hot.deltas)
 	return c.add(r)
 }
 
@@ -222,6 +222,8 @@ func (r *copyRow) measure() {
 		r.cost += len(r.json.json) - int(r.json.ends[0])
 	} else if r.action != nil {
 		r.cost += 3 * len(jsonx.Must(r.action))
+	} else if r.tool != nil {
+		r.tool = endedTool
 	}
 }
 

@@ -69,7 +69,7 @@ func (t *tally) add(page []rowstore.Record) {
 			t.lastRewind = max(t.lastRewind, r.Rev)
 			t.seen[order], t.exempt[order] = true, r.Rev == t.lastRewind
 		case *toolRow:
-			t.addMessage(r.part(), &r.Tool)
+			t.addMessage(r.part(r.nodeRev), &r.Tool)
 		case *partRow:
 			t.addMessage(r.Part, nil)
 		}
@@ -85,7 +85,7 @@ func (t *tally) add(page []rowstore.Record) {
 func (t *tally) addMessage(part Part, tool *Tool) {
 	newest := !t.seen[part.Order]
 	if t.seen[part.Order] = true; newest && part.State != Retracted {
-		t.messageBytes += copyOf(part, tool).size
+		t.messageBytes += copySize(&part, tool)
 	}
 	kind := part.pinKind()
 	if kind == notPinned {

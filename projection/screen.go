@@ -18,42 +18,55 @@ const (
 	openToolBytes = 16 << 10  // of the older tools that are still open
 )
 
-// copyRow is a message, a tool with its part, or an action, as its newest page has it. It never changes.
+// copyRow is a message, a tool with its part, or an action, as its newest page has it. What it shows never changes. A
+// session holds a hundred or so, which is most of its memory, so a tool keeps no more than it must.
 type copyRow struct {
 	shown
 	Row
-	part   *Part
-	tool   *Tool
+	part   *Part // toolPart for a tool, whose real part follows from it and from Rev
+	tool   *Tool // endedTool once a tool that has ended is encoded
 	action *Action
-	entry  Entry // set if the copy stands in for a hot part, to give it more of its text
+	entry  *Entry // set if the copy stands in for a hot part, to give it more of its text
 	size   int
 	cost   int // the bytes that it adds to a head, once known
 }
+
+var toolPart, endedTool = &Part{Type: PartTool}, &Tool{Status: Completed}
 
 func (r *copyRow) Size() int       { return r.size }
 func (r *copyRow) Revision() int64 { return r.Rev }
 
 func (r *copyRow) export(d *document, since int64) {
-	if r.part != nil {
-		d.Rows.Messages = append(d.Rows.Messages, *r.part)
-	}
 	if r.tool != nil {
-		d.Rows.Tools = append(d.Rows.Tools, *r.tool)
+		d.Rows.Messages, d.Rows.Tools = append(d.Rows.Messages, r.tool.part(r.Rev)), append(d.Rows.Tools, *r.tool)
+	} else if r.part != nil {
+		d.Rows.Messages = append(d.Rows.Messages, *r.part)
 	}
 	if r.action != nil {
 		d.Rows.Actions = append(d.Rows.Actions, *r.action)
 	}
-	add(&d.Rows.Timeline, &r.entry, r.entry.Rev, since)
+	if r.entry != nil {
+		add(&d.Rows.Timeline, r.entry, r.entry.Rev, since)
+	}
 }
 
 func (r *copyRow) isOpenTool() bool { return r.tool != nil && r.tool.Status.Open() }
 
 func copyOf(part Part, tool *Tool) *copyRow {
-	r := &copyRow{Row: part.Row, part: &part, tool: tool, size: 70 + len(part.Text) + len(part.Attachments) + part.customSize() + part.workSize()}
-	if tool != nil {
-		r.size += 40 + tool.workSize() + len(tool.Input) + len(tool.InputPreview) + len(tool.Output) + len(tool.OutputPreview) + len(tool.Attachments)
+	r := &copyRow{Row: part.Row, part: toolPart, tool: tool, size: copySize(&part, tool)}
+	if tool == nil {
+		r.part = new(part)
 	}
 	return r
+}
+
+// copySize is no more than the bytes that a message or a tool adds to a head.
+func copySize(part *Part, tool *Tool) int {
+	size := 70 + len(part.Text) + len(part.Attachments) + part.customSize() + part.workSize()
+	if tool != nil {
+		size += 40 + tool.workSize() + len(tool.Input) + len(tool.InputPreview) + len(tool.Output) + len(tool.OutputPreview) + len(tool.Attachments)
+	}
+	return size
 }
 
 // The two messages that every head has: the latest prompt and the latest reply.
@@ -128,7 +141,7 @@ func (s *screen) note(records []rowstore.Record) {
 		case *withdrawnRow:
 			s.remove(r.Order)
 		case *toolRow:
-			s.set(copyOf(r.part(), new(r.Tool)))
+			s.set(r.part(r.nodeRev), new(r.Tool))
 		case *partRow:
 			part := r.Part
 			if at, found := s.search(r.Order); found {
@@ -136,16 +149,17 @@ func (s *screen) note(records []rowstore.Record) {
 			}
 			part = part.tail(screenText)
 			part.Text = strings.Clone(part.Text) // or it would keep a longer text in memory
-			s.set(copyOf(part, nil))
+			s.set(part, nil)
 		}
 	}
 }
 
-func (s *screen) set(r *copyRow) {
-	if r.part.State == Retracted {
-		s.remove(r.Order)
+func (s *screen) set(part Part, tool *Tool) {
+	if part.State == Retracted {
+		s.remove(part.Order)
 		return
 	}
+	r := copyOf(part, tool)
 	if kind := r.part.pinKind(); kind != notPinned && (s.First[kind] == 0 || r.Order < s.First[kind]) {
 		s.First[kind] = r.Order
 	}
@@ -177,7 +191,7 @@ func (s *screen) trim() {
 		}
 		switch {
 		case r.Order >= s.From:
-			room -= r.size
+			room -= max(r.size, r.cost)
 		case r.isOpenTool() && r.size <= toolRoom:
 			toolRoom -= r.size
 		case !slices.Contains(s.Latest[:], r.Order):
@@ -191,7 +205,10 @@ func (s *screen) trim() {
 
 func (s *screen) bytes() (n int) {
 	for _, r := range s.copies {
-		n += 1<<10 + r.size + r.cost
+		const copyBytes, rowBytes = 280, 600
+		if n += copyBytes + r.cost; r.tool != endedTool {
+			n += rowBytes + r.size
+		}
 	}
 	return n
 }

@@ -67,15 +67,15 @@ func (r *toolRow) export(d *document, since int64) {
 		return
 	}
 	d.Rows.Graph = append(d.Rows.Graph, r.node(NodeTool, r.ToolCallID, r.Name, r.Status, &r.Work))
-	d.Rows.Messages = append(d.Rows.Messages, r.part())
+	d.Rows.Messages = append(d.Rows.Messages, r.part(r.nodeRev))
 }
 
 // part returns the part that stands for the call among the messages.
-func (r *toolRow) part() Part {
+func (r *Tool) part(rev int64) Part {
 	part := Part{
 		PartID: rowID("part", r.Order), Type: PartTool, Role: roleAssistant, State: r.Status, Text: r.Name,
 		ToolCallID: r.ToolCallID, Work: Work{
-			Row: Row{Order: r.Order, Rev: r.nodeRev}, Scope: Scope{ThreadID: r.ThreadID, TurnID: r.TurnID, SubagentID: r.SubagentID},
+			Row: Row{Order: r.Order, Rev: rev}, Scope: Scope{ThreadID: r.ThreadID, TurnID: r.TurnID, SubagentID: r.SubagentID},
 			Refs: []envelope.Ref{}, CreatedAt: r.CreatedAt,
 		},
 	}
