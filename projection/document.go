@@ -142,6 +142,12 @@ func exportAll(records []rowstore.Record, since int64) *document {
 			Graph: make([]Node, 0, nodes+tools), Tools: make([]Tool, 0, tools),
 		}
 	}
+	d.add(records, since)
+	return d
+}
+
+// add is exportAll into a document that has no rows.
+func (d *document) add(records []rowstore.Record, since int64) {
 	for _, r := range records {
 		if own, ok := r.(record); ok {
 			own.export(d, since)
@@ -150,7 +156,17 @@ func exportAll(records []rowstore.Record, since int64) *document {
 		}
 	}
 	d.Rows.sort()
-	return d
+}
+
+// empty removes all rows, and keeps the memory of the long lists.
+func (d *document) empty() {
+	rows := &d.Rows
+	*d = document{Rows: Rows{Messages: emptied(rows.Messages), Timeline: emptied(rows.Timeline), Graph: emptied(rows.Graph), Tools: emptied(rows.Tools)}}
+}
+
+func emptied[T any](list []T) []T {
+	clear(list)
+	return list[:0]
 }
 
 // A record is a row store record of the views. One that is not a shownRecord holds only what the fold itself needs.

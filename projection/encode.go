@@ -1,6 +1,7 @@
 package projection
 
 import (
+	"bytes"
 	"cmp"
 	"slices"
 	"sync"
@@ -36,11 +37,14 @@ type encoder struct {
 	records []rowstore.Record
 }
 
+// pooledBytes is the most that an encoder keeps of a page's buffer.
+const pooledBytes = 256 << 10
+
 var encoders = sync.Pool{New: func() any { return new(encoder) }}
 
 func (e *encoder) encode(r record, into *encodedRows) {
 	rows := &e.Rows
-	e.document = document{Rows: Rows{Messages: rows.Messages[:0], Timeline: rows.Timeline[:0], Graph: rows.Graph[:0], Tools: rows.Tools[:0]}}
+	e.empty()
 	r.export(&e.document, 0)
 	e.buffer = e.buffer[:0]
 	into.ends = [...]int32{encodeRow(e, rows.Messages, into), encodeRow(e, rows.Timeline, into), encodeRow(e, rows.Graph, into), encodeRow(e, rows.Tools, into)}
@@ -63,9 +67,17 @@ func (p *Projector) encodePage(records []rowstore.Record) []byte {
 	before := p.highestPaged
 	p.notePaged(records)
 	p.screen.note(records)
-	d := exportAll(records, 0)
-	d.Fold.Before = &before
-	return jsonx.Must(d)
+	e := encoders.Get().(*encoder)
+	defer encoders.Put(e)
+	e.empty()
+	e.add(records, 0)
+	e.Fold.Before = &before
+	page := jsonx.Append(e.buffer[:0], &e.document)
+	if e.empty(); len(page) > pooledBytes {
+		return page
+	}
+	e.buffer = page
+	return bytes.Clone(page)
 }
 
 // notePaged notes that records have left the head.
