@@ -5,8 +5,8 @@ import "github.com/agentfold/agentfold/envelope"
 // plainTurn recognizes a backlog that is one turn with nothing but the main agent's messages and tool calls. Most turns
 // are. None of that outlives the turn, so a fold that starts with nothing open would end with nothing open.
 type plainTurn struct {
-	intact     bool
-	id, thread string
+	intact, started bool
+	id, thread      string
 }
 
 // note takes the next event, and reports whether it ends a plain turn. first says that nothing is open or noted.
@@ -17,6 +17,7 @@ func (t *plainTurn) note(e *envelope.Event, first bool) (ended bool) {
 	if t.id == "" && (e.Type == envelope.TurnSubmitted || e.Type == envelope.TurnStarted) {
 		t.id, t.thread = e.TurnID, e.ThreadID
 	}
+	t.started = t.started || e.Type == envelope.TurnStarted
 	inTurn := t.id != "" && e.TurnID == t.id && e.ThreadID == t.thread
 	switch e.Type {
 	case envelope.SessionUpdated:

@@ -53,6 +53,9 @@ func (w *openWork) note(e *envelope.Event) {
 		return
 	}
 	delta := envelope.IsDelta(e.Type)
+	if delta && w.plain.intact && w.plain.started && e.Type != envelope.ToolArgs { // its turn is open for at least as long
+		return
+	}
 	if w.payload = appendWithoutText(w.payload[:0], e.Payload, delta); delta && w.continuesStream(e) {
 		return
 	} else if !delta {
