@@ -38,6 +38,8 @@ type liveRun struct {
 	sessions, tokens int
 	start            atomic.Pointer[time.Time]
 	received         atomic.Int64 // bytes, by all viewers
+	overdue          atomic.Int64 // tokens that reached their viewer after viewerLimit
+	offered          int          // tokens, of each session
 
 	mu                  sync.Mutex
 	viewer, head, first []float64 // delays in milliseconds, of every token; first has those that begin a reply
@@ -70,8 +72,15 @@ func (r *liveRun) reader(session int, into *[]float64) (saw func([]byte) bool) {
 		}
 		now := time.Since(*r.start.Load())
 		for token := max(had, int(warmUp/eventGap)); token < next; token++ {
-			if delays = append(delays, milliseconds(now-r.due(session, token))); place(session, token) == 0 && into == &r.viewer {
-				first = append(first, delays[len(delays)-1])
+			delay := milliseconds(now - r.due(session, token))
+			if delays = append(delays, delay); into != &r.viewer {
+				continue
+			}
+			if delay > viewerLimit {
+				r.overdue.Add(1)
+			}
+			if place(session, token) == 0 {
+				first = append(first, delay)
 			}
 		}
 		if next == r.tokens {
@@ -115,7 +124,13 @@ func runLive(b *testing.B, name string, start newSystem, sessions int, length ti
 		}
 	}
 	before := cpuTimes(b, system.processes)
-	r.offer(system)
+	if r.offer(system); r.offered < r.tokens {
+		cancel()
+		readers.Wait()
+		system.stop()
+		fmt.Printf("%s, %d sessions: too late after %v\n", name, sessions, time.Duration(r.offered)*eventGap)
+		return &liveRun{lost: true}
+	}
 	late := time.AfterFunc(3*time.Second, cancel)
 	readers.Wait()
 	r.lost = !late.Stop() || len(r.viewer) != sessions*int(length/eventGap)
@@ -147,11 +162,12 @@ func cpuTimes(b *testing.B, processes []*testbed.Process) (times []time.Duration
 	return times
 }
 
-// offer gives up once it is so far behind that the load cannot count as carried.
+// offer gives up once it is so far behind, or so many tokens were late, that the load cannot count as carried.
 func (r *liveRun) offer(system *liveSystem) {
 	start := time.Now()
 	r.start.Store(&start)
-	for token := range r.tokens {
+	for ; r.offered < r.tokens && r.overdue.Load() <= int64(r.sessions*r.tokens/100); r.offered++ {
+		token := r.offered
 		text := fmt.Sprintf("~%06d", token)
 		for i := range r.sessions {
 			if early := r.due(i, token) - time.Since(start); early > 0 {
@@ -180,26 +196,24 @@ func (r *liveRun) carried() bool {
 	return !r.lost && p99(r.viewer) <= viewerLimit && (len(r.head) == 0 || p99(r.head) <= headLimit)
 }
 
-// capacity returns the most sessions, in steps of 250, that a system carries for a minute. Short runs find where to start.
+// capacity returns the most sessions, in steps of 100, that a system carries for a minute. Short runs find where to look.
 func capacity(b *testing.B, name string, start newSystem) float64 {
-	const step = 250
+	const step = 100
 	carries := func(sessions, seconds int) bool {
 		return runLive(b, name, start, sessions, time.Duration(scaled(seconds))*time.Second).carried()
 	}
-	low, high := 0, 24*step
 	if *sessionsFlag > 0 {
-		low, high = *sessionsFlag, 0
+		return map[bool]float64{true: float64(*sessionsFlag)}[carries(*sessionsFlag, 60)]
 	}
-	for high-low > step {
-		if middle := (low + high) / 2 / step * step; carries(middle, 6) {
+	low, high := 0, 4*step
+	for carries(high, 4) {
+		high *= 2
+	}
+	for high += high / 2; high-low > step; {
+		if middle := (low + high) / 2 / step * step; carries(middle, 60) {
 			low = middle
 		} else {
 			high = middle
-		}
-	}
-	for ; low > 0 && !carries(low, 60); low -= step {
-		if *sessionsFlag > 0 {
-			return 0
 		}
 	}
 	return float64(low)

@@ -10,7 +10,6 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/agentfold/agentfold/envelope"
-	"github.com/agentfold/agentfold/internal/base/retry"
 	"github.com/agentfold/agentfold/internal/storage/store"
 )
 
@@ -56,8 +55,14 @@ func Tail(ctx context.Context, st *store.Store, session string, after uint64, fn
 		end(err)
 	}
 	mu.Unlock()
-	for retry.Sleep(ctx, tailTick) == nil {
-		step(func() error { return t.check(ctx) })
+	ticker := time.NewTicker(tailTick)
+	defer ticker.Stop()
+	for check := func() error { return t.check(ctx) }; ctx.Err() == nil; {
+		select {
+		case <-ticker.C:
+			step(check)
+		case <-ctx.Done():
+		}
 	}
 	mu.Lock() // fn may be running still
 	defer mu.Unlock()
