@@ -55,7 +55,7 @@ func BenchmarkWidePrompts(b *testing.B) {
 				return cmp.Or(s.askAndAnswer(turn), turn.Text(ctx, "Done."))
 			})
 		}()
-		s.call("Run, for each", func() error {
+		s.call("Run with a question, for all prompts", func() error {
 			for range scaled(200 * size) {
 				turn, err := s.client.Run(ctx, "s", client.Prompt{Text: "Go on."})
 				s.check(err)
