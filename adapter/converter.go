@@ -79,7 +79,7 @@ func (c *converter) read(ctx context.Context, r envelope.Record) error {
 			return c.wrongFormat(ctx, r, found)
 		} else if !c.confirmed && mayBeEvent(c.members) {
 			return c.wrongFormat(ctx, r, eventsFormat)
-		} else if mayBeEvent(c.members) { // 0.1.0 took it for a bad line
+		} else if mayBeEvent(c.members) { // it counts as a bad line for the ids, which must match those of stored events
 			c.badHash = c.badHash.then(hashObject(c.members))
 			defer c.forkHash()()
 		}

@@ -32,7 +32,7 @@ func (b *builtin) audit(id string, thorough bool) {
 	}
 	err := b.collect(id)
 	if err == nil && thorough {
-		_, err = sessions.Read(b.ctx, b.st, id)
+		err = sessions.ReadAll(b.ctx, b.st, id)
 	}
 	if thorough && errors.Is(err, store.ErrNotFound) {
 		if _, logErr := eventlog.Next(b.ctx, b.st, id, 0); logErr == nil {

@@ -48,35 +48,40 @@ func (s *Server) publishBatch(c *call) error {
 	if key != "" { // the body counts too, so a key that is used again by mistake loses nothing
 		key = fmt.Sprintf("http:%x:", xxh3.Hash128Seed(data, xxh3.HashString(key)).Bytes())
 	}
-	result, err := s.storeBatch(c.ctx, c.session, key, data)
+	results, err := s.storeBatches(c.ctx, c.session, key, data)
 	if err != nil {
 		return err
 	}
-	return result.reply(c)
+	return results[0].reply(c)
 }
 
-// storeBatch stores the valid events of a body. The key may be empty.
-func (s *Server) storeBatch(ctx context.Context, session, key string, data []byte) (*receipt, error) {
-	b := &batch{out: publisher.NewBatch(session, s.transport(session), key), decoder: decoders.Get().(*envelope.Decoder), data: data, line: 1}
-	if len(data) <= 1<<20 { // a decoder keeps its last text alive
-		defer decoders.Put(b.decoder)
-	}
-	for _, e := range b.decoder.Events(envelope.Message{Session: session, Data: data}) {
-		if err := b.add(ctx, e); err != nil {
-			return nil, err
+// storeBatches stores the valid events of a session's bodies, in as few messages as they fit. The key may be empty.
+func (s *Server) storeBatches(ctx context.Context, session, key string, bodies ...[]byte) ([]*batch, error) {
+	out, decoder := publisher.NewBatch(session, s.transport(session), key), decoders.Get().(*envelope.Decoder)
+	defer decoders.Put(decoder)
+	defer decoder.Release()
+	batches := make([]*batch, len(bodies))
+	for i, data := range bodies {
+		batches[i] = &batch{out: out, decoder: decoder, data: data, line: 1}
+		for _, e := range decoder.Events(envelope.Message{Session: session, Data: data}) {
+			if err := batches[i].add(ctx, e); err != nil {
+				return nil, err
+			}
 		}
 	}
-	if err := b.out.Flush(ctx); err != nil {
+	if err := out.Flush(ctx); err != nil {
 		return nil, err
 	}
-	b.count(s.metrics)
-	for _, e := range b.decoder.Events(envelope.Message{Session: session, Data: b.latest}) {
-		if s.fences.fenced(ctx, session, e) {
-			b.Fenced = e.Epoch
+	for _, b := range batches {
+		b.count(s.metrics)
+		for _, e := range decoder.Events(envelope.Message{Session: session, Data: b.latest}) {
+			if s.fences.fenced(ctx, session, e) {
+				b.Fenced = e.Epoch
+			}
 		}
+		b.conclude(session)
 	}
-	b.conclude(session)
-	return &b.receipt, nil
+	return batches, nil
 }
 
 func (b *batch) add(ctx context.Context, e *envelope.Event) error {

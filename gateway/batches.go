@@ -35,7 +35,7 @@ func (s *Server) publishBatches(c *call) error {
 		return badRequest(`"batches" must be a list of 1 to %d objects, each with "sessionId" and "events"`, maxBatches)
 	}
 	results := make([]batchResult, len(request.Batches))
-	// A session may have several batches, since it can pass from one runtime to the next. They are stored in order.
+	// A session may have several batches. They are stored in order and together, since each message costs a round trip.
 	bySession := map[string][]int{}
 	for i, batch := range request.Batches {
 		if len(batch.Events) == 0 || batch.Events[0] != '[' {
@@ -47,18 +47,23 @@ func (s *Server) publishBatches(c *call) error {
 	group.SetLimit(batchesAtOnce)
 	for session, indexes := range bySession {
 		group.Go(func() error {
-			err := c.checkSession(session)
+			var bodies [][]byte
 			for _, i := range indexes {
-				result := new(receipt)
+				bodies = append(bodies, request.Batches[i].Events)
+			}
+			var stored []*batch
+			err := c.checkSession(session)
+			if err == nil {
+				stored, err = s.storeBatches(c.ctx, session, "", bodies...)
+			}
+			for n, i := range indexes {
+				var result receipt
 				if err == nil {
-					result, err = s.storeBatch(c.ctx, session, "", request.Batches[i].Events)
+					result = stored[n].receipt
+				} else if result.Error = classify(err); result.Error == nil {
+					return err
 				}
-				if err != nil {
-					if result = (&receipt{Error: classify(err)}); result.Error == nil {
-						return err
-					}
-				}
-				results[i] = batchResult{result.status(), *result}
+				results[i] = batchResult{result.status(), result}
 			}
 			return c.ctx.Err()
 		})

@@ -10,15 +10,6 @@ import (
 
 // These lookups work on the whole session, pages included. They fail as Apply does.
 
-// Action returns the latest request with an id, or nil.
-func (p *Projector) Action(id string) (*Action, error) {
-	if r := p.findAction(id); r != nil {
-		action := r.Action
-		return &action, p.Err()
-	}
-	return nil, p.Err()
-}
-
 // Turn returns the node of the latest turn with an id, or nil.
 func (p *Projector) Turn(id string) (*Node, error) {
 	if r := p.findNode(NodeTurn, p.turnAlias(id)); r != nil {
@@ -28,7 +19,8 @@ func (p *Projector) Turn(id string) (*Node, error) {
 	return nil, p.Err()
 }
 
-// OpenAction is Action for a request that is pending, or will be again if its lost runtime returns. It reads no page.
+// OpenAction returns the latest request with an id if that is pending, or will be again if its lost runtime returns. It
+// does not look among finished work, so it is cheap for any id.
 func (p *Projector) OpenAction(id string) (*Action, error) {
 	if r := rowstore.FindInMemory[*actionRow](p.rows, actionKey, id); r != nil && (r.Status == Pending || r.Was != "") {
 		return new(r.Action), p.Err()
@@ -36,7 +28,7 @@ func (p *Projector) OpenAction(id string) (*Action, error) {
 	return nil, p.Err()
 }
 
-// QueuedTurn is Turn for one that is queued. It reads no page.
+// QueuedTurn is Turn for one that is queued, and is cheap as OpenAction is.
 func (p *Projector) QueuedTurn(id string) (*Node, error) {
 	if r := rowstore.FindInMemory[*nodeRow](p.rows, nodeKey, NodeTurn, p.turnAlias(id)); r != nil && r.Status == Queued {
 		return new(r.Node), p.Err()

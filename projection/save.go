@@ -53,9 +53,6 @@ type SavedPage struct {
 func (p *Projector) Save(buffer []byte) Saved {
 	p.seq.BeginSave()
 	saved := Saved{State: buffer}
-	if p.core.Machine.Pending > 0 {
-		p.rows.Load() // the head needs the pending actions, and the store cannot load them in the middle of a save
-	}
 	if (p.paged || !p.saveWhole(&saved)) && !p.saveHead(&saved, p.budgets(false)) {
 		p.saveHead(&saved, nil) // escapes can make text six times its estimate
 	}

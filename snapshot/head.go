@@ -84,10 +84,9 @@ type PageRef struct {
 	Rev  int64 `json:"rev,omitzero"`
 	// Bytes is the size of this page alone.
 	Bytes int `json:"bytes"`
-	// Shards, if set, is the number of keys ID_1, ID_2 and so on that hold the index blocks under this page, merged, and
-	// ShardBytes is their total size. Only the fold reads them.
-	Shards     int `json:"shards,omitzero"`
-	ShardBytes int `json:"shardBytes,omitzero"`
+	// Shards, if set, is the number of keys ID_1, ID_2 and so on that hold the index blocks under this page, merged. Only
+	// the fold reads them.
+	Shards int `json:"shards,omitzero"`
 }
 
 // Page holds rows, or lists older pages, oldest first.

@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"os"
 	"os/exec"
+	"runtime/debug"
 	"slices"
 	"strconv"
 	"sync"
@@ -95,6 +96,7 @@ func (r *liveRun) reader(session int, into *[]float64) (saw func([]byte) bool) {
 // runLive offers the live load for some time. A token's delay counts from when it was due, so a stalled publisher shows.
 func runLive(b *testing.B, name string, start newSystem, sessions int, length time.Duration) *liveRun {
 	r := &liveRun{sessions: sessions, tokens: int((warmUp + length) / eventGap)}
+	defer debug.SetGCPercent(debug.SetGCPercent(800)) // the pauses of this process would count against every system
 	system := start(b, sessions)
 	ctx, cancel := context.WithCancel(b.Context())
 	defer cancel()

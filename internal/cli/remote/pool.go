@@ -6,43 +6,15 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"io"
-	"net/http"
-	"net/url"
 	"sync"
 	"time"
 
-	"github.com/agentfold/agentfold/client"
 	"github.com/agentfold/agentfold/envelope"
-	"github.com/agentfold/agentfold/internal/base/jsonx"
 	"github.com/agentfold/agentfold/internal/base/retry"
 	"github.com/agentfold/agentfold/internal/base/syncx"
 	"github.com/agentfold/agentfold/internal/write/pool"
 	"github.com/agentfold/agentfold/projection"
-	"github.com/agentfold/agentfold/snapshot"
 )
-
-// verdictGrace is how long a claim that was sent is seen through after its caller's context has ended.
-const verdictGrace = 3 * time.Second
-
-// call makes a request with a JSON body, or a GET with none, until it is answered.
-func (c *Client) call(ctx context.Context, path string, request, reply any) error {
-	method, body, since := http.MethodGet, []byte(nil), time.Now()
-	if request != nil {
-		method, body = http.MethodPost, jsonx.Must(request)
-	}
-	return backoff.Do(ctx, func() (bool, error) {
-		response, err := c.do(ctx, method, path, http.Header{"Content-Type": {"application/json"}}, body)
-		if err == nil {
-			defer response.Body.Close()
-			var text []byte
-			if text, err = io.ReadAll(response.Body); err == nil && jsonx.Unmarshal(text, reply) != nil {
-				err = errNoGateway
-			}
-		}
-		return c.shouldRetry(err, since), err
-	})
-}
 
 // Serve is pool.Serve. A scope of all sessions means those of the token.
 func (c *Client) Serve(ctx context.Context, o pool.Options, run func(*pool.Claim)) error {
@@ -97,7 +69,7 @@ func (c *Client) TryClaim(caller context.Context, runtime pool.Runtime, item env
 	if err = cmp.Or(context.Cause(caller), err); err != nil {
 		return nil, err
 	}
-	ctx, release := syncx.Linger(caller, verdictGrace)
+	ctx, release := syncx.Linger(caller, pool.VerdictGrace)
 	defer release()
 	runtime.Lease = cmp.Or(runtime.Lease, projection.DefaultLease)
 	request := map[string]any{
@@ -131,55 +103,4 @@ func (c *Client) AwaitClaim(ctx context.Context, runtime pool.Runtime, item enve
 		return errors.Is(err, pool.ErrBusy), err
 	})
 	return claim, err
-}
-
-// History is client.Client's History. The token needs the right to read.
-func (c *Client) History(ctx context.Context, session string, threadID ...string) ([]client.Message, error) {
-	path, err := sessionPath(session)
-	if err != nil {
-		return nil, err
-	}
-	var reply struct {
-		Messages []client.Message `json:"messages"`
-	}
-	err = c.call(ctx, path+"/history?"+url.Values{"threadId": threadID}.Encode(), nil, &reply)
-	return reply.Messages, err
-}
-
-// Snapshot is client.Client's Snapshot. The token needs the right to read.
-func (c *Client) Snapshot(ctx context.Context, session string) (*snapshot.Head, error) {
-	path, err := sessionPath(session)
-	if err != nil {
-		return nil, err
-	}
-	head := new(snapshot.Head)
-	return head, c.call(ctx, path, nil, head)
-}
-
-// Epoch is client.Client's Epoch.
-func (c *Client) Epoch(ctx context.Context, session string) (current envelope.EpochState, err error) {
-	path, err := sessionPath(session)
-	if err == nil {
-		err = c.call(ctx, path+"/epoch", nil, &current)
-	}
-	return current, err
-}
-
-// File is client.Client's File.
-func (c *Client) File(ctx context.Context, session, fileID string) (mediaType string, data []byte, err error) {
-	path, err := sessionPath(session)
-	if err != nil {
-		return "", nil, err
-	}
-	since := time.Now()
-	err = backoff.Do(ctx, func() (bool, error) {
-		response, err := c.do(ctx, http.MethodGet, path+"/files/"+url.PathEscape(fileID), http.Header{}, nil)
-		if err == nil {
-			defer response.Body.Close()
-			mediaType = response.Header.Get("Content-Type")
-			data, err = io.ReadAll(io.LimitReader(response.Body, envelope.MaxFileBytes))
-		}
-		return c.shouldRetry(err, since), err
-	})
-	return mediaType, data, err
 }

@@ -141,3 +141,22 @@ func (c *Client) shouldRetry(err error, since time.Time) bool {
 	}
 	return refusal.Code == "broken_body"
 }
+
+// call makes a request with a JSON body, or a GET with none, until it is answered.
+func (c *Client) call(ctx context.Context, path string, request, reply any) error {
+	method, body, since := http.MethodGet, []byte(nil), time.Now()
+	if request != nil {
+		method, body = http.MethodPost, jsonx.Must(request)
+	}
+	return backoff.Do(ctx, func() (bool, error) {
+		response, err := c.do(ctx, method, path, http.Header{"Content-Type": {"application/json"}}, body)
+		if err == nil {
+			defer response.Body.Close()
+			var text []byte
+			if text, err = io.ReadAll(response.Body); err == nil && jsonx.Unmarshal(text, reply) != nil {
+				err = errNoGateway
+			}
+		}
+		return c.shouldRetry(err, since), err
+	})
+}

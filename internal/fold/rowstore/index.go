@@ -39,7 +39,7 @@ type index struct {
 	archive       Archive
 	decode        func([]byte) ([]Record, error)
 	unread        bool  // the archive has blocks that are not in memory
-	newestUnread  int64 // the number that the first of them must have
+	newestUnread  int64 // the newest block's number, which the first read must return; 0 after that
 	seen          hashSet
 	pageOfKey     locations
 	pageOfTracked locations // only until those records are loaded
@@ -127,9 +127,7 @@ func (s *Store) notePage(r Record) {
 		s.setKey(r, "")
 		return
 	}
-	if s.Unsaved.Tracked = appendLocator(s.Unsaved.Tracked, m.id, s.Pages); !s.loaded {
-		s.pageOfTracked.set(m.id, uint32(s.Pages), newest)
-	}
+	s.Unsaved.Tracked = appendLocator(s.Unsaved.Tracked, m.id, s.Pages)
 	s.keepPaged(r)
 	s.TrackedInPages++
 }

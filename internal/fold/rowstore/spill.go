@@ -41,7 +41,7 @@ func textLen(r Record) int {
 // that the head has left for a record's class, or nil if the record must stay. The newest records draw on it first.
 // Records that are over budget wait until they fill a page, unless the budget is negative. With no budget function, every record leaves.
 func (s *Store) Spill(budget func(Record) *int, encode func([]Record) []byte) {
-	s.reindex()
+	s.Load() // or a tracked record that it pages now would be loaded a second time
 	leaving := s.Hot()
 	if budget == nil {
 		s.hot = nil

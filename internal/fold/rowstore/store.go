@@ -73,7 +73,7 @@ type Store struct {
 	unindexed  []Record // put since the last look-up
 	fetched    []Record // brought back from pages since the last save
 	changes    []Record
-	tracking   bool // Changes has been called
+	tracking   bool // ResetChanges has been called
 	hasDeleted bool // hot and changes may hold deleted records
 	scratch    []byte
 	groups     Groups // scratch too

@@ -32,10 +32,12 @@ var (
 
 // change is what one message did to a session, in one of its two forms.
 type change struct {
-	cursor  snapshot.Cursor
-	text    string            // of the cursor
-	patch   *projection.Patch // nil in the short form
-	encoded encoding
+	cursor snapshot.Cursor
+	Update
+}
+
+func patchChange(cursor snapshot.Cursor, patch *projection.Patch) *change {
+	return &change{cursor, Update{Cursor: cursor.String(), Patch: patch, encoded: &encoding{value: patch}}}
 }
 
 // viewer is a watcher's queue. The tail's mutex guards it.
@@ -54,6 +56,7 @@ type viewer struct {
 type Hub struct {
 	mu      sync.Mutex
 	running map[string]*tail
+	folders *folders // while any tail runs
 }
 
 // tail folds one session's log from its snapshot on, and hands each change to its viewers.
@@ -63,6 +66,10 @@ type tail struct {
 	ctx   context.Context
 	end   context.CancelCauseFunc
 	users int // guarded by Hub.mu
+
+	folders *folders
+	message envelope.Message // that a folder is to apply
+	folded  chan error
 
 	mu      sync.Mutex
 	moved   syncx.Signal
@@ -79,11 +86,11 @@ func (h *Hub) acquire(st *store.Store, id string) *tail {
 	defer h.mu.Unlock()
 	t := h.running[id]
 	if t == nil || t.ctx.Err() != nil {
-		t = &tail{st: st, id: id, viewers: map[*viewer]struct{}{}}
-		t.ctx, t.end = context.WithCancelCause(context.Background())
 		if h.running == nil {
-			h.running = map[string]*tail{}
+			h.running, h.folders = map[string]*tail{}, startFolders()
 		}
+		t = &tail{st: st, id: id, viewers: map[*viewer]struct{}{}, folders: h.folders, folded: make(chan error)}
+		t.ctx, t.end = context.WithCancelCause(context.Background())
 		h.running[id] = t
 		go t.run()
 	}
@@ -99,6 +106,10 @@ func (h *Hub) release(t *tail) {
 		if h.running[t.id] == t {
 			delete(h.running, t.id)
 		}
+		if h.running != nil && len(h.running) == 0 {
+			close(h.folders.stop)
+			h.running, h.folders = nil, nil
+		}
 	}
 }
 
@@ -106,7 +117,7 @@ func (t *tail) run() {
 	s, err := sessions.Load(t.ctx, t.st, t.id, nil)
 	if err == nil {
 		t.session = s
-		err = s.Follow(t.ctx, t.apply, t.caughtUp)
+		err = s.Follow(t.ctx, t.fold, t.caughtUp)
 	}
 	if errors.Is(err, store.ErrRewound) || errors.Is(err, eventlog.ErrRemoved) {
 		err = errRenew
@@ -136,6 +147,9 @@ func (t *tail) apply(m envelope.Message) error {
 	defer t.mu.Unlock()
 	fresh := t.session.Coverage().Messages == 0
 	if err := t.session.Apply(t.ctx, m); err != nil {
+		if errors.Is(err, snapshot.ErrNoPage) && t.wasRebuilt() {
+			err = errRenew
+		}
 		t.end(err)
 		t.err = err // no viewer may read the session after this
 		return err
@@ -163,9 +177,9 @@ func (t *tail) apply(m envelope.Message) error {
 // publish gives the viewers what a message has changed. Most messages only add text, and then nobody may need a patch.
 func (t *tail) publish(cursor snapshot.Cursor, bytes int) {
 	var short, full *change
-	text, delta := cursor.String(), t.feed.Delta()
+	delta := t.feed.Delta()
 	if delta != nil {
-		short = &change{cursor: cursor, text: text, encoded: encoding{value: delta}}
+		short = &change{cursor: cursor, Update: Update{Cursor: cursor.String(), short: encodeDelta(delta)}}
 	}
 	for v := range t.viewers {
 		if delta != nil && (v.options.Background || v.options.OnlyJSON && v.streaming[delta.Order]) {
@@ -177,9 +191,9 @@ func (t *tail) publish(cursor snapshot.Cursor, bytes int) {
 			if patch == nil {
 				return
 			}
-			full = &change{cursor: cursor, text: text, patch: patch, encoded: encoding{value: patch}}
+			full = patchChange(cursor, patch)
 		}
-		v.noteParts(full.patch.Messages)
+		v.noteParts(full.Patch.Messages)
 		v.push(full, bytes)
 	}
 	t.feed.Skip()
@@ -193,6 +207,12 @@ func (v *viewer) noteParts(parts []projection.Part) {
 			delete(v.streaming, part.Order)
 		}
 	}
+}
+
+// wasRebuilt reports whether the stored head is of a later generation, which has taken the tail's pages with it.
+func (t *tail) wasRebuilt() bool {
+	head, err := sessions.PeekHead(t.ctx, t.st, t.id)
+	return err == nil && head.Generation > t.session.Head().Generation
 }
 
 func (v *viewer) push(c *change, bytes int) {

@@ -19,7 +19,7 @@ import (
 	"github.com/agentfold/agentfold/snapshot"
 )
 
-// Options are client.WatchOptions, and one more.
+// Options are client.WatchOptions, plus OnlyJSON.
 type Options struct {
 	Cursor            string
 	Background, Whole bool
@@ -28,7 +28,7 @@ type Options struct {
 }
 
 // Update is one step of a watched session: a Snapshot to start over from, or else a Patch for a projection.View.
-// Watchers of one session share what it points to, so they must not change it.
+// Watchers of one session share it and what it points to, so they must not change them.
 type Update struct {
 	Cursor   string
 	Snapshot *snapshot.Head
@@ -36,7 +36,8 @@ type Update struct {
 	// More says that the next update is ready, so a writer may wait with its flush.
 	More bool
 
-	encoded *encoding
+	short   []byte
+	encoded *encoding // if it has no short form
 }
 
 // encoding is JSON that is made once, for however many viewers.
@@ -49,18 +50,18 @@ type encoding struct {
 // JSON returns the update as the state stream sends it. One with no Snapshot and no Patch is a short array.
 func (u *Update) JSON() []byte {
 	e := u.encoded
-	e.once.Do(func() {
-		d, short := e.value.(*projection.Delta)
-		if !short {
-			e.data = jsonx.Must(e.value)
-			return
-		}
-		data := append(make([]byte, 0, len(d.Text)+len(d.LatestEventID)+40), '[')
-		data = jsonx.AppendString(append(strconv.AppendInt(data, d.Order, 10), ','), d.Text)
-		data = jsonx.AppendString(append(strconv.AppendInt(append(data, ','), d.Count, 10), ','), d.LatestEventID)
-		e.data = append(strconv.AppendInt(append(data, ','), d.LatestSequence, 10), ']')
-	})
+	if e == nil {
+		return u.short
+	}
+	e.once.Do(func() { e.data = jsonx.Must(e.value) })
 	return e.data
+}
+
+func encodeDelta(d *projection.Delta) []byte {
+	data := append(make([]byte, 0, len(d.Text)+len(d.LatestEventID)+40), '[')
+	data = jsonx.AppendString(append(strconv.AppendInt(data, d.Order, 10), ','), d.Text)
+	data = jsonx.AppendString(append(strconv.AppendInt(append(data, ','), d.Count, 10), ','), d.LatestEventID)
+	return append(strconv.AppendInt(append(data, ','), d.LatestSequence, 10), ']')
 }
 
 // Watch yields a session's state and then every change to it, as client.Watch describes.
@@ -171,7 +172,7 @@ func (w *watcher) attach(ctx context.Context, t *tail, v *viewer) error {
 			w.cursor = snapshot.Cursor{}
 			return errRenew
 		}
-		return w.send(&change{cursor: now, text: now.String(), patch: patch, encoded: encoding{value: patch}}, false)
+		return w.send(patchChange(now, patch), false)
 	}
 	if head == nil {
 		if head, err = capture.Whole(ctx); err != nil {
@@ -209,12 +210,16 @@ func (w *watcher) reset(head *snapshot.Head, at snapshot.Cursor) error {
 func (w *watcher) send(c *change, more bool) error {
 	w.cursor = c.cursor
 	switch {
-	case !w.options.Background:
-		return w.emit(&Update{Cursor: c.text, Patch: c.patch, More: more, encoded: &c.encoded})
-	case c.patch != nil:
-		return w.sendInBackground(c.patch)
+	case w.options.Background && c.Patch == nil:
+		return nil
+	case w.options.Background:
+		return w.sendInBackground(c.Patch)
+	case !more: // the usual case allocates nothing; see folders
+		return w.emit(&c.Update)
 	}
-	return nil
+	u := c.Update
+	u.More = true
+	return w.emit(&u)
 }
 
 // withoutLatest clears the members of a runtime that change at every event.

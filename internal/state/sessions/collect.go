@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -50,14 +49,11 @@ func Collect(ctx context.Context, st *store.Store, id string) (removed int, err 
 // removeNamed takes the pages that a head names out of a set.
 func (p pageReader) removeNamed(ctx context.Context, h *storedHead, pages map[string]bool) error {
 	for _, refs := range [][]snapshot.PageRef{h.Pages, h.Index, h.Earlier} {
-		leaves, lists, err := p.leaves(ctx, slices.Clone(refs), nil)
+		leaves, lists, err := p.leaves(ctx, refs, nil)
 		if err != nil {
 			return err
 		}
-		for _, list := range lists {
-			leaves = append(leaves, shardRefs(list)...)
-		}
-		for _, ref := range append(lists, leaves...) {
+		for _, ref := range append(lists, withShards(leaves, lists)...) {
 			for _, id := range pieceIDs(ref) {
 				if !pages[id] {
 					return fmt.Errorf("%w (%s)", snapshot.ErrNoPage, id)

@@ -1,10 +1,14 @@
 package sessions
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
+
+	"github.com/zeebo/xxh3"
 
 	"github.com/agentfold/agentfold/internal/fold/rowstore"
 	"github.com/agentfold/agentfold/snapshot"
@@ -31,6 +35,15 @@ func shardRefs(ref snapshot.PageRef) (refs []snapshot.PageRef) {
 	return refs
 }
 
+// withShards returns the leaves of a tree and the shards of its lists.
+func withShards(leaves, lists []snapshot.PageRef) []snapshot.PageRef {
+	leaves = slices.Clone(leaves)
+	for _, list := range lists {
+		leaves = append(leaves, shardRefs(list)...)
+	}
+	return leaves
+}
+
 // pushIndex adds a block to the head's index.
 func (w *Writer) pushIndex(ctx context.Context, block []byte) (err error) {
 	w.head.Index = w.push(w.head.Index, block, 0, func(run []snapshot.PageRef, list *snapshot.PageRef) {
@@ -48,23 +61,48 @@ func (w *Writer) merge(ctx context.Context, run []snapshot.PageRef, list *snapsh
 	}
 	run, err := w.withContent(ctx, run)
 	var sources []snapshot.PageRef
-	total := 0
 	for _, ref := range run {
-		sources, total = append(sources, shardRefs(ref)...), total+max(ref.ShardBytes, ref.Bytes)
+		sources = append(sources, shardRefs(ref)...)
+	}
+	if err != nil || len(sources) > maxShards {
+		return err
+	}
+	blocks, err := each(ctx, sources, w.readBlock)
+	total := 0
+	for _, block := range blocks {
+		total += len(block)
 	}
 	if err != nil || total > maxShards*shardBytes {
 		return err
 	}
-	blocks, err := each(ctx, sources, w.read)
-	if err != nil {
+	shards, err := rowstore.Merge(blocks, max(total/shardBytes, 1))
+	// One shard has all rows that are open, and all places of a row that moves often.
+	if err != nil || slices.ContainsFunc(shards, func(shard []byte) bool { return len(shard) > pieceBytes }) {
 		return err
 	}
-	shards, err := rowstore.Merge(blocks, max(total/shardBytes, 1))
 	for i, shard := range shards {
-		w.queuePage(shardID(*list, i), shard)
-		list.Shards, list.ShardBytes = i+1, list.ShardBytes+len(shard)
+		w.queuePage(shardID(*list, i), wrapShard(shardID(*list, i), shard))
 	}
-	return err
+	list.Shards = len(shards)
+	return nil
+}
+
+// wrapShard adds a checksum, since no reference has a shard's size.
+func wrapShard(id string, block []byte) []byte {
+	return fmt.Appendf(nil, `{"sum":"%016x","block":%s}`, xxh3.HashSeed(block, xxh3.HashString(id)), block)
+}
+
+// readBlock reads one of shardRefs.
+func (p pageReader) readBlock(ctx context.Context, ref snapshot.PageRef) ([]byte, error) {
+	data, err := p.read(ctx, ref)
+	if err != nil || !strings.Contains(ref.ID, "_") {
+		return data, err
+	}
+	_, block, _ := bytes.Cut(data, []byte(`"block":`))
+	if block = bytes.TrimSuffix(block, []byte("}")); !bytes.Equal(data, wrapShard(ref.ID, block)) {
+		return nil, fmt.Errorf("%w: the page %s has been changed", snapshot.ErrDamaged, ref.ID)
+	}
+	return block, nil
 }
 
 // withContent replaces each index page that has no shards by the pages that it lists.
@@ -107,7 +145,7 @@ func (x *indexReader) read(ctx context.Context, p pageReader, hash uint64) (bloc
 		}
 	}
 	if len(wanted) > 0 {
-		contents, err := each(ctx, wanted, p.read)
+		contents, err := each(ctx, wanted, p.readBlock)
 		if err != nil {
 			return nil, false, err
 		}
@@ -126,24 +164,9 @@ func (p pageReader) checkIndex(ctx context.Context, refs []snapshot.PageRef) err
 	if err != nil {
 		return err
 	}
-	size := func(ctx context.Context, ref snapshot.PageRef) (int, error) {
-		data, err := p.read(ctx, ref)
-		return len(data), err
-	}
-	if _, err := each(ctx, leaves, size); err != nil {
+	leaves = withShards(leaves, lists)
+	return parallel(ctx, len(leaves), func(ctx context.Context, i int) error {
+		_, err := p.readBlock(ctx, leaves[i])
 		return err
-	}
-	for _, list := range lists {
-		sizes, err := each(ctx, shardRefs(list), size)
-		for _, bytes := range sizes {
-			list.ShardBytes -= bytes
-		}
-		if err == nil && list.ShardBytes != 0 {
-			err = fmt.Errorf("%w: a shard of the page %s has been changed", snapshot.ErrDamaged, list.ID)
-		}
-		if err != nil {
-			return err
-		}
-	}
-	return nil
+	})
 }

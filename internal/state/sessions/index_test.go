@@ -87,7 +87,7 @@ func TestAnIndexWithoutShardsIsReadAndLaterMerged(t *testing.T) {
 	b.growIndex(0, 30)
 	key := subjects.SessionKey(b.id)
 	head, _, _ := b.st.Snapshots.Get(b.ctx, key)
-	b.check(b.st.Snapshots.Put(b.ctx, key, regexp.MustCompile(`,"shard(s|Bytes)":\d+`).ReplaceAll(head, nil)))
+	b.check(b.st.Snapshots.Put(b.ctx, key, regexp.MustCompile(`,"shards":\d+`).ReplaceAll(head, nil)))
 	if removed, err := sessions.Collect(b.ctx, b.st, b.id); removed == 0 || err != nil {
 		t.Fatalf("%d shards were removed: %v", removed, err)
 	}
@@ -105,12 +105,33 @@ func TestAChangedOrMissingShardIsDamage(t *testing.T) {
 	if differences, err := sessions.Blank(b.st, b.id, nil).Verify(b.ctx); len(differences) != 1 || err != nil {
 		t.Error(differences, err)
 	}
-	b.check(b.st.Snapshots.Purge(b.ctx, shard))
 	b.publish(delta(0, "again"))
-	if err := b.load().Advance(b.ctx, nil); !errors.Is(err, snapshot.ErrDamaged) {
-		t.Error(err)
+	changed := b.load().Advance(b.ctx, nil)
+	checked := sessions.ReadAll(b.ctx, b.st, b.id)
+	b.check(b.st.Snapshots.Purge(b.ctx, shard))
+	for _, err := range []error{changed, checked, b.load().Advance(b.ctx, nil)} {
+		if !errors.Is(err, snapshot.ErrDamaged) {
+			t.Error(err)
+		}
 	}
 	_, err := sessions.Repair(b.ctx, b.st, b.id, nil, 0, sessions.Hooks{})
 	b.check(err)
 	b.isRight()
+}
+
+func TestSoManyOpenCallsThatNoShardHoldsThemStillCommit(t *testing.T) {
+	b := newBench(t)
+	s := b.load()
+	for block := range 8 {
+		var message strings.Builder
+		for i := range 9000 {
+			fmt.Fprintf(&message, `{"eventId":"e#%d","type":"tool.started","toolCallId":"%[1]d"}`+"\n", block*9000+i+1)
+		}
+		b.publish(message.String())
+		b.commit(s)
+	}
+	b.publish(toolResult(1, "done"))
+	if count := b.commit(b.load()).Cursor().Count; count != 8*9000+1 {
+		t.Error(count)
+	}
 }

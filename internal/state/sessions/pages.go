@@ -211,6 +211,12 @@ func Read(ctx context.Context, st *store.Store, id string) (*snapshot.Head, erro
 	return read(ctx, st, id, func(*storedHead) error { return nil })
 }
 
+// ReadAll reads all of a snapshot, the index included, and returns the first fault.
+func ReadAll(ctx context.Context, st *store.Store, id string) error {
+	_, err := read(ctx, st, id, func(h *storedHead) error { return pageReader{st, id}.checkPrivate(ctx, h) })
+	return err
+}
+
 // read calls check with the head as it is stored, and then joins its pages.
 func read(ctx context.Context, st *store.Store, id string, check func(*storedHead) error) (*snapshot.Head, error) {
 	var failed string

@@ -111,7 +111,7 @@ func (w *Writer) replace(ctx context.Context) (err error) {
 		if old != nil && old.Generation >= w.head.Generation {
 			return fmt.Errorf("the session was rebuilt or deleted meanwhile: %w", store.ErrConflict)
 		}
-		if old != nil && old.Log.Last().After(w.head.Log.Last()) || old == nil && head == nil {
+		if old == nil || old.Log.Last().After(w.head.Log.Last()) {
 			if err := w.Advance(ctx, nil); err != nil {
 				return err
 			}

@@ -113,7 +113,9 @@ func Stamped(msg *nats.Msg) (r Record, previous uint64, ok bool) {
 	at, timeErr := time.Parse(time.RFC3339Nano, last(jetstream.TimeStampHeaer))
 	previous, _ = strconv.ParseUint(last(jetstream.LastSequenceHeader), 10, 64)
 	r = Record{Subject: last(jetstream.SubjectHeader), Seq: seq, Time: at, Header: msg.Header, Data: msg.Data}
-	r.Pending, _ = strconv.ParseUint(last("Nats-Num-Pending"), 10, 64)
+	if pending := last("Nats-Num-Pending"); pending != "" { // or the error would be allocated for every message
+		r.Pending, _ = strconv.ParseUint(pending, 10, 64)
+	}
 	return r, previous, seqErr == nil && timeErr == nil
 }
 

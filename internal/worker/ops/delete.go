@@ -109,7 +109,7 @@ func Find(ctx context.Context, st *store.Store, id string) (*snapshot.Head, erro
 	if err := exists(ctx, st, id); err != nil {
 		return nil, err
 	}
-	return readHead(ctx, st, id)
+	return headOrEmpty(ctx, st, id)
 }
 
 func exists(ctx context.Context, st *store.Store, id string) error {
@@ -129,8 +129,8 @@ func exists(ctx context.Context, st *store.Store, id string) error {
 	return err
 }
 
-// readHead returns an empty head, of generation 0, in place of one that is missing or cannot be read.
-func readHead(ctx context.Context, st *store.Store, id string) (*snapshot.Head, error) {
+// headOrEmpty returns an empty head, of generation 0, in place of one that is missing or cannot be read.
+func headOrEmpty(ctx context.Context, st *store.Store, id string) (*snapshot.Head, error) {
 	head, err := sessions.ReadHead(ctx, st, id)
 	for _, unusable := range []error{store.ErrNotFound, store.ErrNotSetUp, snapshot.ErrDamaged, snapshot.ErrNewer} {
 		if errors.Is(err, unusable) {

@@ -75,7 +75,7 @@ type job struct {
 	bytes, spilledBytes int    // its size now, and after its lane last had it spill
 }
 
-// fold is a sessions.Fold or a sessions.Writer.
+// fold is a sessions.Check or a sessions.Writer.
 type fold interface {
 	Apply(context.Context, envelope.Message) error
 	Advance(context.Context, func(envelope.Message) bool) error

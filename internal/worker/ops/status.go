@@ -102,7 +102,7 @@ func ReadStatus(ctx context.Context, st *store.Store) (*Status, error) {
 		return nil, err
 	}
 	return s, s.measureLag(ctx, st, log, all, func(ctx context.Context, session string) (snapshot.Coverage, error) {
-		head, err := readHead(ctx, st, session)
+		head, err := headOrEmpty(ctx, st, session)
 		return cmp.Or(head, &snapshot.Head{}).Log, err
 	})
 }

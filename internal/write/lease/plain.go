@@ -3,7 +3,7 @@ package lease
 import "github.com/agentfold/agentfold/envelope"
 
 // plainTurn recognizes a backlog that is one turn with nothing but the main agent's messages and tool calls. Most turns
-// are. None of that outlives the turn, so a fold that starts with nothing open would end with nothing open.
+// are. After the turn none of that needs a lease, since a call that is left open becomes durable. So it need not be folded.
 type plainTurn struct {
 	intact, started bool
 	id, thread      string

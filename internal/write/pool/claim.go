@@ -38,8 +38,8 @@ var ErrUndecided = errors.New("no verdict on the claim came; check that a worker
 // MinLease is the shortest lease that a runtime may ask for.
 const MinLease = 100 * time.Millisecond
 
-// verdictGrace is how long a claim that was sent is seen through after its caller's context has ended.
-const verdictGrace = 3 * time.Second
+// VerdictGrace is how long a claim that was sent is seen through after its caller's context has ended.
+const VerdictGrace = 3 * time.Second
 
 // Runtime is who makes a claim. The turn's events must carry its ID and Epoch.
 type Runtime struct {
@@ -144,7 +144,7 @@ func (c *claimant) decide(caller context.Context) (seq uint64, err error) {
 	if err := e.Check(); err != nil {
 		return 0, fmt.Errorf("%w: %w", envelope.ErrInvalidEvent, err)
 	}
-	ctx, release := syncx.Linger(caller, verdictGrace)
+	ctx, release := syncx.Linger(caller, VerdictGrace)
 	defer release()
 
 	// The lease is sure to have lasted without a break from the send at the sequence unbroken until leaseEnd. A verdict

@@ -32,7 +32,7 @@ func NewGroup(life context.Context, maxInFlight, bufferBytes int) *Group {
 	return &Group{life: life, bufferBytes: cmp.Or(bufferBytes, 1<<20), slots: make(chan struct{}, cmp.Or(maxInFlight, 64))}
 }
 
-// Close closes the publishers that have unacknowledged events.
+// Close closes the publishers whose goroutine runs, which includes all that have unacknowledged events.
 func (g *Group) Close(ctx context.Context) (err error) {
 	for p := range g.sending.Range {
 		err = errors.Join(err, p.(*Publisher).Close(ctx))
