@@ -56,7 +56,6 @@ type viewer struct {
 type Hub struct {
 	mu      sync.Mutex
 	running map[string]*tail
-	folders *folders // while any tail runs
 }
 
 // tail folds one session's log from its snapshot on, and hands each change to its viewers.
@@ -66,10 +65,6 @@ type tail struct {
 	ctx   context.Context
 	end   context.CancelCauseFunc
 	users int // guarded by Hub.mu
-
-	folders *folders
-	message envelope.Message // that a folder is to apply
-	folded  chan error
 
 	mu      sync.Mutex
 	moved   syncx.Signal
@@ -87,9 +82,9 @@ func (h *Hub) acquire(st *store.Store, id string) *tail {
 	t := h.running[id]
 	if t == nil || t.ctx.Err() != nil {
 		if h.running == nil {
-			h.running, h.folders = map[string]*tail{}, startFolders()
+			h.running = map[string]*tail{}
 		}
-		t = &tail{st: st, id: id, viewers: map[*viewer]struct{}{}, folders: h.folders, folded: make(chan error)}
+		t = &tail{st: st, id: id, viewers: map[*viewer]struct{}{}}
 		t.ctx, t.end = context.WithCancelCause(context.Background())
 		h.running[id] = t
 		go t.run()
@@ -106,10 +101,6 @@ func (h *Hub) release(t *tail) {
 		if h.running[t.id] == t {
 			delete(h.running, t.id)
 		}
-		if h.running != nil && len(h.running) == 0 {
-			close(h.folders.stop)
-			h.running, h.folders = nil, nil
-		}
 	}
 }
 
@@ -117,7 +108,7 @@ func (t *tail) run() {
 	s, err := sessions.Load(t.ctx, t.st, t.id, nil)
 	if err == nil {
 		t.session = s
-		err = s.Follow(t.ctx, t.fold, t.caughtUp)
+		err = s.Follow(t.ctx, t.apply, t.caughtUp)
 	}
 	if errors.Is(err, store.ErrRewound) || errors.Is(err, eventlog.ErrRemoved) {
 		err = errRenew

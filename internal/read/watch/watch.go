@@ -214,7 +214,7 @@ func (w *watcher) send(c *change, more bool) error {
 		return nil
 	case w.options.Background:
 		return w.sendInBackground(c.Patch)
-	case !more: // the usual case allocates nothing; see folders
+	case !more:
 		return w.emit(&c.Update)
 	}
 	u := c.Update

@@ -51,6 +51,12 @@ func (p *pace) adjust(now time.Time, sessions int, read uint64) {
 
 func (p *pace) allowsUrgent() bool { return !p.flooded }
 
+// tooSlowToBatch reports whether a session that was idle for so long should skip a stretched interval, in which it would
+// gather nothing more.
+func (p *pace) tooSlowToBatch(idle time.Duration) bool {
+	return idle >= busyInterval && p.interval > baseInterval && !p.flooded
+}
+
 // nextCommit returns the session that should be committed now, or nil.
 func (s *Scheduler) nextCommit() *session {
 	l := s.waiting.first

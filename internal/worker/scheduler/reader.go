@@ -57,7 +57,9 @@ func (s *Scheduler) Receive(subject string, m envelope.Message, pending uint64) 
 	e.messageBytes += messageBytes(m)
 	s.memory.messages += messageBytes(m)
 	e.notable = e.notable || !e.streaming || !onlyDeltas(m.Data)
-	if e.is(evicted | idle) {
+	if e.is(idle) && s.pace.tooSlowToBatch(s.now.Sub(e.since)) && !s.reader.inBacklog() {
+		s.enter(e, urgent)
+	} else if e.is(evicted | idle) {
 		s.wait(e)
 		// s.now can be as old as the last Advance. The message's own time makes up for that, without a look at the clock.
 		e.since = s.now.Add(min(max(m.Time.Sub(s.now)-s.skew, 0), longestSleep))
