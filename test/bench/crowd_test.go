@@ -84,14 +84,13 @@ func numberAfter(data []byte, marker string) (int, bool) {
 	return n, err == nil
 }
 
-// countIn says how many of the session's events a frame brings its viewer to. The first sequence is
-// the lease's.
+// countIn says how many of the session's events a frame brings its viewer to.
 func countIn(frame []byte) (int, bool) {
 	if n, ok := numberAfter(frame, `"latestSequence":`); ok {
-		return n - 1, true
+		return n, true
 	}
 	n, ok := numberAfter(frame, ",")
-	return n - 1, ok && bytes.HasSuffix(frame, []byte("]\n"))
+	return n, ok && bytes.HasSuffix(frame, []byte("]\n"))
 }
 
 // view runs a load with SSE viewers on each session.
