@@ -51,10 +51,10 @@ func (p *pace) adjust(now time.Time, sessions int, read uint64) {
 
 func (p *pace) allowsUrgent() bool { return !p.flooded }
 
-// tooSlowToBatch reports whether a session that was idle for so long should skip a stretched interval, in which it would
-// gather nothing more.
-func (p *pace) tooSlowToBatch(idle time.Duration) bool {
-	return idle >= busyInterval && p.interval > baseInterval && !p.flooded
+// tooSlowToBatch reports whether a session whose last two messages are so far apart should skip a stretched interval,
+// in which it would gather nothing more.
+func (p *pace) tooSlowToBatch(apart time.Duration) bool {
+	return apart >= busyInterval && p.interval > baseInterval && !p.flooded
 }
 
 // nextCommit returns the session that should be committed now, or nil.

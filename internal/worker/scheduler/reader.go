@@ -57,7 +57,7 @@ func (s *Scheduler) Receive(subject string, m envelope.Message, pending uint64) 
 	e.messageBytes += messageBytes(m)
 	s.memory.messages += messageBytes(m)
 	e.notable = e.notable || !e.streaming || !onlyDeltas(m.Data)
-	if e.is(idle) && s.pace.tooSlowToBatch(s.now.Sub(e.since)) && !s.reader.inBacklog() {
+	if e.is(evicted|idle) && s.pace.tooSlowToBatch(m.Time.Sub(e.committed.Time)) && !s.reader.inBacklog() {
 		s.enter(e, urgent)
 	} else if e.is(evicted | idle) {
 		s.wait(e)

@@ -155,8 +155,8 @@ func TestASlowSessionSkipsAStretchedInterval(t *testing.T) {
 	for idleFor, want := range map[time.Duration]state{busyInterval / 2: waiting, busyInterval: urgent} {
 		s := newScheduler()
 		s.receive(s.log.Stored("s"), []byte(text), 0)
-		s.untilCommit(Result{State: 1, Streaming: true})
-		s.Advance(s.now.Add(idleFor), 0)
+		s.untilCommit(Result{State: 1, Streaming: true, Position: s.reader.at})
+		s.Advance(s.reader.at.Time.Add(idleFor), 0)
 		s.pace.interval = busyInterval
 		s.receive(s.log.Stored("s"), []byte(text), 0)
 		equal(t, fmt.Sprint("the state after ", idleFor), s.sessions[s.log.Stored("s")].state, want)
