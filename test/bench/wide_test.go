@@ -3,6 +3,7 @@ package bench
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"net/http"
 	"path/filepath"
@@ -64,7 +65,9 @@ func BenchmarkWidePrompts(b *testing.B) {
 			return nil
 		})
 		stop()
-		<-served
+		if err := <-served; !errors.Is(err, context.Canceled) {
+			b.Fatal(err)
+		}
 		s.reads()
 		s.turnCalls()
 		s.changes()
