@@ -10,6 +10,7 @@ import (
 
 	"github.com/zeebo/xxh3"
 
+	"github.com/agentfold/agentfold/internal/base/memory"
 	"github.com/agentfold/agentfold/internal/fold/rowstore"
 	"github.com/agentfold/agentfold/snapshot"
 )
@@ -129,9 +130,14 @@ func (x *indexReader) read(ctx context.Context, p pageReader, hash uint64) (bloc
 		if err != nil {
 			return nil, false, err
 		}
+		total := 0
 		for _, ref := range refs {
 			shards := shardRefs(ref)
-			x.unread = append(x.unread, unreadShards{ref.Last, shards, len(shards)})
+			x.unread, total = append(x.unread, unreadShards{ref.Last, shards, len(shards)}), total+max(ref.Shards*shardBytes, ref.Bytes)
+		}
+		// A request may come to read all of it, as text and into hash tables, for the two folds that some requests have.
+		if err := memory.Reserve(ctx, memory.Fold, 9*total); err != nil {
+			return nil, false, err
 		}
 		x.head = nil
 	}
