@@ -48,11 +48,7 @@ func (c *Client) inbox(ctx context.Context, session string, options envelope.Inb
 			read = r.page
 		}
 		for err == nil && !r.done {
-			since := time.Now()
-			err = backoff.Do(ctx, func() (bool, error) {
-				err := read(ctx)
-				return c.shouldRetry(err, since), err
-			})
+			err = c.keepTrying(ctx, func() error { return read(ctx) })
 		}
 		if err != nil {
 			yield(envelope.InboxItem{}, err)
@@ -95,15 +91,13 @@ func (r *inboxReader) page(ctx context.Context) error {
 		return err
 	}
 	defer body.Close()
-	text, err := io.ReadAll(io.LimitReader(body, maxItemBytes))
-	if err != nil {
-		return err
-	}
 	var page struct {
 		Items []envelope.InboxItem `json:"items"`
 		More  bool                 `json:"more"`
 	}
-	if jsonx.Unmarshal(text, &page) != nil || page.Items == nil {
+	if err := readReply(body, maxItemBytes, &page); err != nil {
+		return err
+	} else if page.Items == nil {
 		return errNoGateway
 	}
 	for _, item := range page.Items {
@@ -115,7 +109,7 @@ func (r *inboxReader) page(ctx context.Context) error {
 	return nil
 }
 
-// follow reads one connection. It gives up one that misses its keep-alives, as happens when a NAT forgets it.
+// follow reads one connection. It drops the connection if the keep-alives stop, as they do when a NAT has forgotten it.
 func (r *inboxReader) follow(ctx context.Context) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()

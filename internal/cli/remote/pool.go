@@ -29,7 +29,7 @@ func (c *Client) Serve(ctx context.Context, o pool.Options, run func(*pool.Claim
 		case <-ctx.Done():
 			return context.Cause(ctx)
 		}
-		claim, err := c.Take(ctx, o)
+		claim, err := c.take(ctx, o)
 		if err != nil {
 			return cmp.Or(context.Cause(ctx), err)
 		}
@@ -40,9 +40,10 @@ func (c *Client) Serve(ctx context.Context, o pool.Options, run func(*pool.Claim
 	}
 }
 
-// Take is pool.Take.
-func (c *Client) Take(ctx context.Context, o pool.Options) (*pool.Claim, error) {
-	if !c.reached.Load() { // or a gateway that restarts during the first long poll would be taken for a wrong URL
+// take is pool.Take.
+func (c *Client) take(ctx context.Context, o pool.Options) (*pool.Claim, error) {
+	// Get one quick answer first. Without it, a gateway that restarts during the first long poll would look like a wrong URL.
+	if !c.reached.Load() {
 		if err := c.call(ctx, "/v1/me", nil, &struct{}{}); err != nil {
 			return nil, err
 		}
@@ -57,14 +58,14 @@ func (c *Client) Take(ctx context.Context, o pool.Options) (*pool.Claim, error) 
 		if work.Item == nil {
 			continue
 		}
-		if claim, err := c.TryClaim(ctx, o.NewRuntime(), *work.Item); !pool.Lost(err) {
+		if claim, err := c.tryClaim(ctx, o.NewRuntime(), *work.Item); !pool.Lost(err) {
 			return claim, err
 		}
 	}
 }
 
-// TryClaim is pool.TryClaim.
-func (c *Client) TryClaim(caller context.Context, runtime pool.Runtime, item envelope.InboxItem) (*pool.Claim, error) {
+// tryClaim is pool.TryClaim.
+func (c *Client) tryClaim(caller context.Context, runtime pool.Runtime, item envelope.InboxItem) (*pool.Claim, error) {
 	path, err := sessionPath(item.SessionID)
 	if err = cmp.Or(context.Cause(caller), err); err != nil {
 		return nil, err
@@ -99,7 +100,7 @@ func (c *Client) TryClaim(caller context.Context, runtime pool.Runtime, item env
 // AwaitClaim is pool.AwaitClaim.
 func (c *Client) AwaitClaim(ctx context.Context, runtime pool.Runtime, item envelope.InboxItem) (claim *pool.Claim, err error) {
 	err = retry.Backoff{Min: 100 * time.Millisecond, Max: 5 * time.Second}.Do(ctx, func() (again bool, err error) {
-		claim, err = c.TryClaim(ctx, runtime, item)
+		claim, err = c.tryClaim(ctx, runtime, item)
 		return errors.Is(err, pool.ErrBusy), err
 	})
 	return claim, err

@@ -5,14 +5,12 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"io"
 	"net/http"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/agentfold/agentfold/envelope"
-	"github.com/agentfold/agentfold/internal/base/jsonx"
 	"github.com/agentfold/agentfold/internal/write/pool"
 	"github.com/agentfold/agentfold/internal/write/publisher"
 )
@@ -56,6 +54,12 @@ func (p *Publisher) Publish(ctx context.Context, events ...*envelope.Event) erro
 	return p.Publisher.Publish(ctx, events...)
 }
 
+// Flush waits until the gateway has acknowledged all that was published before the call.
+func (p *Publisher) Flush(ctx context.Context) error {
+	_, err := p.Publisher.Flush(ctx)
+	return err
+}
+
 // hasLeft reports whether the publisher's events have gone on to a newer epoch than this one.
 func (p *Publisher) hasLeft(epoch envelope.Epoch) bool {
 	p.mu.Lock()
@@ -84,15 +88,11 @@ func (p *Publisher) post(ctx context.Context, id string, lines []byte) error {
 		return err
 	}
 	defer response.Body.Close()
-	text, err := io.ReadAll(io.LimitReader(response.Body, 1<<10))
-	if err != nil {
-		return err
-	}
 	var receipt struct {
 		Accepted int `json:"accepted"`
 	}
-	if jsonx.Unmarshal(text, &receipt) != nil || receipt.Accepted != bytes.Count(lines, []byte("\n")) {
+	if err = readReply(response.Body, 1<<10, &receipt); err == nil && receipt.Accepted != bytes.Count(lines, []byte("\n")) {
 		return errNoGateway
 	}
-	return nil
+	return err
 }

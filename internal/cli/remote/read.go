@@ -5,7 +5,6 @@ import (
 	"io"
 	"net/http"
 	"net/url"
-	"time"
 
 	"github.com/agentfold/agentfold/client"
 	"github.com/agentfold/agentfold/envelope"
@@ -50,15 +49,14 @@ func (c *Client) File(ctx context.Context, session, fileID string) (mediaType st
 	if err != nil {
 		return "", nil, err
 	}
-	since := time.Now()
-	err = backoff.Do(ctx, func() (bool, error) {
+	err = c.keepTrying(ctx, func() error {
 		response, err := c.do(ctx, http.MethodGet, path+"/files/"+url.PathEscape(fileID), http.Header{}, nil)
 		if err == nil {
 			defer response.Body.Close()
 			mediaType = response.Header.Get("Content-Type")
 			data, err = io.ReadAll(io.LimitReader(response.Body, envelope.MaxFileBytes))
 		}
-		return c.shouldRetry(err, since), err
+		return err
 	})
 	return mediaType, data, err
 }

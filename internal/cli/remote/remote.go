@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"net/http"
 	"net/url"
 	"strings"
@@ -118,15 +119,14 @@ func (c *Client) do(ctx context.Context, method, path string, header http.Header
 		Error  refusalError   `json:"error"`
 		Fenced envelope.Epoch `json:"fenced"`
 	}
-	text, _ := io.ReadAll(io.LimitReader(response.Body, 4<<20))
-	if jsonx.Unmarshal(text, &reply) == nil && reply.Error.Code != "" { // a proxy's page is no JSON
+	if readReply(response.Body, 4<<20, &reply) == nil && reply.Error.Code != "" { // a proxy's page is no JSON
 		c.reached.Store(true)
 	}
 	reply.Error.Status, reply.Error.fenced = response.StatusCode, reply.Fenced
 	return nil, &reply.Error
 }
 
-// shouldRetry reports whether waiting can fix the error of a request that was first tried at some time.
+// shouldRetry reports whether waiting can fix the error of a request. since is when it was first tried.
 func (c *Client) shouldRetry(err error, since time.Time) bool {
 	if err == nil || !c.reached.Load() && time.Since(since) > startUpWait {
 		return false
@@ -142,21 +142,36 @@ func (c *Client) shouldRetry(err error, since time.Time) bool {
 	return refusal.Code == "broken_body"
 }
 
-// call makes a request with a JSON body, or a GET with none, until it is answered.
+// keepTrying calls attempt until it succeeds, or fails in a way that waiting cannot fix.
+func (c *Client) keepTrying(ctx context.Context, attempt func() error) error {
+	since := time.Now()
+	return backoff.Do(ctx, func() (bool, error) {
+		err := attempt()
+		return c.shouldRetry(err, since), err
+	})
+}
+
+// call makes a POST with a JSON body, or a GET if request is nil, until it is answered.
 func (c *Client) call(ctx context.Context, path string, request, reply any) error {
-	method, body, since := http.MethodGet, []byte(nil), time.Now()
+	method, body := http.MethodGet, []byte(nil)
 	if request != nil {
 		method, body = http.MethodPost, jsonx.Must(request)
 	}
-	return backoff.Do(ctx, func() (bool, error) {
+	return c.keepTrying(ctx, func() error {
 		response, err := c.do(ctx, method, path, http.Header{"Content-Type": {"application/json"}}, body)
-		if err == nil {
-			defer response.Body.Close()
-			var text []byte
-			if text, err = io.ReadAll(response.Body); err == nil && jsonx.Unmarshal(text, reply) != nil {
-				err = errNoGateway
-			}
+		if err != nil {
+			return err
 		}
-		return c.shouldRetry(err, since), err
+		defer response.Body.Close()
+		return readReply(response.Body, math.MaxInt64, reply)
 	})
+}
+
+// readReply decodes a JSON body of at most limit bytes.
+func readReply(body io.Reader, limit int64, reply any) error {
+	text, err := io.ReadAll(io.LimitReader(body, limit))
+	if err == nil && jsonx.Unmarshal(text, reply) != nil {
+		return errNoGateway
+	}
+	return err
 }

@@ -43,17 +43,7 @@ func OverHTTP(c *remote.Client) Backend { return overHTTP{c} }
 
 type overHTTP struct{ *remote.Client }
 
-func (b overHTTP) Publisher(session string) (Publisher, error) {
-	p, err := b.Client.Publisher(session)
-	return httpPublisher{p}, err
-}
-
-type httpPublisher struct{ *remote.Publisher }
-
-func (p httpPublisher) Flush(ctx context.Context) error {
-	_, err := p.Publisher.Flush(ctx)
-	return err
-}
+func (b overHTTP) Publisher(session string) (Publisher, error) { return b.Client.Publisher(session) }
 
 // OverNATS returns the backend of a client, and of a store that is bound to the same connection.
 func OverNATS(c *client.Client, st *store.Store) Backend { return overNATS{c, st} }
