@@ -1,6 +1,7 @@
 package erase
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"slices"
@@ -26,8 +27,18 @@ type Deletion struct {
 	Prompts []string `json:"prompts,omitempty"`
 }
 
+// Deletions returns the payload of each session.deleted event in a message. A payload may be empty or malformed.
+func Deletions(m envelope.Message) (payloads []jsonx.Value) {
+	for _, e := range new(envelope.Decoder).Events(m) {
+		if e.Type == envelope.SessionDeleted {
+			payloads = append(payloads, jsonx.Value(bytes.Clone(e.Payload)))
+		}
+	}
+	return payloads
+}
+
 // Prompts returns the ids of a session's latest prompts, newest first, including those of its last deletion. A damaged
-// snapshot gives none, since it must be possible to delete that.
+// snapshot gives no ids and no error, so that its session can still be deleted.
 func Prompts(ctx context.Context, st *store.Store, session string) ([]string, error) {
 	ids, err := allPrompts(ctx, st, session)
 	if errors.Is(err, snapshot.ErrDamaged) {
@@ -61,9 +72,9 @@ func allPrompts(ctx context.Context, st *store.Store, session string) (ids []str
 		if err != nil && !errors.Is(err, store.ErrNotFound) {
 			return nil, err
 		}
-		for _, e := range new(envelope.Decoder).Events(earlier) {
+		for _, payload := range Deletions(earlier) {
 			var deletion Deletion
-			if e.Type == envelope.SessionDeleted && jsonx.Unmarshal(e.Payload, &deletion) == nil {
+			if jsonx.Unmarshal(payload, &deletion) == nil {
 				slices.Reverse(deletion.Prompts)
 				ids = deletion.Prompts
 			}

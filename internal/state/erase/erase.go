@@ -26,7 +26,7 @@ import (
 // tells a rebuild that nothing is missing, and all that came after it. Any number of callers may run it, at once or again.
 func Session(ctx context.Context, st *store.Store, session string, seq uint64) error {
 	deletion, err := eventlog.At(ctx, st, seq)
-	if errors.Is(err, store.ErrNotFound) || err == nil && (deletion.Session != session || !Deletes(deletion)) {
+	if errors.Is(err, store.ErrNotFound) || err == nil && (deletion.Session != session || len(Deletions(deletion)) == 0) {
 		// A later deletion took it, or the log has changed and the sequence means something else now.
 		_, err = sessions.Collect(ctx, st, session)
 		return err
@@ -46,17 +46,8 @@ func Session(ctx context.Context, st *store.Store, session string, seq uint64) e
 	return nil
 }
 
-// Deletes reports whether a message has a deletion among its events.
-func Deletes(m envelope.Message) bool {
-	for _, e := range new(envelope.Decoder).Events(m) {
-		if e.Type == envelope.SessionDeleted {
-			return true
-		}
-	}
-	return false
-}
-
-// removeSources removes what a session had before a place in the log, but for its snapshot and projections. It needs no room.
+// removeSources removes what a session had before a place in the log, except its snapshot and its projections' states.
+// It works on a full store.
 func removeSources(ctx context.Context, st *store.Store, cut envelope.Message) error {
 	if err := eventlog.Purge(ctx, st, st.Log.Stored(cut.Session), cut.Seq); err != nil {
 		return fmt.Errorf("removing the events: %w", err)
@@ -71,7 +62,7 @@ func removeSources(ctx context.Context, st *store.Store, cut envelope.Message) e
 	if err := removeOffer(ctx, st, cut); err != nil {
 		return fmt.Errorf("removing the offer: %w", err)
 	}
-	if err := readMarks(ctx, st, cut); err != nil {
+	if err := removeReadMarks(ctx, st, cut); err != nil {
 		return fmt.Errorf("removing the read marks: %w", err)
 	}
 	return nil
@@ -106,8 +97,8 @@ func removeOffer(ctx context.Context, st *store.Store, cut envelope.Message) err
 	return st.Purge(ctx, st.Offers.Stream, subject, r.Seq+1)
 }
 
-// readMarks removes key by key, so that the gateways that watch a user's marks hear of it.
-func readMarks(ctx context.Context, st *store.Store, cut envelope.Message) error {
+// removeReadMarks removes them key by key, so that the gateways that watch a user's marks hear of it.
+func removeReadMarks(ctx context.Context, st *store.Store, cut envelope.Message) error {
 	prefix := "$KV." + st.Marks.Name + "."
 	for after := uint64(0); ; {
 		r, err := st.Get(ctx, st.Marks.Stream, store.Query{Seq: after + 1, Next: prefix + "mark.*." + subjects.InKey(cut.Session)})

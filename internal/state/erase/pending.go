@@ -21,8 +21,8 @@ import (
 
 const notePrefix = "delete-"
 
-// Pending is a deletion that a full store has no room for. It is kept as a note, which needs none, until someone has
-// finished it.
+// Pending is a deletion that a full store has no room for. Until it is finished it is kept as a note (store.PutNote),
+// which can be written to a full store.
 type Pending struct {
 	Session string    `json:"session"`
 	Log     string    `json:"log"`
@@ -73,7 +73,8 @@ func (p *Pending) Finish(ctx context.Context, st *store.Store) error {
 	}
 	var err error
 	if p.Event != "" {
-		// What was published since the deletion is a new session, which a marker that comes this late must not take.
+		// Events that were published since the deletion are a new session. A late marker would delete that too, so it is
+		// written only if the session is still empty.
 		if err = st.AppendFirst(ctx, p.Session, []byte(p.Event)); errors.Is(err, store.ErrConflict) {
 			err = nil
 		}
@@ -121,12 +122,13 @@ func Expire(ctx context.Context, st *store.Store, session string, idleSince time
 	if err := removeAll(ctx, st, envelope.Message{Session: session, Seq: last.Seq + 1, Time: info.TimeStamp}); err != nil {
 		return err
 	}
-	// If the id has just been used again, its head may have gone with the marker's.
+	// If the id has just been used again, the new session's head may have been removed too. This writes it again.
 	return Complete(ctx, st, session)
 }
 
-// removeAll removes what a session had before a place in the log, and all that is made from the log. It needs no room. A
-// worker that holds the session loses its next compare-and-set, and then finds that the log no longer has its messages.
+// removeAll removes what a session had before a place in the log, and all that is made from the log. It works on a full
+// store. A worker that holds the session loses its next compare-and-set, and then finds that the log no longer has its
+// messages.
 func removeAll(ctx context.Context, st *store.Store, cut envelope.Message) error {
 	if err := removeSources(ctx, st, cut); err != nil {
 		return err
@@ -141,5 +143,5 @@ func removeAll(ctx context.Context, st *store.Store, cut envelope.Message) error
 	if err := projections.Remove(ctx, st, cut); err != nil {
 		return fmt.Errorf("removing the projections' states: %w", err)
 	}
-	return st.Sessions.Remove(ctx, key) // last, since it is what leads a worker to a marker
+	return st.Sessions.Remove(ctx, key) // last, since a worker finds a marker through its summary
 }

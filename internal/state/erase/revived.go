@@ -49,15 +49,15 @@ func Values(ctx context.Context, st *store.Store) (all []Value, err error) {
 	return all, nil
 }
 
-// RemoveIfErased removes the value if the message that it was made from has been erased. What has outlived a loss in the log
-// is kept.
+// RemoveIfErased removes the value if the message that it was made from has been erased. If the log has lost that message
+// in some other way, the value is kept.
 func (v Value) RemoveIfErased(ctx context.Context, st *store.Store) error {
 	if v.bucket != st.Offers { // a session that has messages has a head too, or a marker, but need not have an offer
 		if has, err := eventlog.Has(ctx, st, v.Session); has || err != nil {
 			return err
 		}
 	}
-	if v.bucket == st.Sessions { // only the head says which log they are from
+	if v.bucket == st.Sessions { // a summary does not say which log it is from, so it stays as long as its head does
 		if _, _, err := st.Snapshots.Get(ctx, v.key); !errors.Is(err, store.ErrNotFound) {
 			return err
 		}

@@ -91,14 +91,12 @@ func dump(ctx context.Context, st *store.Store, stream string, w io.Writer) (ima
 // noteDeletions finds the deletions whose purge may have run between the copies of two streams, or during one.
 func (m *Manifest) noteDeletions(ctx context.Context, st *store.Store) error {
 	m.Deleted = map[string]erase.Deletion{}
-	note := func(message envelope.Message) {
-		for _, e := range new(envelope.Decoder).Events(message) {
-			if e.Type == envelope.SessionDeleted {
-				var deletion erase.Deletion
-				_ = jsonx.Unmarshal(e.Payload, &deletion) // it need not have a payload
-				deletion.IfEventCount = nil
-				m.Deleted[message.Session] = deletion
-			}
+	note := func(session string, payloads []jsonx.Value) {
+		for _, payload := range payloads {
+			var deletion erase.Deletion
+			_ = jsonx.Unmarshal(payload, &deletion) // it need not have a payload
+			deletion.IfEventCount = nil
+			m.Deleted[session] = deletion
 		}
 	}
 	copied := m.Streams[st.NS.LogStream()].State.LastSeq
@@ -108,20 +106,20 @@ func (m *Manifest) noteDeletions(ctx context.Context, st *store.Store) error {
 	}
 	for _, p := range pending {
 		if first, err := eventlog.Next(ctx, st, p.Session, p.Before-1); errors.Is(err, store.ErrNotFound) || first.Seq > copied {
-			note(envelope.Message{Session: p.Session, Data: []byte(p.Event)})
+			note(p.Session, erase.Deletions(envelope.Message{Session: p.Session, Data: []byte(p.Event)}))
 		} else if err != nil {
 			return err
 		}
 	}
 	return eventlog.Scan(ctx, st, nil, store.Reader{After: envelope.Position{Seq: copied}, StreamID: st.LogID, Handle: func(r *store.Record) error {
 		_, session, _, _ := st.Log.ParseStored(r.Subject)
-		message := envelope.Message{Session: session, Data: r.Data}
-		if !erase.Deletes(message) {
+		deletions := erase.Deletions(envelope.Message{Session: session, Data: r.Data})
+		if len(deletions) == 0 {
 			return nil
 		}
 		first, err := eventlog.Next(ctx, st, session, 0)
-		if err == nil && first.Seq == r.Seq { // the log is purged first
-			note(message)
+		if err == nil && first.Seq == r.Seq { // the purge has begun, since it starts with the log
+			note(session, deletions)
 		} else if !errors.Is(err, store.ErrNotFound) {
 			return err
 		}

@@ -84,8 +84,8 @@ func (f *File) Restore(ctx context.Context, nc *nats.Conn, config store.Config) 
 	return err
 }
 
-// replaceStreams puts the backup's streams in the place of empty ones, whose settings they take. The log goes first and
-// comes last, so a restore that is killed never leaves events without their payloads.
+// replaceStreams puts the backup's streams in the place of empty ones, whose settings they take. The log is deleted first
+// and restored last, so a restore that is killed never leaves events without their payloads.
 func (f *File) replaceStreams(ctx context.Context, st *store.Store) error {
 	log := st.NS.LogStream()
 	var images []*store.Image

@@ -43,6 +43,10 @@ func must[T any](v T, err error) func(testing.TB) T {
 	}
 }
 
+func isNoSession(err error, session string) bool {
+	return err != nil && strings.HasPrefix(err.Error(), fmt.Sprintf("there is no session %q;", session))
+}
+
 // worker starts one, and returns what stops it in order.
 func (b *bed) worker() (stop func()) {
 	w := must(consumer.New(b.ctx, b.srv.Connect(), consumer.Config{Logger: slog.New(slog.DiscardHandler)}))(b.t)

@@ -92,19 +92,14 @@ func epochToFence(ctx context.Context, st *store.Store, id string) (label string
 	if err != nil && !errors.Is(err, store.ErrNotFound) {
 		return "", err
 	}
-	for _, e := range new(envelope.Decoder).Events(earlier) {
-		if e.Type == envelope.SessionDeleted {
-			label = jsonx.Value(e.Payload).Object().Text("fence")
-		}
+	for _, payload := range erase.Deletions(earlier) {
+		label = payload.Object().Text("fence")
 	}
 	return label, nil
 }
 
-// ErrNoSession means that a session has no events, snapshot or objects.
-var ErrNoSession = errors.New(`"agentfold sessions" lists those that exist`)
-
-// Find returns a session's head, which is empty if it has only events or a damaged snapshot, or ErrNoSession. A deleted
-// session is still found, so that an interrupted Delete can be run again.
+// Find returns a session's head, which is empty if it has only events or a damaged snapshot. A deleted session is still
+// found, so that an interrupted Delete can be run again.
 func Find(ctx context.Context, st *store.Store, id string) (*snapshot.Head, error) {
 	if err := exists(ctx, st, id); err != nil {
 		return nil, err
@@ -112,6 +107,7 @@ func Find(ctx context.Context, st *store.Store, id string) (*snapshot.Head, erro
 	return headOrEmpty(ctx, st, id)
 }
 
+// exists returns an error if a session has no events, snapshot or objects.
 func exists(ctx context.Context, st *store.Store, id string) error {
 	if err := subjects.CheckSession(id); err != nil {
 		return err
@@ -124,7 +120,7 @@ func exists(ctx context.Context, st *store.Store, id string) error {
 		if has, objectsErr := st.HasObjects(ctx, id); has || objectsErr != nil {
 			return objectsErr
 		}
-		return fmt.Errorf("there is no session %q; %w", id, ErrNoSession)
+		return fmt.Errorf(`there is no session %q; "agentfold sessions" lists those that exist`, id)
 	}
 	return err
 }

@@ -188,7 +188,7 @@ func TestAMarkerExpiresAndLeavesNothing(t *testing.T) {
 		t.Fatal("a marker that still fences a runtime has expired")
 	}
 	testbed.Check(t, errors.Join(erase.Expire(b.ctx, b.st, "s", time.Now()), erase.Expire(b.ctx, b.st, "reused", time.Now())))
-	if _, err := ops.Find(b.ctx, b.st, "s"); !errors.Is(err, ops.ErrNoSession) || len(b.secrets()) != 0 {
+	if _, err := ops.Find(b.ctx, b.st, "s"); !isNoSession(err, "s") || len(b.secrets()) != 0 {
 		t.Fatalf("%v; left behind: %v", err, b.secrets())
 	}
 	b.publish("s", say(1, "new"))

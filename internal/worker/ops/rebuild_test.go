@@ -218,7 +218,7 @@ func TestAnUnknownSessionIsAnError(t *testing.T) {
 	_, verify := ops.Verify(b.ctx, b.st, ops.Options{Session: "typo"})
 	_, status := ops.ReadSession(b.ctx, b.st, "typo")
 	for _, err := range []error{rebuild, verify, status, ops.Delete(b.ctx, b.st, "typo")} {
-		if !errors.Is(err, ops.ErrNoSession) {
+		if !isNoSession(err, "typo") {
 			t.Error(err)
 		}
 	}

@@ -58,7 +58,7 @@ type Rejection struct {
 	EventID  string             `json:"eventId,omitempty"`
 }
 
-// ReadSession explains a session, or returns ErrNoSession.
+// ReadSession explains a session. It is an error if there is no such session.
 func ReadSession(ctx context.Context, st *store.Store, id string) (*SessionStatus, error) {
 	if err := exists(ctx, st, id); err != nil {
 		return nil, err
