@@ -17,14 +17,15 @@ type Checkpoint struct {
 	// Time is no earlier than the log time of any message through Seq. A later one there shows that the log lost its
 	// tail and used the sequence numbers again.
 	Time time.Time `json:"time,omitzero"`
-	// The creations of the log, the buckets of snapshots and of summaries, and the stream of offers, as store.ID names them.
+	// The store.ID of the log, of the buckets of snapshots and of summaries, and of the stream of offers. An ID changes when
+	// its stream is created again.
 	Log       string `json:"log"`
 	Bucket    string `json:"bucket"`
 	Summaries string `json:"summaries"`
 	Offers    string `json:"offers"`
 
 	Worker string `json:"worker"`
-	// Clean says that the worker stopped in order, and so left no orphaned pages.
+	// Clean says that the worker shut down cleanly, and so left no orphaned pages.
 	Clean bool `json:"clean,omitempty"`
 
 	// Due lists the sessions that need a worker even if no event comes, with the time in Unix milliseconds: they have

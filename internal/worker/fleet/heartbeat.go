@@ -67,15 +67,14 @@ func AskProjection(ctx context.Context, nc *nats.Conn, ns subjects.Namespace, p 
 	found := map[string]Heartbeat{}
 	for {
 		msg, err := answers.NextMsgWithContext(waiting)
-		if err == nil {
-			if beat, ok := parseHeartbeat(msg.Data); ok {
-				found[beat.ID] = beat
+		if err != nil {
+			if waiting.Err() == nil && !errors.Is(err, nats.ErrNoResponders) {
+				return nil, err
 			}
-			continue
+			return slices.SortedFunc(maps.Values(found), func(a, b Heartbeat) int { return strings.Compare(a.ID, b.ID) }), ctx.Err()
 		}
-		if waiting.Err() == nil && !errors.Is(err, nats.ErrNoResponders) {
-			return nil, err
+		if beat, ok := parseHeartbeat(msg.Data); ok {
+			found[beat.ID] = beat
 		}
-		return slices.SortedFunc(maps.Values(found), func(a, b Heartbeat) int { return strings.Compare(a.ID, b.ID) }), ctx.Err()
 	}
 }

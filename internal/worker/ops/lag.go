@@ -37,18 +37,17 @@ func (l *Lag) count(decoder *envelope.Decoder, r store.Record) {
 	}
 }
 
-// like estimates the lag of a number of messages that are like those of l.
-func (l Lag) like(messages uint64) Lag {
+// extrapolate estimates the lag of a number of messages, with l as the sample.
+func (l Lag) extrapolate(messages uint64) Lag {
 	return Lag{Messages: messages, Events: max(messages, messages*l.Events/max(l.Messages, 1)), Estimated: messages > 0}
 }
 
 // coverageOf returns how much of the log a session's stored state holds.
 type coverageOf func(ctx context.Context, session string) (snapshot.Coverage, error)
 
-// measureLag takes the workers' word for their partitions, and reads the log past the checkpoints of the others. Neither
-// counts the sessions that are quarantined.
-func (s *Fleet) measureLag(ctx context.Context, st *store.Store, log Stream, all checkpoints, covered coverageOf) error {
-	s.Unowned, s.SetAside = []int{}, []string{}
+// measureLag adds up the lag that the workers report for their partitions, the log past the checkpoints of the partitions
+// that have no worker, and the lag of the quarantined sessions, which neither of those includes.
+func (s *fleetStatus) measureLag(ctx context.Context, st *store.Store, log streamStatus, all checkpoints, covered coverageOf) error {
 	for p := range st.Log.Partitions {
 		if owner(s.Workers, p) == "" {
 			s.Unowned = append(s.Unowned, p)
@@ -73,7 +72,7 @@ func (s *Fleet) measureLag(ctx context.Context, st *store.Store, log Stream, all
 		for _, r := range records {
 			sample.count(&decoder, r)
 		}
-		s.Lag.add(sample.like(reported))
+		s.Lag.add(sample.extrapolate(reported))
 	}
 
 	var mu sync.Mutex
@@ -99,7 +98,7 @@ func (s *Fleet) measureLag(ctx context.Context, st *store.Store, log Stream, all
 	return err
 }
 
-// lagBehind measures what a checkpoint has passed of the sessions that it lists as quarantined.
+// lagBehind measures the lag of the sessions that a checkpoint lists as quarantined, up to that checkpoint.
 func lagBehind(ctx context.Context, st *store.Store, checkpoint fleet.Checkpoint, covered coverageOf) (sum Lag, err error) {
 	for _, id := range checkpoint.Behind {
 		at, err := covered(ctx, id)
@@ -115,8 +114,8 @@ func lagBehind(ctx context.Context, st *store.Store, checkpoint fleet.Checkpoint
 	return sum, nil
 }
 
-// foldedByHead tells which messages past a checkpoint a worker had committed before it died. Those come early, so it stops
-// asking after a long run of others.
+// foldedByHead returns a function that tells whether a worker had committed a message past its checkpoint before it died.
+// Such messages come soon after the checkpoint, so it reads no more heads after a long run of sessions without one.
 func foldedByHead(ctx context.Context, st *store.Store, covered coverageOf) func(store.Record) (bool, error) {
 	const longRun = 64
 	positions, run := map[string]snapshot.Coverage{}, 0
@@ -163,7 +162,7 @@ func lagAfter(ctx context.Context, st *store.Store, subject string, after uint64
 			counted++
 		}
 		if counted == batches {
-			lag.add(lag.like(last.Pending))
+			lag.add(lag.extrapolate(last.Pending))
 			return lag, nil
 		}
 	}

@@ -76,7 +76,7 @@ func (l *lane) admit(ctx context.Context, r *store.Record) (*job, error) {
 	if l.done[r.Subject] || l.waiting[r.Subject] != 0 {
 		return nil, nil
 	}
-	// A message under another spelling of its session is no part of it; a worker publishes that again under the right one.
+	// A message whose subject spells the session's id in another way is skipped. A worker republishes it on the right subject.
 	_, id, canonical, invalid := l.st.Log.ParseStored(r.Subject)
 	if invalid != nil || !canonical {
 		return nil, nil

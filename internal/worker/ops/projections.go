@@ -17,7 +17,7 @@ import (
 )
 
 const (
-	// caughtUpWithin leaves room for a commit interval and a checkpoint, which a projection under load always lacks.
+	// caughtUpWithin allows for a commit interval and a checkpoint: under load, a projection is always that far behind.
 	caughtUpWithin = 5 * time.Second
 	maxReasons     = 20
 )
@@ -27,11 +27,12 @@ type Projection struct {
 	subjects.Projection
 	Bucket string `json:"bucket"`
 	Bytes  uint64 `json:"bytes"`
-	// CaughtUp says that it holds all that the log had at its creation and all but the last few seconds, in every session.
+	// CaughtUp says that in every session it has folded all events from before its bucket was created, and all later
+	// ones except those of the last few seconds.
 	CaughtUp bool `json:"caughtUp"`
 	// Errors says why the first few of the sessions in SetAside have stopped. The others there are catching up.
 	Errors map[string]string `json:"errors"`
-	Fleet
+	fleetStatus
 }
 
 // ReadProjections describes every projection that has run and has not been dropped.
@@ -60,7 +61,7 @@ func (p *Projection) read(ctx context.Context, st *store.Store) error {
 	if err = errors.Join(streamErr, err); err != nil {
 		return err
 	}
-	p.Workers, p.Bucket, p.Bytes, p.Errors = append([]fleet.Heartbeat{}, workers...), bucket.Name, stream.Bytes, map[string]string{}
+	p.Workers, p.Bucket, p.Bytes, p.Errors = workers, bucket.Name, stream.Bytes, map[string]string{}
 	all, err := readCheckpoints(ctx, st, bucket, log.id, stream.id)
 	if err != nil {
 		return err

@@ -28,7 +28,7 @@ func Rebuild(ctx context.Context, st *store.Store, o Options) (*Report, error) {
 			return nil, err
 		}
 		w, err := sessions.Rebuild(ctx, st, id, sessions.Hooks{})
-		return &job{fold: w, through: last.Seq, spill: w.Spill, finish: func(ctx context.Context) (*Problem, error) {
+		return &job{fold: w, through: last.Seq, spill: w.Spill, finish: func(ctx context.Context) (*sessionProblem, error) {
 			err := w.Commit(ctx)
 			if err == nil && (paged[subjects.PageKey(id, "")] || len(w.Head().Pages) > 0) {
 				_, err = sessions.Collect(ctx, st, id)

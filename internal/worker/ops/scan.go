@@ -33,16 +33,16 @@ type Options struct {
 
 // Report is the result of Rebuild or Verify.
 type Report struct {
-	Sessions int       `json:"sessions"` // with those that have a problem
-	Messages uint64    `json:"messages"` // read from the log, in all passes
-	Passes   int       `json:"passes"`
-	Problems []Problem `json:"problems"` // by session
-	// Outdated counts the whole snapshots that Verify could not compare, because an older projector wrote them.
+	Sessions int              `json:"sessions"` // including those that have a problem
+	Messages uint64           `json:"messages"` // read from the log, in all passes
+	Passes   int              `json:"passes"`
+	Problems []sessionProblem `json:"problems"` // by session
+	// Outdated counts the undamaged snapshots that Verify could not compare, because an older projector wrote them.
 	Outdated int `json:"outdated,omitzero"`
 }
 
-// Problem is what is wrong with one session.
-type Problem struct {
+// sessionProblem is what is wrong with one session.
+type sessionProblem struct {
 	SessionID string   `json:"sessionId"`
 	Details   []string `json:"details"`
 	// Rebuild says that a rebuild would repair it.
@@ -68,7 +68,7 @@ type job struct {
 	through uint64                      // the last log sequence that it wants
 	spill   func(context.Context) error // frees memory; nil if the job may not write
 	// finish is called once the session is folded that far, or as far as the log goes. It returns what is wrong, if anything.
-	finish func(context.Context) (*Problem, error)
+	finish func(context.Context) (*sessionProblem, error)
 
 	id                  string
 	first               uint64 // the sequence of its first message
@@ -84,7 +84,6 @@ type fold interface {
 }
 
 func (s *scan) run(ctx context.Context) (*Report, error) {
-	s.report.Problems = []Problem{}
 	if s.Progress == nil {
 		s.Progress = func(int, uint64, uint64) {}
 	}
@@ -94,7 +93,7 @@ func (s *scan) run(ctx context.Context) (*Report, error) {
 	} else {
 		err = s.all(ctx)
 	}
-	slices.SortFunc(s.report.Problems, func(a, b Problem) int { return strings.Compare(a.SessionID, b.SessionID) })
+	slices.SortFunc(s.report.Problems, func(a, b sessionProblem) int { return strings.Compare(a.SessionID, b.SessionID) })
 	return &s.report, err
 }
 
@@ -127,7 +126,7 @@ func (s *scan) foldOne(ctx context.Context, id string, attempt int, progress fun
 
 // finishJob finishes a job unless it has failed, and records the result. It returns only errors that concern every session.
 func (s *scan) finishJob(ctx context.Context, id string, j *job, err error, attempt int) error {
-	var problem *Problem
+	var problem *sessionProblem
 	if err == nil {
 		problem, err = j.finish(ctx)
 	}
@@ -136,9 +135,9 @@ func (s *scan) finishJob(ctx context.Context, id string, j *job, err error, atte
 	case overtaken && attempt < 3:
 		return s.foldOne(ctx, id, attempt+1, func(uint64, uint64) {})
 	case overtaken, errors.Is(err, snapshot.ErrNewer), errors.Is(err, snapshot.ErrDamaged):
-		problem = &Problem{Details: []string{err.Error()}}
+		problem = &sessionProblem{Details: []string{err.Error()}}
 	case errors.Is(err, snapshot.ErrTrimmed):
-		problem = &Problem{Details: []string{err.Error() + ", so the snapshot is left as it is"}}
+		problem = &sessionProblem{Details: []string{err.Error() + ", so the snapshot is left as it is"}}
 	case errors.Is(err, sessions.ErrOutdated):
 	case err != nil:
 		return err

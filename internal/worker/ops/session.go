@@ -17,7 +17,7 @@ import (
 	"github.com/agentfold/agentfold/snapshot"
 )
 
-// The newest this many epochs are listed, and this many rejections of each verdict.
+// listed is how many epochs are listed, and how many rejections of each verdict. The newest are kept.
 const listed = 20
 
 // SessionStatus explains one session. All but Snapshot and Lag come from a fresh fold of its whole log.
@@ -34,21 +34,21 @@ type SessionStatus struct {
 
 	Runtime    projection.Runtime   `json:"runtime"`
 	Hydration  projection.Hydration `json:"hydration"`
-	Epochs     []Epoch              `json:"epochs"`
+	Epochs     []epochInfo          `json:"epochs"`
 	Leases     []projection.Lease   `json:"leases"`
-	Rejections []Rejection          `json:"rejections"` // in log order
+	Rejections []rejection          `json:"rejections"` // in log order
 }
 
-// Epoch is one of a session's epochs.
-type Epoch struct {
+// epochInfo is one of a session's epochs.
+type epochInfo struct {
 	Number int64          `json:"number"`
 	Label  envelope.Epoch `json:"label"`
 	Opened time.Time      `json:"opened"`
 	Events int64          `json:"events"`
 }
 
-// Rejection is an event that was not applied.
-type Rejection struct {
+// rejection is an event that was not applied.
+type rejection struct {
 	Verdict  projection.Verdict `json:"verdict"`
 	Reason   string             `json:"reason"`
 	Seq      uint64             `json:"seq"`   // of its message in the log
@@ -63,7 +63,7 @@ func ReadSession(ctx context.Context, st *store.Store, id string) (*SessionStatu
 	if err := exists(ctx, st, id); err != nil {
 		return nil, err
 	}
-	s := &SessionStatus{SessionID: id, Partition: st.Log.Partition(id), Epochs: []Epoch{}, Rejections: []Rejection{}}
+	s := &SessionStatus{SessionID: id, Partition: st.Log.Partition(id)}
 	g, ctx := errgroup.WithContext(ctx)
 	g.Go(func() error {
 		workers, err := fleet.Ask(ctx, st.Conn, st.NS, rollCall)
@@ -104,8 +104,7 @@ func (s *SessionStatus) fold(ctx context.Context, st *store.Store) error {
 	origin := fold.Coverage().Origin
 	s.Trimmed = stored.Partial || stored.Messages > 0 && !deleted && !origin.Equal(stored.Origin)
 	s.Runtime, s.Hydration = fold.Projector().Runtime(), fold.Projector().Hydration()
-	leases, err := fold.Projector().Leases()
-	s.Leases = append([]projection.Lease{}, leases...)
+	s.Leases, err = fold.Projector().Leases()
 	return err
 }
 
@@ -115,7 +114,7 @@ func (s *SessionStatus) observe(o *projection.Outcome, runtime projection.Runtim
 		return
 	}
 	if n := len(s.Epochs); runtime.Epoch > 0 && (n == 0 || s.Epochs[n-1].Number != runtime.Epoch) {
-		s.Epochs = append(s.Epochs[max(0, n-listed+1):], Epoch{Number: runtime.Epoch, Label: runtime.EpochLabel, Opened: o.LoggedAt})
+		s.Epochs = append(s.Epochs[max(0, n-listed+1):], epochInfo{Number: runtime.Epoch, Label: runtime.EpochLabel, Opened: o.LoggedAt})
 	}
 	switch o.Verdict {
 	case projection.Silent:
@@ -140,7 +139,7 @@ func (s *SessionStatus) reject(o *projection.Outcome) {
 			break
 		}
 	}
-	r := Rejection{Verdict: o.Verdict, Reason: strings.Clone(o.Reason), Seq: o.Position.Seq, Index: o.Position.Index, LoggedAt: o.LoggedAt}
+	r := rejection{Verdict: o.Verdict, Reason: strings.Clone(o.Reason), Seq: o.Position.Seq, Index: o.Position.Index, LoggedAt: o.LoggedAt}
 	if r.EventID = strings.Clone(o.Event.EventID); o.Event.Type != envelope.Invalid {
 		r.Type = strings.Clone(o.Event.Type)
 	}

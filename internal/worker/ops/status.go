@@ -27,23 +27,23 @@ const rollCall = 500 * time.Millisecond
 type Status struct {
 	Namespace  subjects.Namespace `json:"namespace"`
 	Partitions int                `json:"partitions"`
-	Fleet
-	Projections []Projection `json:"projections"`
-	Streams     []Stream     `json:"streams"` // the log first
-	Waiting     pool.Backlog `json:"waiting"` // for a runtime
-	Totals
+	fleetStatus
+	Projections []Projection   `json:"projections"`
+	Streams     []streamStatus `json:"streams"` // the log first
+	Waiting     pool.Backlog   `json:"waiting"` // for a runtime
+	totals
 }
 
-// Fleet describes the workers of the snapshots, or of one projection.
-type Fleet struct {
+// fleetStatus describes the workers of the snapshots, or of one projection.
+type fleetStatus struct {
 	Workers  []fleet.Heartbeat `json:"workers"`
 	Unowned  []int             `json:"unowned"`  // the partitions that no worker has
 	SetAside []string          `json:"setAside"` // the sessions that their partitions have gone on without
 	Lag      Lag               `json:"lag"`
 }
 
-// Totals are sums over the sessions that are not deleted, as of their snapshots.
-type Totals struct {
+// totals are sums over the sessions that are not deleted, as of their snapshots.
+type totals struct {
 	Sessions   int64 `json:"sessions"`
 	Events     int64 `json:"events"` // applied
 	Invalid    int64 `json:"invalid"`
@@ -51,8 +51,8 @@ type Totals struct {
 	Duplicates int64 `json:"duplicates"`
 }
 
-// Stream describes one of the namespace's streams or buckets.
-type Stream struct {
+// streamStatus describes one of the namespace's streams or buckets.
+type streamStatus struct {
 	Name     string `json:"name"`
 	Missing  bool   `json:"missing,omitempty"`
 	Messages uint64 `json:"messages"`
@@ -69,11 +69,10 @@ type Stream struct {
 
 // ReadStatus asks the workers and the server. It takes half a second if there are workers, and reads every summary.
 func ReadStatus(ctx context.Context, st *store.Store) (*Status, error) {
-	s := &Status{Namespace: st.NS, Partitions: st.Log.Partitions, Streams: make([]Stream, len(st.Streams()))}
+	s := &Status{Namespace: st.NS, Partitions: st.Log.Partitions, Streams: make([]streamStatus, len(st.Streams()))}
 	g, gctx := errgroup.WithContext(ctx)
-	g.Go(func() error {
-		workers, err := fleet.Ask(gctx, st.Conn, st.NS, rollCall)
-		s.Workers = append([]fleet.Heartbeat{}, workers...)
+	g.Go(func() (err error) {
+		s.Workers, err = fleet.Ask(gctx, st.Conn, st.NS, rollCall)
 		return err
 	})
 	for i, name := range st.Streams() {
@@ -82,10 +81,10 @@ func ReadStatus(ctx context.Context, st *store.Store) (*Status, error) {
 			return err
 		})
 	}
-	g.Go(func() error { return s.add(gctx, st) })
+	g.Go(func() error { return s.sum(gctx, st) })
 	g.Go(func() (err error) {
 		if s.Waiting, err = pool.Waiting(gctx, st, subjects.Scope{All: true}); errors.Is(err, store.ErrNotSetUp) {
-			return nil // Streams says so
+			return nil // Streams shows it as missing
 		}
 		return err
 	})
@@ -116,15 +115,15 @@ func owner(workers []fleet.Heartbeat, partition int) string {
 	return ""
 }
 
-func describe(ctx context.Context, st *store.Store, name string) (Stream, error) {
+func describe(ctx context.Context, st *store.Store, name string) (streamStatus, error) {
 	info, err := st.Info(ctx, name)
 	if errors.Is(err, store.ErrNotSetUp) {
-		return Stream{Name: name, Missing: true}, nil
+		return streamStatus{Name: name, Missing: true}, nil
 	}
 	if err != nil {
-		return Stream{}, err
+		return streamStatus{}, err
 	}
-	s := Stream{
+	s := streamStatus{
 		Name: name, Messages: info.State.Msgs, Bytes: info.State.Bytes, MaxBytes: max(info.Config.MaxBytes, 0),
 		Replicas: info.Config.Replicas, Current: 1, id: store.ID(info), last: info.State.LastSeq, created: info.Created,
 	}
@@ -140,21 +139,22 @@ func describe(ctx context.Context, st *store.Store, name string) (Stream, error)
 	return s, nil
 }
 
-func (t *Totals) add(ctx context.Context, st *store.Store) error {
+// sum adds up the summaries.
+func (t *totals) sum(ctx context.Context, st *store.Store) error {
 	// A summary that is written during the scan comes twice, so the sums are taken afterwards.
-	sessions := map[string]Totals{}
+	sessions := map[string]totals{}
 	err := st.Sessions.Each(ctx, subjects.AllSessionKeys, func(key string, value []byte, _ uint64) error {
 		var s snapshot.Summary
 		if delete(sessions, key); jsonx.Unmarshal(value, &s) == nil && !s.Deleted {
-			sessions[key] = Totals{1, s.EventCount, s.Invalid, s.Fenced, s.Duplicates}
+			sessions[key] = totals{1, s.EventCount, s.Invalid, s.Fenced, s.Duplicates}
 		}
 		return nil
 	})
 	for _, s := range sessions {
-		*t = Totals{t.Sessions + 1, t.Events + s.Events, t.Invalid + s.Invalid, t.Fenced + s.Fenced, t.Duplicates + s.Duplicates}
+		*t = totals{t.Sessions + 1, t.Events + s.Events, t.Invalid + s.Invalid, t.Fenced + s.Fenced, t.Duplicates + s.Duplicates}
 	}
 	if errors.Is(err, store.ErrNotSetUp) {
-		return nil // Streams says so
+		return nil // Streams shows it as missing
 	}
 	return err
 }

@@ -22,7 +22,7 @@ func TestLagIsRightWithNoWorker(t *testing.T) {
 		t.Helper()
 		s := must(ops.ReadStatus(b.ctx, b.st))(t)
 		if len(s.Workers) != 0 || len(s.Unowned) != 32 || s.Lag.Messages != 2 || s.Lag.Events != 4 || s.Lag.Seconds <= 0 || s.Lag.Estimated ||
-			s.Totals != (ops.Totals{Sessions: 1, Events: 1, Invalid: 1, Duplicates: 1}) || s.Streams[0].Messages != 3 {
+			s.Sessions != 1 || s.Events != 1 || s.Invalid != 1 || s.Fenced != 0 || s.Duplicates != 1 || s.Streams[0].Messages != 3 {
 			t.Fatalf("%+v", s)
 		}
 	}

@@ -25,7 +25,7 @@ func Verify(ctx context.Context, st *store.Store, o Options) (*Report, error) {
 		if err != nil {
 			return nil, err
 		}
-		return &job{fold: check, through: check.Through(), finish: func(ctx context.Context) (*Problem, error) {
+		return &job{fold: check, through: check.Through(), finish: func(ctx context.Context) (*sessionProblem, error) {
 			passed := checkpoints.passed(st, id)
 			if isRight(ctx, st, check, id, passed) {
 				return nil, nil
@@ -34,13 +34,13 @@ func Verify(ctx context.Context, st *store.Store, o Options) (*Report, error) {
 			if len(differences) == 0 {
 				return nil, err
 			}
-			return &Problem{Details: differences, Rebuild: true}, err
+			return &sessionProblem{Details: differences, Rebuild: true}, err
 		}}, nil
 	}
 	return (&scan{Options: o, st: st, open: open}).run(ctx)
 }
 
-// isRight passes most sessions with few and cheap reads. Those may lag, so only verify can say that one is wrong.
+// isRight accepts most sessions after a few cheap reads. Those reads may be stale, so only verify can say that one is wrong.
 func isRight(ctx context.Context, st *store.Store, check *sessions.Check, id string, passed uint64) bool {
 	if !check.Matches(ctx) {
 		return false
@@ -71,7 +71,7 @@ func verify(ctx context.Context, st *store.Store, clean *sessions.Fold, id strin
 	return verifySummary(ctx, st.Sessions.Get, clean, id, passed)
 }
 
-// verifySummary compares the session's entry in the list, if that claims to be of the same moment.
+// verifySummary compares the session's entry in the list, if that was written at the same place in the log as the head.
 func verifySummary(ctx context.Context, get store.Getter, clean *sessions.Fold, id string, passed uint64) ([]string, error) {
 	value, _, err := get(ctx, subjects.SessionKey(id))
 	if errors.Is(err, store.ErrNotFound) {
