@@ -27,10 +27,13 @@ type answerCall struct {
 	metadata, edit, regenerate, rewind   string
 	cancel, retry, wait, json            bool
 
+	mode    string // the flag that says what to send, such as "--cancel", or answerMode; set by check
 	cmd     *cobra.Command
 	client  *client.Client
 	session string
 }
+
+const answerMode = "an answer"
 
 func newAnswerCommand() *cobra.Command {
 	var call answerCall
@@ -54,17 +57,7 @@ wins; a later one, or one to an action that has ended, exits with 1 and says why
 		Args: cobra.MatchAll(cobra.RangeArgs(1, 3), call.check),
 		RunE: withClient(func(cmd *cobra.Command, c *client.Client, args []string) error {
 			call.cmd, call.client, call.session = cmd, c, args[0]
-			switch {
-			case call.cancel:
-				return call.sendCancel(cmd.Context())
-			case call.retry:
-				return call.sendRetry(cmd.Context())
-			case cmd.Flags().Changed("rewind"):
-				return call.sendRewind(cmd.Context())
-			case cmd.Flags().Changed("prompt") || cmd.Flags().Changed("regenerate"):
-				return call.sendPrompt(cmd.Context())
-			}
-			return call.answer(cmd.Context(), args[1:])
+			return call.run(cmd.Context(), args[1:])
 		}),
 	}
 	flags := cmd.Flags()
@@ -88,9 +81,9 @@ wins; a later one, or one to an action that has ended, exits with 1 and says why
 	return cmd
 }
 
-// check rejects flags and arguments that do not apply to the chosen mode, rather than ignore them.
+// check chooses the mode. It rejects flags and arguments that do not apply to that, rather than ignore them.
 func (a *answerCall) check(cmd *cobra.Command, args []string) error {
-	mode, allowed := "an answer", "value value-json decision text"
+	mode, allowed := answerMode, "value value-json decision text"
 	if a.cancel {
 		mode, allowed = "--cancel", "cancel turn text"
 	} else if a.retry {
@@ -102,6 +95,7 @@ func (a *answerCall) check(cmd *cobra.Command, args []string) error {
 	} else if cmd.Flags().Changed("prompt") {
 		mode, allowed = "--prompt", "prompt edit metadata message-id if-busy wait"
 	}
+	a.mode = mode
 	for _, name := range strings.Fields("value value-json decision text turn retry rewind regenerate prompt edit metadata message-id if-busy wait") {
 		if cmd.Flags().Changed(name) && !slices.Contains(strings.Fields(allowed), name) {
 			return fmt.Errorf("--%s does not go with %s", name, mode)
@@ -109,7 +103,7 @@ func (a *answerCall) check(cmd *cobra.Command, args []string) error {
 	}
 	last := args[len(args)-1]
 	switch {
-	case mode != "an answer" && len(args) > 1:
+	case mode != answerMode && len(args) > 1:
 		return fmt.Errorf("%s takes only the session", mode)
 	case len(args) == 3 && !isDecision(last):
 		return fmt.Errorf("the decision %q is neither allow nor deny; for a question use --value, and for any other --decision", last)
@@ -119,13 +113,36 @@ func (a *answerCall) check(cmd *cobra.Command, args []string) error {
 		return errors.New("give --value or --value-json, not both")
 	case cmd.Flags().Changed("value-json") && !json.Valid([]byte(a.valueJSON)):
 		return errors.New("--value-json is not valid JSON; for plain text use --value")
-	case mode == "an answer" && len(args) == 1 && a.text != "" && a.decision == "" && a.valueJSON == "" && !cmd.Flags().Changed("value"):
+	case mode == answerMode && len(args) == 1 && a.text != "" && a.decision == "" && a.valueJSON == "" && !cmd.Flags().Changed("value"):
 		return errors.New("--text is only a reason; add allow, deny or --value, or send it with --prompt")
 	}
 	return nil
 }
 
 func isDecision(word string) bool { return word == client.Allow || word == client.Deny }
+
+func (a *answerCall) run(ctx context.Context, args []string) (err error) {
+	var done string
+	switch a.mode {
+	case answerMode:
+		return a.answer(ctx, args)
+	case "--prompt", "--regenerate":
+		return a.sendPrompt(ctx)
+	case "--cancel":
+		err = a.client.Cancel(ctx, a.session, client.Cancel{TurnID: a.turn, Text: a.text, By: a.by})
+		done = "The cancel was accepted. A turn that is running ends when its runtime stops it."
+	case "--retry":
+		err = a.client.Retry(ctx, a.session, client.Retry{TurnID: a.turn, By: a.by})
+		done = "The turn is queued again."
+	case "--rewind":
+		err = a.client.Rewind(ctx, a.session, client.Rewind{From: a.rewind, By: a.by})
+		done = "The prompt and all that followed it are withdrawn."
+	}
+	if err != nil {
+		return err
+	}
+	return a.report(map[string]any{"accepted": true}, done)
+}
 
 func (a *answerCall) answer(ctx context.Context, args []string) error {
 	answer := client.Answer{Decision: a.decision, Value: json.RawMessage(a.valueJSON), Text: a.text, By: a.by}
@@ -178,7 +195,7 @@ func (a *answerCall) answer(ctx context.Context, args []string) error {
 
 func (a *answerCall) list(pending []projection.Action) error {
 	if len(pending) == 0 {
-		return a.report([]projection.Action{}, "No action is pending.")
+		return a.report(pending, "No action is pending.")
 	}
 	return show(a.cmd, a.json, pending, nil, func(w io.Writer, pending []projection.Action) {
 		fmt.Fprintln(w, "ACTION\tANSWER\tREQUEST")
@@ -190,27 +207,6 @@ func (a *answerCall) list(pending []projection.Action) error {
 			fmt.Fprintf(w, "%s\t%s\t%s\n", transcript.Line(p.ActionID, envelope.MaxIDBytes), answer, transcript.Line(p.Title, 100))
 		}
 	})
-}
-
-func (a *answerCall) sendCancel(ctx context.Context) error {
-	if err := a.client.Cancel(ctx, a.session, client.Cancel{TurnID: a.turn, Text: a.text, By: a.by}); err != nil {
-		return err
-	}
-	return a.report(map[string]any{"accepted": true}, "The cancel was accepted. A turn that is running ends when its runtime stops it.")
-}
-
-func (a *answerCall) sendRetry(ctx context.Context) error {
-	if err := a.client.Retry(ctx, a.session, client.Retry{TurnID: a.turn, By: a.by}); err != nil {
-		return err
-	}
-	return a.report(map[string]any{"accepted": true}, "The turn is queued again.")
-}
-
-func (a *answerCall) sendRewind(ctx context.Context) error {
-	if err := a.client.Rewind(ctx, a.session, client.Rewind{From: a.rewind, By: a.by}); err != nil {
-		return err
-	}
-	return a.report(map[string]any{"accepted": true}, "The prompt and all that followed it are withdrawn.")
 }
 
 func (a *answerCall) sendPrompt(ctx context.Context) (err error) {
@@ -227,7 +223,7 @@ func (a *answerCall) sendPrompt(ctx context.Context) (err error) {
 	}
 	var id string
 	switch {
-	case a.cmd.Flags().Changed("regenerate"):
+	case a.mode == "--regenerate":
 		id, err = a.client.Regenerate(ctx, a.session, client.Rewind{From: a.regenerate, By: a.by})
 	case a.cmd.Flags().Changed("edit"):
 		id, err = a.client.Edit(ctx, a.session, a.edit, prompt)

@@ -26,15 +26,17 @@ import (
 
 // settingFlag adds a flag that overrides a setting: HTTP_ADDR gives --http-addr.
 func settingFlag(flags *pflag.FlagSet, setting, usage string) {
-	name := strings.ToLower(strings.ReplaceAll(setting, "_", "-"))
+	namedSettingFlag(flags, strings.ToLower(strings.ReplaceAll(setting, "_", "-")), setting, usage)
+}
+
+func namedSettingFlag(flags *pflag.FlagSet, name, setting, usage string) {
 	flags.String(name, "", usage)
 	flags.Lookup(name).Annotations = map[string][]string{"setting": {settings.Prefix + setting}}
 }
 
 // gatewayFlags lets a runtime's command go through a gateway.
 func gatewayFlags(cmd *cobra.Command) {
-	cmd.Flags().String("url", "", "a gateway to use in place of NATS, such as http://127.0.0.1:8080 (or AGENTFOLD_GATEWAY_URL)")
-	cmd.Flags().Lookup("url").Annotations = map[string][]string{"setting": {settings.Prefix + "GATEWAY_URL"}}
+	namedSettingFlag(cmd.Flags(), "url", "GATEWAY_URL", "a gateway to use in place of NATS, such as http://127.0.0.1:8080 (or AGENTFOLD_GATEWAY_URL)")
 	settingFlag(cmd.Flags(), "TOKEN", "the gateway's token (or AGENTFOLD_TOKEN, which other users of the machine cannot see)")
 }
 
@@ -85,7 +87,7 @@ func connected(run func(cmd *cobra.Command, a *app, args []string) error) func(*
 	}
 }
 
-// dialRuntime opens a runtime's way to its session: a gateway if the settings name one, and otherwise NATS.
+// dialRuntime connects a command that acts as a runtime: to a gateway if the settings name one, and otherwise to NATS.
 func dialRuntime(cmd *cobra.Command) (*app, runner.Backend, error) {
 	a, err := load(cmd)
 	if err != nil {

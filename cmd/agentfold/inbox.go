@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"os"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
@@ -110,7 +109,7 @@ func printInbox(cmd *cobra.Command, session string, options client.InboxOptions,
 }
 
 func inboxText(item *client.InboxItem) []byte {
-	words := []string{item.At.Local().Format(time.DateTime), item.Kind}
+	words := []string{stamp(item.At), item.Kind}
 	for _, word := range []string{item.ActionID, item.Decision, string(item.Value)} {
 		if word != "" {
 			words = append(words, word)

@@ -3,18 +3,20 @@ package main
 import (
 	"fmt"
 	"io"
+	"os"
 	"text/tabwriter"
+	"time"
 
+	"github.com/schollz/progressbar/v3"
 	"github.com/spf13/cobra"
+	"golang.org/x/term"
 
 	"github.com/agentfold/agentfold/internal/base/jsonx"
 	"github.com/agentfold/agentfold/internal/cli/transcript"
 )
 
-// printJSON writes what --json promises: one indented value.
-func printJSON(w io.Writer, v any) error {
-	return jsonx.WriteIndented(transcript.JSONWriter(w), v) // as the gateway and the buckets have it: an empty list is never null
-}
+// printJSON writes one indented value. As in the gateway and the buckets, a nil slice is written as [], never as null.
+func printJSON(w io.Writer, v any) error { return jsonx.WriteIndented(transcript.JSONWriter(w), v) }
 
 // printLine writes one value of a stream of JSON Lines.
 func printLine(w io.Writer, v any) error {
@@ -34,6 +36,15 @@ func show[T any](cmd *cobra.Command, asJSON bool, result T, err error, text func
 	text(w, result)
 	return w.Flush()
 }
+
+// newProgressBar returns a bar on standard error. It shows only if wanted, and only on a terminal.
+func newProgressBar(total int64, wanted bool, label progressbar.Option) *progressbar.ProgressBar {
+	return progressbar.NewOptions64(total, label, progressbar.OptionSetWriter(os.Stderr), progressbar.OptionClearOnFinish(),
+		progressbar.OptionThrottle(100*time.Millisecond), progressbar.OptionSetVisibility(wanted && term.IsTerminal(int(os.Stderr.Fd()))))
+}
+
+// stamp writes a time in the local zone.
+func stamp(t time.Time) string { return t.Local().Format(time.DateTime) }
 
 // cell cleans and shortens untrusted text for a table cell.
 func cell(text string) string { return transcript.Line(text, 300) }

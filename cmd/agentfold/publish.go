@@ -93,7 +93,7 @@ func publishInput(cmd *cobra.Command, session, name string, follow bool, options
 		return fenced
 	}
 
-	// What was read before a signal or a fault is still worth a short wait.
+	// After a signal or an error, wait a little for the acknowledgement of what was already read.
 	last, cancel := ingest.Linger(cmd.Context())
 	defer cancel()
 	if unsent := publisher.Close(last); unsent != nil && (err == nil || ctx.Err() != nil) {

@@ -8,7 +8,6 @@ import (
 	"os"
 	"strings"
 	"sync"
-	"time"
 
 	"github.com/schollz/progressbar/v3"
 	"github.com/spf13/cobra"
@@ -58,9 +57,7 @@ func openInput(ctx context.Context, cmd *cobra.Command, name string) (*input, er
 	}
 	if info.Mode().IsRegular() {
 		const worthABar = 16 << 20
-		bar := progressbar.NewOptions64(max(info.Size(), 1), progressbar.OptionSetWriter(os.Stderr), progressbar.OptionShowBytes(true),
-			progressbar.OptionClearOnFinish(), progressbar.OptionThrottle(100*time.Millisecond),
-			progressbar.OptionSetVisibility(info.Size() > worthABar && term.IsTerminal(int(os.Stderr.Fd()))))
+		bar := newProgressBar(max(info.Size(), 1), info.Size() > worthABar, progressbar.OptionShowBytes(true))
 		return &input{new(progressbar.NewReader(file, bar)), true, sync.OnceFunc(func() { _ = bar.Finish(); file.Close() })}, nil
 	}
 	if term.IsTerminal(int(file.Fd())) {

@@ -135,6 +135,6 @@ func replayTable(out io.Writer) func(json.RawMessage) {
 		if e.Sequenced() {
 			sequence = fmt.Sprint(e.Sequence)
 		}
-		fmt.Fprintf(out, row, e.Timestamp.Local().Format(time.DateTime), sequence, transcript.Line(e.Type, 40), transcript.Line(cmp.Or(string(e.Payload), e.Title), 100))
+		fmt.Fprintf(out, row, stamp(e.Timestamp), sequence, transcript.Line(e.Type, 40), transcript.Line(cmp.Or(string(e.Payload), e.Title), 100))
 	}
 }

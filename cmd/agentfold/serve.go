@@ -124,7 +124,12 @@ func (a *app) serve(ctx context.Context, listener net.Listener, config gateway.C
 		return server.Serve(ctx, listener)
 	})
 	if withDemo {
-		g.Go(func() error { a.playDemo(ctx); return nil })
+		g.Go(func() error {
+			if err := demo.Run(ctx, a.client, demo.Options{}); err != nil && ctx.Err() == nil {
+				a.log.Error("the demo stopped", "error", err)
+			}
+			return nil // real sessions may be running beside the demo's
+		})
 	}
 	// The addresses are printed even if the worker does not become ready. It reports why in the log and at /readyz.
 	deadline := time.Now().Add(10 * time.Second)
@@ -135,11 +140,4 @@ func (a *app) serve(ctx context.Context, listener net.Listener, config gateway.C
 		ready()
 	}
 	return g.Wait()
-}
-
-// playDemo only logs an error, because real sessions may be running beside the demo's.
-func (a *app) playDemo(ctx context.Context) {
-	if err := demo.Run(ctx, a.client, demo.Options{}); err != nil && ctx.Err() == nil {
-		a.log.Error("the demo stopped", "error", err)
-	}
 }

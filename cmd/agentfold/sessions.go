@@ -9,7 +9,6 @@ import (
 	"strconv"
 	"strings"
 	"text/tabwriter"
-	"time"
 	"unicode"
 
 	"github.com/spf13/cobra"
@@ -86,7 +85,7 @@ func printSessions(w io.Writer, page *client.SessionPage, watch bool) error {
 		if s.Unread {
 			unread = "yes"
 		}
-		fmt.Fprintf(table, "%s\t%s\t%s\t%d\t%d\t%d\t%s\t%s\t%s\n", id, transcript.Line(string(s.Status), 20), s.LastActivity.Local().Format(time.DateTime),
+		fmt.Fprintf(table, "%s\t%s\t%s\t%d\t%d\t%d\t%s\t%s\t%s\n", id, transcript.Line(string(s.Status), 20), stamp(s.LastActivity),
 			s.EventCount, s.PendingActions, s.BackgroundWork, unread, cost, transcript.Line(cmp.Or(s.Title, s.Preview), 50))
 	}
 	_ = table.Flush() // into memory

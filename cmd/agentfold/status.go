@@ -123,7 +123,6 @@ func numberRanges(numbers []int) string {
 }
 
 func printSessionStatus(w io.Writer, s *ops.SessionStatus) {
-	stamp := func(t time.Time) string { return t.Local().Format(time.DateTime) }
 	fmt.Fprintf(w, "Session\t%s\n", cell(s.SessionID))
 	if s.Snapshot != nil && s.Snapshot.Deleted && s.Lag.Messages == 0 {
 		fmt.Fprintf(w, "Status\tdeleted at %s\n", stamp(s.Snapshot.Log.Origin))

@@ -4,12 +4,9 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"os"
-	"time"
 
 	"github.com/schollz/progressbar/v3"
 	"github.com/spf13/cobra"
-	"golang.org/x/term"
 
 	"github.com/agentfold/agentfold/internal/cli/settings"
 	"github.com/agentfold/agentfold/internal/storage/store"
@@ -37,7 +34,7 @@ and makes the exit code 1.`,
 	})
 }
 
-// sweepCommand completes a command that folds sessions again, and exits with 1 if any has a problem.
+// sweepCommand adds the flags and the RunE that rebuild and verify share. The command exits with 1 if any session has a problem.
 func sweepCommand(cmd *cobra.Command, doing string, sweep func(context.Context, *store.Store, ops.Options) (*ops.Report, error), sum func(io.Writer, *ops.Report)) *cobra.Command {
 	var asJSON bool
 	memory := settings.Bytes(ops.DefaultMemoryBytes)
@@ -46,14 +43,12 @@ func sweepCommand(cmd *cobra.Command, doing string, sweep func(context.Context, 
 	cmd.Args = optionalSession
 	cmd.RunE = withStore(func(cmd *cobra.Command, st *store.Store, args []string) error {
 		tuneGC(3 * int64(memory))
-		bar := progressbar.NewOptions64(1,
-			progressbar.OptionSetWriter(os.Stderr), progressbar.OptionSetVisibility(term.IsTerminal(int(os.Stderr.Fd()))),
-			progressbar.OptionSetDescription(doing), progressbar.OptionThrottle(100*time.Millisecond), progressbar.OptionClearOnFinish())
+		bar := newProgressBar(1, true, progressbar.OptionSetDescription(doing))
 		shown := 0
 		options := ops.Options{MemoryBytes: int64(memory), Progress: func(pass int, read, total uint64) {
 			if pass != shown {
 				bar.Reset()
-				bar.ChangeMax64(int64(total) + 1) // it is not finished before the last snapshots are
+				bar.ChangeMax64(int64(total) + 1) // the extra step keeps the bar unfinished until the last snapshots are done
 				if shown = pass; pass > 1 {
 					bar.Describe(fmt.Sprint(doing, ", pass ", pass))
 				}

@@ -143,7 +143,7 @@ func (cfg Config) explain(fatal string) error {
 	return fmt.Errorf("the embedded NATS server did not start in %s: %s", cfg.Dir, fatal)
 }
 
-// Watch keeps the storage limit ahead of the disk's end, and frees the server's buffers. It returns nil when ctx ends, or an
+// Watch adjusts the storage limit to the free disk space, and frees the server's buffers. It returns nil when ctx ends, or an
 // error as soon as the server has failed to write to its disk. The server then stores nothing more until it is started
 // again, and does not even answer the publishers.
 func (s *Server) Watch(ctx context.Context) error {

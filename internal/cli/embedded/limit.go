@@ -21,8 +21,8 @@ const (
 	noLimit = math.MaxInt64 / 4
 )
 
-// limiter keeps the storage limit ahead of the disk's end. NATS counts only live messages against a limit, but its files
-// also hold removed ones: it compacts a file only once half of that is dead.
+// limiter sets the storage limit so that it is reached before the disk is full. NATS counts only live messages against a
+// limit, but its files also hold removed ones: it compacts a file only once half of that is dead.
 type limiter struct {
 	account  *server.Account
 	dir      string

@@ -18,13 +18,13 @@ const (
 	acpMethodNotFound = -32601
 )
 
-// acp is the client's side of the Agent Client Protocol. It offers the agent neither files nor terminals, so that uses
-// its own.
+// acp is the client's side of the Agent Client Protocol. It offers the agent neither files nor terminals, so the agent
+// uses its own.
 type acp struct {
 	*agent
 	capabilities jsonx.Object
 	calls        int
-	awaited      string // the method of the call of the handshake that has yet to be answered
+	awaited      string // the method of the handshake call that is still unanswered
 	resumed      bool
 	queued       *input                  // the first prompt, until the agent has a session
 	requests     map[string]jsonx.Object // the pending requests for permission, by action id

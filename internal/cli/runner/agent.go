@@ -115,14 +115,16 @@ func (a *agent) readOutput() {
 	a.toAdapter.Close()
 }
 
-// record gives a line to the adapter. If that has ended, it has the cause.
+// record gives a line to the adapter. The write fails only if the adapter has ended, and that reports its own error.
 func (a *agent) record(line []byte) {
 	_, _ = a.toAdapter.Write(append(slices.Clip(line), '\n'))
 }
 
+func jsonLine(message any) []byte { return transcript.CleanJSON(jsonx.Must(message)) }
+
 // write sends a message to the command, and returns its text.
 func (a *agent) write(message any) []byte {
-	line := transcript.CleanJSON(jsonx.Must(message))
+	line := jsonLine(message)
 	a.child.write(append(line, '\n'))
 	return line
 }
@@ -148,7 +150,8 @@ func (a *agent) send(item input) {
 // missedPrompt reports whether a command that had served earlier turns has exited without reading any of the last prompt.
 func (a *agent) missedPrompt() bool { return a.prompts > 1 && a.child.consumed <= a.promptStart }
 
-// setOwnID records the command's id for its session, and that this has been given the claimed turn.
+// setOwnID publishes the command's own id for its session, and the last turn that it was given, so that a later command can
+// resume that session.
 func (a *agent) setOwnID(id string) {
 	if a.ownID = id; id != "" {
 		a.out.emit(envelope.Event{Type: envelope.SessionUpdated}, object{factAgentSession: agentSession{Format: a.format, SessionID: a.session, ID: id, TurnID: a.turn}})

@@ -109,7 +109,8 @@ func (s *session) post(ctx context.Context, body object, sink adapter.Sink) erro
 	return s.convert(ctx, response.Body, sink)
 }
 
-// Publish passes on the events of the response, but for what the session already has and for the end of the turn.
+// Publish passes on the events of the response, except the messages that the session already has. It holds back the
+// end of the turn.
 func (r *aguiRun) Publish(ctx context.Context, events ...*envelope.Event) error {
 	for _, original := range events {
 		e := *original
@@ -175,7 +176,7 @@ func (r *aguiRun) prepare(ctx context.Context, backend Backend, item *envelope.I
 	if err != nil {
 		return nil, err
 	}
-	// A server may keep a thread's messages itself, so a conversation that is not the thread's any more gets a new one.
+	// A server may keep a thread's messages itself, so a new thread is started once the history differs from the old thread's.
 	thread := cmp.Or(past.agent.ID, item.SessionID+"-"+strings.ToLower(rand.Text()[:8]))
 	r.own = agentSession{Format: formatAGUI, SessionID: item.SessionID, ID: thread, TurnID: item.TurnID, RunID: rand.Text()}
 	body := object{"threadId": thread, "runId": r.own.RunID, "tools": []object{}, "context": []object{}, "forwardedProps": object{}, "state": object{}}

@@ -15,10 +15,10 @@ import (
 	"github.com/agentfold/agentfold/snapshot"
 )
 
-// lookupWait bounds a question to the log that a publisher can do without, and may have no permission to ask.
+// lookupWait bounds a publisher's optional look-ups in the log. Without permission to read, those would get no answer.
 const lookupWait = 3 * time.Second
 
-// Backend is a runtime's way to its sessions. The methods are those of package pool and of client.Client.
+// Backend connects a runtime to its sessions, over NATS or HTTP. The methods are those of package pool and of client.Client.
 type Backend interface {
 	Serve(ctx context.Context, o pool.Options, run func(*pool.Claim)) error
 	AwaitClaim(ctx context.Context, runtime pool.Runtime, item envelope.InboxItem) (*pool.Claim, error)
@@ -79,7 +79,7 @@ func (b overNATS) Publisher(session string) (Publisher, error) {
 	return &natsPublisher{Publisher: p, st: b.st, domain: b.Domain(), session: session}, err
 }
 
-// natsPublisher asks the log at its end whether it was fenced, as a gateway does for its publishers.
+// natsPublisher checks in Close whether its events were fenced, as a gateway does for its publishers.
 type natsPublisher struct {
 	*client.Publisher
 	st              *store.Store

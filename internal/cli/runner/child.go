@@ -133,7 +133,8 @@ func (c *child) write(data []byte) {
 	}()
 }
 
-// stop ends the command and waits for that. Gently, it first lets the command exit at the end of its input.
+// stop ends the command and waits until it has exited. If gently is set, the command first gets time to exit by itself at
+// the end of its input.
 func (c *child) stop(gently bool) {
 	exits := func(within time.Duration) bool {
 		select {
@@ -147,7 +148,7 @@ func (c *child) stop(gently bool) {
 		return
 	}
 	for _, signal := range []syscall.Signal{syscall.SIGTERM, syscall.SIGKILL} {
-		if !errors.Is(c.process.Signal(syscall.Signal(0)), os.ErrProcessDone) { // or its id may be another's by now
+		if !errors.Is(c.process.Signal(syscall.Signal(0)), os.ErrProcessDone) { // after its exit, another process may have its id
 			signalGroup(c.process, signal)
 		}
 		if exits(stopWait) {

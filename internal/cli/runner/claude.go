@@ -12,7 +12,7 @@ import (
 
 const formatClaude = "claude"
 
-// claudeSessionID guards the one text of a session that goes onto a command line.
+// claudeSessionID checks the id that is passed to --resume, the only text from a session that goes onto a command line.
 var claudeSessionID = regexp.MustCompile(`^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$`)
 
 // claude is the protocol of Claude Code's stream-json.
@@ -76,7 +76,7 @@ func (c *claudeFrames) nextID() string {
 	return fmt.Sprintf("%s%03x-8%03x-%s", adapter.ClaudePromptPrefix, c.count>>12&0xfff, c.count&0xfff, c.tag)
 }
 
-// encode returns nil for a kind of item that Claude Code has no message for. A prompt gets the files of before in front.
+// encode returns nil for a kind of item that Claude Code has no message for. The files in before go in front of a prompt.
 func (c *claudeFrames) encode(item input, before []file) (any, error) {
 	switch item.Kind {
 	case envelope.InboxCancel:

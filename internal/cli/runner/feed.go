@@ -20,13 +20,13 @@ type feed struct {
 	runtime pool.Runtime
 	deliver func(*envelope.InboxItem) // is never called concurrently
 
-	mu       sync.Mutex
-	turns    map[string]bool // all that it has claimed
-	current  string          // the last of them
-	claiming string          // the turn whose verdict is awaited
-	overtook *envelope.InboxItem
-	rewinds  int64 // how many the session had had at the first prompt
-	rewound  bool
+	mu          sync.Mutex
+	turns       map[string]bool     // all that it has claimed
+	current     string              // the last of them
+	claiming    string              // the turn whose verdict is awaited
+	earlyCancel *envelope.InboxItem // a cancel of that turn that came before the verdict
+	rewinds     int64               // the session's count of rewinds at the first prompt
+	rewound     bool
 }
 
 func newFeed(backend Backend, session string, runtime pool.Runtime, deliver func(*envelope.InboxItem)) *feed {
@@ -68,7 +68,7 @@ func (f *feed) claim(ctx context.Context, item envelope.InboxItem) error {
 	if f.noteRewind(&item); f.rewound {
 		return errRewound
 	}
-	f.claiming, f.overtook = item.TurnID, nil
+	f.claiming, f.earlyCancel = item.TurnID, nil
 	f.mu.Unlock()
 	claim, err := f.backend.AwaitClaim(ctx, f.runtime, item)
 	f.mu.Lock()
@@ -77,8 +77,8 @@ func (f *feed) claim(ctx context.Context, item envelope.InboxItem) error {
 	}
 	f.claimed(&claim.Item)
 	f.deliver(&claim.Item)
-	if f.overtook != nil && f.overtook.Seq > item.Seq { // an earlier one was for an earlier attempt
-		f.deliver(f.overtook)
+	if f.earlyCancel != nil && f.earlyCancel.Seq > item.Seq { // an earlier one was for an earlier attempt
+		f.deliver(f.earlyCancel)
 	}
 	return nil
 }
@@ -97,7 +97,7 @@ func (f *feed) listen(ctx context.Context, after uint64) error {
 			f.deliver(&item)
 		case item.Kind != envelope.InboxCancel:
 		case item.TurnID == f.claiming:
-			f.overtook = &item
+			f.earlyCancel = &item
 		case item.TurnID == f.current || !f.turns[item.TurnID]: // an agent may also start turns of its own
 			f.deliver(&item)
 		}

@@ -33,7 +33,7 @@ type output struct {
 	thread  string
 	turn    string            // the turn that was claimed last
 	open    bool              // it has yet to end
-	aliases map[string]string // what the agent's ids of turns stand for
+	aliases map[string]string // maps the agent's own turn ids to the session's
 	durable bool              // the agent has made a request whose answer goes to any replica
 	ended   syncx.Signal
 }
@@ -99,7 +99,7 @@ func (o *output) emit(e envelope.Event, payload object) {
 	_ = o.Publish(o.ctx, &e)
 }
 
-// end ends the claimed turn unless the agent has, and reports whether it did.
+// end ends the claimed turn unless the agent has already ended it, and reports whether it did.
 func (o *output) end(eventType string, payload object) bool {
 	o.mu.Lock()
 	defer o.mu.Unlock()

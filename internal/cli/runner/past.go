@@ -14,7 +14,7 @@ import (
 
 const factAgentSession = "agentSession"
 
-// agentSession is the fact in a session's state that says which session of an agent's own holds the same conversation.
+// agentSession is stored in a session's state. It names the agent's own session that holds the same conversation.
 type agentSession struct {
 	Format    string `json:"format"`
 	SessionID string `json:"sessionId"` // tells a fork from its source
@@ -30,9 +30,9 @@ type past struct {
 	state *projection.State
 	// history leaves out the claimed prompt.
 	history []client.Message
-	// files reads those of a message. It leaves out one that is gone, which must not block the session.
+	// files reads a message's files. It skips one that is gone, so that a missing file does not block the session.
 	files func(client.Message) []file
-	// agent is zero unless that session of the agent's holds this history and nothing else.
+	// agent is the agent's own session to resume. It is zero unless that holds exactly this history.
 	agent agentSession
 }
 

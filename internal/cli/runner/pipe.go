@@ -15,7 +15,6 @@ import (
 
 	"github.com/agentfold/agentfold/envelope"
 	"github.com/agentfold/agentfold/internal/base/jsonx"
-	"github.com/agentfold/agentfold/internal/cli/transcript"
 	"github.com/agentfold/agentfold/internal/write/lease"
 	"github.com/agentfold/agentfold/internal/write/pool"
 	"github.com/agentfold/agentfold/projection"
@@ -32,12 +31,13 @@ const (
 	stampMask       = 1<<24 - 1
 )
 
-// pipeStamp starts a tag. It tells a pipe of this session that has just started from one in a recording.
+// pipeStamp returns the first half of a tag, made of the session and the time. It distinguishes a pipe that has just
+// started for this session from one whose tag appears in a recording.
 func pipeStamp(session string, at time.Time) uint64 {
 	return (uint64(at.Unix()) + xxh3.HashString(session)) & stampMask
 }
 
-// startedWith reports whether a label is that of a session's pipe that started at about a time.
+// startedWith reports whether a label belongs to a pipe of the session that started within pipeStartWindow of at.
 func startedWith(label, session string, at time.Time) bool {
 	tag, isPipe := strings.CutPrefix(label, pipePrefix)
 	number, err := strconv.ParseUint(tag, 16, 48)
@@ -49,15 +49,13 @@ func newPipeFrames(session string) *claudeFrames {
 	return &claudeFrames{tag: fmt.Sprintf("%06x%06x", pipeStamp(session, time.Now()), rand.Uint32()&stampMask)}
 }
 
-func frameLine(frame any) []byte { return transcript.CleanJSON(jsonx.Must(frame)) }
-
 // ClaudeLines returns a function that shows an item as Claude Code's input, without its files, or gives nil if there is no
 // such input. It claims nothing.
 func ClaudeLines() func(*envelope.InboxItem) []byte {
 	frames := &claudeFrames{tag: strings.Repeat("0", 12)}
 	return func(item *envelope.InboxItem) []byte {
 		if frame, _ := frames.encode(input{InboxItem: item}, nil); frame != nil { // only a file can be refused
-			return frameLine(frame)
+			return jsonLine(frame)
 		}
 		return nil
 	}
@@ -86,7 +84,7 @@ func FeedPipe(ctx context.Context, backend Backend, session string, options enve
 		_ = p.write(input{InboxItem: &envelope.InboxItem{Kind: envelope.InboxCancel}}) // Claude Code may have exited
 	} else if errors.Is(err, errRewound) {
 		err = fmt.Errorf(`%w; start the pipe again, or use "agentfold run", which goes on from the rewind`, err)
-		_ = p.publish(ctx, &envelope.Event{Type: envelope.RuntimeWarning, Payload: jsonx.Must(object{"message": err.Error()})}) // the exit says it too
+		_ = p.publish(ctx, &envelope.Event{Type: envelope.RuntimeWarning, Payload: jsonx.Must(object{"message": err.Error()})}) // if this fails, the command still prints the error
 	}
 	return err
 }
@@ -135,7 +133,7 @@ func (p *pipe) deliver(ctx context.Context, item *envelope.InboxItem) error {
 func (p *pipe) write(item input) error {
 	frame, err := p.frames.encode(item, nil)
 	if frame != nil {
-		_, err = p.to.Write(append(frameLine(frame), '\n'))
+		_, err = p.to.Write(append(jsonLine(frame), '\n'))
 	}
 	return err
 }

@@ -19,8 +19,8 @@ import (
 	"github.com/agentfold/agentfold/projection"
 )
 
-// settleWait is how long a stream is given to show what it is. One that is silent for so long is a live runtime's, and one
-// that stays in a replaced epoch for so long is no recording on its way to a later one.
+// settleWait is how long it takes to tell a live runtime's stream from a recording. A recording is never silent for so long
+// at its start, and never stays for so long in an epoch that has been replaced.
 const settleWait = time.Second
 
 // Stream is the publication of an input that is still being written.
@@ -109,7 +109,7 @@ func (s *Stream) Run(input io.Reader, options ingest.Options) (adapter.Result, e
 	return ingest.Run(s.ctx, buffered, s, options)
 }
 
-// current returns the session's epoch if it may be that of a pipe and can be learned soon, and else none.
+// current returns the session's epoch, or the zero value if the format has no pipe or the look-up fails.
 func (s *Stream) current(format string) (now envelope.EpochState) {
 	if format == formatClaude {
 		ctx, cancel := context.WithTimeout(s.ctx, lookupWait)
@@ -119,7 +119,8 @@ func (s *Stream) current(format string) (now envelope.EpochState) {
 	return now
 }
 
-// findPipe makes the options join the runtime of the inbox that feeds the Claude Code whose first output this is, if any.
+// findPipe looks at Claude Code's first output. If "agentfold inbox" feeds that Claude Code, it sets the options to join
+// the runtime of that inbox.
 func (s *Stream) findPipe(output []byte, options *ingest.Options) {
 	var label string
 	if tag := claudeTag.FindSubmatch(output); tag != nil {

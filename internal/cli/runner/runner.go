@@ -96,8 +96,8 @@ func Run(ctx context.Context, backend Backend, o Options) (err error) {
 	})
 }
 
-// serve holds a session from a claim until it is idle or lost. The session takes further prompts until draining ends.
-func (r *replica) serve(ctx, draining context.Context, claim *pool.Claim, log *slog.Logger) error {
+// serve holds a session from a claim until it is idle or lost. The session takes further prompts until claiming ends.
+func (r *replica) serve(ctx, claiming context.Context, claim *pool.Claim, log *slog.Logger) error {
 	ctx, lose := context.WithCancelCause(ctx)
 	defer lose(nil)
 	out, err := newOutput(ctx, r.backend, claim, lose)
@@ -105,7 +105,7 @@ func (r *replica) serve(ctx, draining context.Context, claim *pool.Claim, log *s
 		return err
 	}
 	s := &session{replica: r, id: claim.Item.SessionID, log: log, out: out, done: make(chan struct{})}
-	s.claiming, s.retire = context.WithCancel(draining)
+	s.claiming, s.retire = context.WithCancel(claiming)
 	defer s.retire()
 	out.begin(&claim.Item)
 

@@ -22,7 +22,7 @@ type session struct {
 	id  string
 	log *slog.Logger
 	out *output
-	// Further prompts are claimed until claiming ends, which retire brings about.
+	// Further prompts are claimed until claiming ends. retire ends it.
 	claiming context.Context
 	retire   context.CancelFunc
 	done     chan struct{}
@@ -129,7 +129,7 @@ func (s *session) handle(ctx context.Context, item *envelope.InboxItem) {
 		s.out.begin(item)
 		s.start(ctx, item, true)
 	case s.agent == nil:
-	case item.Background: // only the end of the command reaches all kinds of it
+	case item.Background: // stopping the command is the only way to cancel every kind of background work
 		if !s.out.inTurn() {
 			s.stopAgent(false)
 		}

@@ -31,7 +31,7 @@ func startWatchdog() (_ *watchdog, err error) {
 	return w, w.cmd.Start()
 }
 
-// watch adds the process group of a leader, or with the negative of its id removes it.
+// watch adds the process group with this leader's id. A negative id removes that group.
 func (w *watchdog) watch(id int) { fmt.Fprintln(w.input, id) }
 
 func (w *watchdog) close() {

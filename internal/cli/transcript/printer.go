@@ -126,7 +126,7 @@ func sortByTurn(steps []step, nodes []projection.Node) {
 	slices.SortStableFunc(steps, func(a, b step) int { return cmp.Compare(places[a.order], places[b.order]) })
 }
 
-func appendSteps[Row, Step any](steps []Step, rows []Row, of func(*Row) Step) []Step {
+func appendSteps[Row any](steps []step, rows []Row, of func(*Row) step) []step {
 	for i := range rows {
 		steps = append(steps, of(&rows[i]))
 	}

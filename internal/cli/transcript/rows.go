@@ -78,7 +78,7 @@ func (p *Printer) action(a *projection.Action) {
 		p.detail(Line(a.Title, previewWidth))
 	}
 	if a.Status == projection.Pending && a.Answer == nil && len(a.Request) > 0 {
-		p.detail(string(a.Request)) // whole: nobody should approve what they have seen only the start of
+		p.detail(string(a.Request)) // not shortened: nobody should approve a request after seeing only its start
 	}
 }
 

@@ -23,7 +23,7 @@ import (
 // The projections are listed in the bucket of read marks, which is never thrown away and made again from the log.
 const listPrefix = "projection."
 
-// Ensure lists a projection and then creates its bucket, so that no state is ever out of Erase's sight.
+// Ensure lists a projection and then creates its bucket, so that Erase finds every stored state.
 func Ensure(ctx context.Context, st *store.Store, p subjects.Projection) (*store.Bucket, error) {
 	if err := Register(ctx, st, p); err != nil {
 		return nil, err

@@ -71,7 +71,8 @@ type Source struct {
 	NewReducer func() Reducer
 	// Stateless says that the reducer is a handler, which can go on from the very event at which it failed.
 	Stateless bool
-	// FetchSlots bounds the stored payloads in memory. A slow reducer holds one of these, and none that the snapshots need.
+	// FetchSlots bounds the stored payloads in memory. The slots are separate from the built-in fold's, so a slow
+	// reducer does not hold up the snapshots.
 	FetchSlots   chan struct{}
 	BeforeCommit func() error // an error stops the commit
 }

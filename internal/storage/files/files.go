@@ -111,7 +111,7 @@ func cleanType(given string) (string, error) {
 	return clean, nil
 }
 
-// Check returns an error unless a session has a file.
+// Check returns an error unless the session has the file with this id.
 func Check(ctx context.Context, st *store.Store, session, id string) error {
 	names, _ := parseID(id)
 	for _, name := range names {
