@@ -166,4 +166,7 @@ func printSessionStatus(w io.Writer, s *ops.SessionStatus) {
 		fmt.Fprintf(w, "%s\t%d.%d\t%s\t%s\t%s\n", r.Verdict, r.Seq, r.Index,
 			cmp.Or(transcript.Line(r.Type, 30), "-"), cmp.Or(transcript.Line(r.EventID, 40), "-"), cell(r.Reason))
 	}
+	if s.OmittedRejections > 0 {
+		fmt.Fprintf(w, "The list has only the newest of each kind, and leaves out %s.\n", plural(s.OmittedRejections, "older event"))
+	}
 }

@@ -37,6 +37,8 @@ type SessionStatus struct {
 	Epochs     []epochInfo          `json:"epochs"`
 	Leases     []projection.Lease   `json:"leases"`
 	Rejections []rejection          `json:"rejections"` // in log order
+	// OmittedRejections counts the older rejections that are not listed.
+	OmittedRejections int `json:"omittedRejections,omitzero"`
 }
 
 // epochInfo is one of a session's epochs.
@@ -110,7 +112,7 @@ func (s *SessionStatus) fold(ctx context.Context, st *store.Store) error {
 
 func (s *SessionStatus) observe(o *projection.Outcome, runtime projection.Runtime) {
 	if o.Verdict == projection.Silent && o.Event.Type == envelope.SessionDeleted {
-		s.Epochs, s.Rejections = s.Epochs[:0], s.Rejections[:0]
+		s.Epochs, s.Rejections, s.OmittedRejections = nil, nil, 0
 		return
 	}
 	if n := len(s.Epochs); runtime.Epoch > 0 && (n == 0 || s.Epochs[n-1].Number != runtime.Epoch) {
@@ -136,6 +138,7 @@ func (s *SessionStatus) reject(o *projection.Outcome) {
 		}
 		if same++; same == listed {
 			s.Rejections = slices.Delete(s.Rejections, i, i+1)
+			s.OmittedRejections++
 			break
 		}
 	}

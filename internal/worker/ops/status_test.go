@@ -74,7 +74,7 @@ func TestASessionIsExplained(t *testing.T) {
 		t.Fatalf("%+v", s)
 	}
 	invalid, fenced, last := s.Rejections[0], s.Rejections[1], s.Rejections[len(s.Rejections)-1]
-	if len(s.Rejections) != 22 || invalid.Verdict != projection.Invalid || !strings.Contains(invalid.Reason, "type") || invalid.Seq != 1 || invalid.Index != 1 ||
+	if len(s.Rejections) != 22 || s.OmittedRejections != 79 || invalid.Verdict != projection.Invalid || !strings.Contains(invalid.Reason, "type") || invalid.Seq != 1 || invalid.Index != 1 ||
 		fenced.Verdict != projection.Fenced || fenced.Reason == "" || last.Verdict != projection.Duplicate || last.Index != 99 || last.Reason == "" {
 		t.Fatalf("%+v", s.Rejections)
 	}
