@@ -49,7 +49,8 @@ func TestReadingCommands(t *testing.T) {
 	before := time.Now().UTC().Format(time.RFC3339Nano)
 	testbed.Output(t, env, readerEvents, "publish", "s1")
 	refuses(t, env, "publish main.go", "put the session's id before it")
-	watch.Await(`Say hello\n\nassistant\n  Hello\n\naction go-on: pending`)
+	// "queued" shows only if the prompt was published in a message of its own.
+	watch.Await(`Say hello\n\n(?:-- queued\n\n)?assistant\n  Hello\n\naction go-on: pending`)
 	if code := watch.Stop(); code != 0 {
 		t.Errorf("an interrupted watch exits with %d", code)
 	}
