@@ -30,7 +30,7 @@ var (
 	errBehind = errors.New("the viewer has fallen behind the tail")
 )
 
-// change is what one message did to a session, in one of its two forms.
+// change is what one message did to a session: a patch, or a short delta that only appends text.
 type change struct {
 	cursor snapshot.Cursor
 	Update
@@ -49,7 +49,6 @@ type viewer struct {
 	changes []*change
 	bytes   int
 	behind  bool
-	wake    chan struct{}
 }
 
 // Hub holds one tail for each session that is being watched, which all its viewers share. The zero value is ready.
@@ -67,11 +66,11 @@ type tail struct {
 	users int // guarded by Hub.mu
 
 	mu      sync.Mutex
-	moved   syncx.Signal
+	moved   syncx.Signal // notified when it has caught up, folded a message or ended
 	session *sessions.Fold
 	feed    *projection.Feed // nil until it has caught up
-	history string
-	bytes   int // of the session, when it had caught up
+	history string           // of the cursors that its viewers hold
+	bytes   int              // of the session, when it had caught up
 	viewers map[*viewer]struct{}
 	err     error // why it has ended
 }
@@ -118,9 +117,6 @@ func (t *tail) run() {
 	defer t.mu.Unlock()
 	t.err = context.Cause(t.ctx)
 	t.moved.Notify()
-	for v := range t.viewers {
-		v.wakeUp()
-	}
 }
 
 func (t *tail) caughtUp() error {
@@ -138,12 +134,12 @@ func (t *tail) apply(m envelope.Message) error {
 	defer t.mu.Unlock()
 	fresh := t.session.Coverage().Messages == 0
 	if err := t.session.Apply(t.ctx, m); err != nil {
-		if errors.Is(err, snapshot.ErrNoPage) && t.wasRebuilt() {
-			err = errRenew
+		if errors.Is(err, snapshot.ErrNoPage) { // that is no damage if a rebuild has removed the page
+			if head, unread := sessions.PeekHead(t.ctx, t.st, t.id); unread == nil && t.isReplacedBy(head) {
+				err = errRenew
+			}
 		}
-		t.end(err)
-		t.err = err // no viewer may read the session after this
-		return err
+		return t.fail(err)
 	}
 	if t.feed == nil {
 		return nil
@@ -153,16 +149,21 @@ func (t *tail) apply(m envelope.Message) error {
 		t.history = cursor.History
 	}
 	if cursor.History != t.history {
-		t.end(errRenew)
-		t.err = errRenew
-		return errRenew
+		return t.fail(errRenew)
 	}
-	t.moved.Notify()
 	t.publish(cursor, len(m.Data))
+	t.moved.Notify()
 	if t.session.Outgrown(t.bytes) {
 		return errRenew
 	}
 	return nil
+}
+
+// fail ends the tail at once, so that no viewer reads the session after this. It needs mu.
+func (t *tail) fail(err error) error {
+	t.end(err)
+	t.err = err
+	return err
 }
 
 // publish gives the viewers what a message has changed. Most messages only add text, and then nobody may need a patch.
@@ -187,7 +188,9 @@ func (t *tail) publish(cursor snapshot.Cursor, bytes int) {
 		v.noteParts(full.Patch.Messages)
 		v.push(full, bytes)
 	}
-	t.feed.Skip()
+	if full == nil { // Next has not moved the feed on
+		t.feed.Skip()
+	}
 }
 
 func (v *viewer) noteParts(parts []projection.Part) {
@@ -200,12 +203,6 @@ func (v *viewer) noteParts(parts []projection.Part) {
 	}
 }
 
-// wasRebuilt reports whether the stored head is of a later generation, which has taken the tail's pages with it.
-func (t *tail) wasRebuilt() bool {
-	head, err := sessions.PeekHead(t.ctx, t.st, t.id)
-	return err == nil && head.Generation > t.session.Head().Generation
-}
-
 func (v *viewer) push(c *change, bytes int) {
 	if v.bytes += bytes; len(v.changes) >= queuedChanges || len(v.changes) > 0 && v.bytes > queuedBytes {
 		v.changes, v.behind = nil, true
@@ -213,19 +210,11 @@ func (v *viewer) push(c *change, bytes int) {
 	if !v.behind {
 		v.changes = append(v.changes, c)
 	}
-	v.wakeUp()
 }
 
-func (v *viewer) wakeUp() {
-	select {
-	case v.wake <- struct{}{}:
-	default:
-	}
-}
-
-// checkHead ends the tail once the stored head, at the tail's own place or later, is of another history.
+// checkHead reads the stored head from time to time, and ends the tail once that has replaced it.
 func (t *tail) checkHead() {
-	for retry.Sleep(t.ctx, headCheck/2+rand.N(headCheck/2)) == nil { // or tails that began together would ask together
+	for retry.Sleep(t.ctx, headCheck/2+rand.N(headCheck/2)) == nil { // the jitter spreads the tails' reads
 		head, err := sessions.PeekHead(t.ctx, t.st, t.id)
 		if errors.Is(err, snapshot.ErrNewer) { // this program's patches would no longer lead to the stored state
 			t.end(err)
@@ -233,15 +222,31 @@ func (t *tail) checkHead() {
 		if err != nil {
 			continue
 		}
-		stored, _ := snapshot.ParseCursor(head.Cursor)
 		t.mu.Lock()
-		mine := t.session.Head()
-		other := stored.History != t.history && (head.Generation > mine.Generation || !head.Log.Time.Before(mine.Log.Time) && head.Generation == mine.Generation)
-		t.mu.Unlock()
-		if other {
+		if t.isReplacedBy(head) {
 			t.end(errRenew)
 		}
+		t.mu.Unlock()
 	}
+}
+
+// isReplacedBy reports whether a stored head is of another history, as after a rebuild, and is not merely behind the
+// tail. It needs mu.
+func (t *tail) isReplacedBy(head *snapshot.Head) bool {
+	stored, _ := snapshot.ParseCursor(head.Cursor)
+	mine := t.session.Head()
+	behind := head.Generation < mine.Generation || head.Generation == mine.Generation && head.Log.Time.Before(mine.Log.Time)
+	return stored.History != t.session.Cursor().History && !behind
+}
+
+// waitUntil blocks until done returns true or the tail ends, and then returns the tail's error. It needs mu.
+func (t *tail) waitUntil(ctx context.Context, done func() bool) error {
+	for t.err == nil && !done() {
+		if err := t.moved.Wait(ctx, &t.mu); err != nil {
+			return err
+		}
+	}
+	return t.err
 }
 
 // await blocks until the tail has caught up. A cursor that it cannot place may come from a tail that is ahead of it, so
@@ -249,16 +254,8 @@ func (t *tail) checkHead() {
 func (t *tail) await(ctx context.Context, cursor snapshot.Cursor) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	until := func(done func() bool) error {
-		for t.err == nil && !done() {
-			if err := t.moved.Wait(ctx, &t.mu); err != nil {
-				return err
-			}
-		}
-		return t.err
-	}
 	shared := t.feed != nil
-	if err := until(func() bool { return t.feed != nil }); err != nil || !shared && cursor.History == "" || t.session.Cursor().Reaches(cursor) {
+	if err := t.waitUntil(ctx, func() bool { return t.feed != nil }); err != nil || !shared && cursor.History == "" || t.session.Cursor().Reaches(cursor) {
 		return err
 	}
 	t.mu.Unlock()
@@ -269,7 +266,7 @@ func (t *tail) await(ctx context.Context, cursor snapshot.Cursor) error {
 	} else if err != nil {
 		return err
 	}
-	return until(func() bool {
+	return t.waitUntil(ctx, func() bool {
 		at := t.session.Coverage()
 		return at.Seq > last.Seq && at.ID == t.st.LogID || at.Covers(last)
 	})
@@ -297,15 +294,16 @@ func (t *tail) detach(v *viewer) {
 	delete(t.viewers, v)
 }
 
-// take empties a viewer's queue. An error says that nothing will follow these changes.
-func (t *tail) take(v *viewer) ([]*change, error) {
+// take waits until a viewer's queue has something, and empties it. An error says that nothing will follow these changes.
+func (t *tail) take(ctx context.Context, v *viewer) ([]*change, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	err := t.waitUntil(ctx, func() bool { return len(v.changes) > 0 || v.behind })
 	changes := v.changes
 	if v.changes, v.bytes = nil, 0; v.behind {
 		return nil, errBehind
 	}
-	return changes, t.err
+	return changes, err
 }
 
 // renewAfter ends the tail after a viewer could not read its pages: a rebuild may have removed them.

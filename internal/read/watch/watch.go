@@ -37,7 +37,7 @@ type Update struct {
 	More bool
 
 	short   []byte
-	encoded *encoding // if it has no short form
+	encoded *encoding // nil if short is set
 }
 
 // encoding is JSON that is made once, for however many viewers.
@@ -70,7 +70,7 @@ func (h *Hub) Watch(ctx context.Context, st *store.Store, session string, o Opti
 		w := &watcher{hub: h, st: st, session: session, options: o, yield: yield, shown: o.Cursor}
 		w.cursor, _ = snapshot.ParseCursor(o.Cursor) // one that cannot be read gets a snapshot, as a stale one does
 		var err error
-		for err == nil { // a tail that ended in order is followed by the next at once
+		for err == nil { // follow returns nil when a new tail should take over, which needs no pause
 			err = retry.Backoff{Min: 50 * time.Millisecond, Max: 2 * time.Second}.Do(ctx, func() (bool, error) {
 				_, err := sessions.WithRepair(ctx, st, session, func() (any, error) { return nil, w.follow(ctx) })
 				return err != nil && w.started && !errors.Is(err, errStopped) && !errors.Is(err, snapshot.ErrNewer), err
@@ -93,7 +93,7 @@ type watcher struct {
 	yield   func(*Update, error) bool
 	started bool
 
-	cursor    snapshot.Cursor // how far it has been told, or would have been in the foreground
+	cursor    snapshot.Cursor // how far it has followed, including the changes that Background leaves out
 	shown     string          // the cursor that it was given last
 	runtime   projection.Runtime
 	hydration projection.Status
@@ -109,7 +109,7 @@ func (w *watcher) follow(ctx context.Context) error {
 		}
 	}
 	for {
-		v := &viewer{options: w.options, streaming: map[int64]bool{}, wake: make(chan struct{}, 1)}
+		v := &viewer{options: w.options, streaming: map[int64]bool{}}
 		err := w.attach(ctx, t, v)
 		if !w.options.Whole { // a viewer of the whole state keeps it
 			memory.Release(ctx, memory.State)
@@ -183,8 +183,8 @@ func (w *watcher) attach(ctx context.Context, t *tail, v *viewer) error {
 }
 
 func (w *watcher) relay(ctx context.Context, t *tail, v *viewer) error {
-	for {
-		changes, err := t.take(v)
+	for ctx.Err() == nil {
+		changes, err := t.take(ctx, v)
 		for i, c := range changes {
 			if err := w.send(c, i < len(changes)-1); err != nil {
 				return err
@@ -193,12 +193,8 @@ func (w *watcher) relay(ctx context.Context, t *tail, v *viewer) error {
 		if err != nil {
 			return err
 		}
-		select {
-		case <-v.wake:
-		case <-ctx.Done():
-			return context.Cause(ctx)
-		}
 	}
+	return context.Cause(ctx)
 }
 
 func (w *watcher) reset(head *snapshot.Head, at snapshot.Cursor) error {
