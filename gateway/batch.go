@@ -100,7 +100,7 @@ func (b *batch) add(ctx context.Context, e *envelope.Event) error {
 			return fault
 		}
 	}
-	if text != nil { // a part of data, so their capacities give its offset
+	if text != nil { // text is a slice of data, so the difference of their capacities is its offset
 		offset := cap(b.data) - cap(text)
 		b.line += bytes.Count(b.data[b.counted:offset], []byte("\n"))
 		b.counted = offset

@@ -57,7 +57,7 @@ func (b *bodyReader) Read(p []byte) (int, error) {
 	return n, err
 }
 
-// bodyCopies is how often a body is in memory at worst: as it came, decoded, and encoded again for NATS.
+// bodyCopies is how many copies of a body are in memory at worst: as it came, decoded, and encoded again for NATS.
 const bodyCopies = 4
 
 // readBody returns a body of at most limit bytes. It reserves memory in steps as the body arrives, so that a caller cannot

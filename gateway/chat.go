@@ -44,7 +44,7 @@ func (s *Server) runAISDK(c *call) error {
 	return r.serve()
 }
 
-// sdkIsSix reports whether the caller says that it has version 6 of the AI SDK. No request of the SDK's own tells.
+// sdkIsSix reports whether the caller says that it has version 6 of the AI SDK. The SDK's requests do not show it.
 func (c *call) sdkIsSix() (bool, error) {
 	version := c.r.Header.Get("X-AI-SDK-Version")
 	if version != "" && version != "6" && version != "7" {
@@ -53,7 +53,7 @@ func (c *call) sdkIsSix() (bool, error) {
 	return version == "6", nil
 }
 
-// chatHistory is as new as the log. A chat that has no session yet is empty.
+// chatHistory sends the AI SDK's messages as of the log's end. A chat that has no session yet has none.
 func (s *Server) chatHistory(c *call) error {
 	six, err := c.sdkIsSix()
 	if err != nil {
@@ -63,7 +63,8 @@ func (s *Server) chatHistory(c *call) error {
 	if err != nil {
 		return err
 	}
-	// With its tool results a history has no bound, so it leaves a message at a time. One that fails midway is no JSON.
+	// Tool results can make a history any size, so it is written one message at a time. After a failure midway the array
+	// stays unclosed, so that no client takes it for the whole.
 	c.w.Header().Set("Content-Type", "application/json")
 	before, end := "[", "[]"
 	err = chat.AISDKHistory(chat.New(&head.State), six, (&chatRun{call: c}).output(func(message []byte) error {

@@ -26,7 +26,8 @@ func (g *guard) signLink(session, fileID, expires string) string {
 	return base64.RawURLEncoding.EncodeToString(mac.Sum(nil))
 }
 
-// fileLink is absolute, since the page is seldom on the gateway's origin. Only the caller sees what its headers make of it.
+// fileLink is absolute, since the page is seldom on the gateway's origin. It may trust the X-Forwarded headers, because
+// the link goes only to the caller who sent them.
 func (c *call) fileLink(fileID string) string {
 	query := url.Values{"session": {c.session}}
 	if !c.grant.Expires.IsZero() {

@@ -19,7 +19,7 @@ import (
 	"github.com/agentfold/agentfold/projection"
 )
 
-// maxInputBody leaves it to the client to refuse an input just past its limit, which it measures after decoding.
+// maxInputBody is generous, because the real limit on an input applies after decoding, in package client.
 const maxInputBody = 2 * envelope.MaxInputBytes
 
 // verdict is the reply to an answer. It leaves the request out: the right to answer is not the right to read.

@@ -120,11 +120,7 @@ func (s *Server) markRead(c *call) error {
 	} else if given.Present() && at.UnmarshalText(given.Bytes()) != nil {
 		return badRequest("%q must be an RFC 3339 time or Unix milliseconds", name)
 	}
-	merged, err := s.sessions.Mark(c.ctx, c.grant.Subject, c.session, at, request.Manual)
-	if err != nil {
-		return err
-	}
-	return c.json(http.StatusOK, merged)
+	return c.result(s.sessions.Mark(c.ctx, c.grant.Subject, c.session, at, request.Manual))
 }
 
 // deleteSession answers once the session is gone for every reader of its state. A worker then erases its content.

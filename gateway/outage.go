@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/agentfold/agentfold/internal/base/jsonx"
+	"github.com/agentfold/agentfold/internal/base/retry"
 	"github.com/agentfold/agentfold/internal/storage/eventlog"
 )
 
@@ -30,14 +31,7 @@ func (h *natsHealth) frame() []byte {
 // watchNATS keeps s.nats current until the gateway stops. A stream rides out an outage in silence, so without this a
 // viewer could not tell one from a quiet session.
 func (s *Server) watchNATS() {
-	ticker := time.NewTicker(probeInterval)
-	defer ticker.Stop()
-	for {
-		select {
-		case <-s.running.Done():
-			return
-		case <-ticker.C:
-		}
+	for retry.Sleep(s.running, probeInterval) == nil {
 		if fault, old := s.probeNATS(), s.nats.Load(); fault != old.fault && s.running.Err() == nil {
 			s.nats.Store(&natsHealth{fault, make(chan struct{})})
 			close(old.replaced)

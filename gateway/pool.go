@@ -116,11 +116,7 @@ func (s *Server) claim(c *call) error {
 }
 
 func (s *Server) epoch(c *call) error {
-	current, err := s.client.Epoch(c.ctx, c.session)
-	if err != nil {
-		return err
-	}
-	return c.json(http.StatusOK, &current)
+	return c.result(s.client.Epoch(c.ctx, c.session))
 }
 
 func (s *Server) history(c *call) error {

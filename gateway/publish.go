@@ -50,7 +50,7 @@ func (s *Server) publishStream(c *call) error {
 	result.Accepted = read.Events
 	result.count(s.metrics) // however the request ends
 
-	// What was read is stored also if the request has ended, and with it the word that its runtime is lost.
+	// Even if the request has ended, store what was read, and the event that reports the runtime as lost.
 	flush, cancel := ingest.Linger(c.ctx)
 	defer cancel()
 	if err = errors.Join(err, publisher.Close(flush)); err == nil {

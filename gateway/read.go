@@ -5,6 +5,7 @@ import (
 	"errors"
 	"math"
 	"net/http"
+	"strings"
 
 	"github.com/agentfold/agentfold/client"
 	"github.com/agentfold/agentfold/envelope"
@@ -21,11 +22,7 @@ func (s *Server) getSnapshot(c *call) error {
 		c.w.Header().Set("Content-Type", "application/json")
 		return s.client.WriteSnapshot(c.ctx, c.session, c.w)
 	case "head":
-		head, err := s.client.Head(c.ctx, c.session)
-		if err != nil {
-			return err
-		}
-		return c.json(http.StatusOK, head)
+		return c.result(s.client.Head(c.ctx, c.session))
 	}
 	return badRequest(`"view" must be head, or be left out for the whole snapshot`)
 }
@@ -75,18 +72,22 @@ func (s *Server) streamState(c *call) error {
 	return nil
 }
 
+var errNoPage = errorf(http.StatusNotFound, "no_page", "the session has no such page; load its snapshot again, or connect without a cursor")
+
 func (s *Server) getPage(c *call) error {
 	pieces, err := c.number("pieces", 0, math.MaxInt16)
 	if err != nil {
 		return err
 	}
-	page, err := s.client.Page(c.ctx, c.session, snapshot.PageRef{ID: c.r.PathValue("pageId"), Pieces: int(pieces)})
-	if errors.Is(err, snapshot.ErrNoPage) { // no damage: the caller's head has been replaced, or never named it
-		return errorf(http.StatusNotFound, "no_page", "the session has no such page; load its snapshot again, or connect without a cursor")
-	} else if err != nil {
-		return err
+	id := c.r.PathValue("pageId")
+	if strings.Contains(id, "_") { // a shard of the index or a later piece of a page, which are stored beside the pages
+		return errNoPage
 	}
-	return c.json(http.StatusOK, page)
+	page, err := s.client.Page(c.ctx, c.session, snapshot.PageRef{ID: id, Pieces: int(pieces)})
+	if errors.Is(err, snapshot.ErrNoPage) { // no damage: the caller's head has been replaced, or never named it
+		return errNoPage
+	}
+	return c.result(page, err)
 }
 
 func (s *Server) getRef(c *call) (err error) {
@@ -111,12 +112,8 @@ func (s *Server) replay(c *call) error {
 	if err := errors.Join(badSeq, badLimit); err != nil {
 		return err
 	}
-	page, err := s.client.Replay(c.ctx, c.session, client.ReplayRequest{
+	return c.result(s.client.Replay(c.ctx, c.session, client.ReplayRequest{
 		LastSeq: lastSeq, InstanceID: c.query.Get("instanceId"), Epoch: envelope.ParseEpoch(c.query.Get("epoch")),
 		Cursor: c.query.Get("cursor"), Limit: int(limit),
-	})
-	if err != nil {
-		return err
-	}
-	return c.json(http.StatusOK, page)
+	}))
 }

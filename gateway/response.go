@@ -17,6 +17,14 @@ func (c *call) json(status int, v any) error {
 	return err
 }
 
+// result answers with v and the status 200, or returns err. It takes a function's two results as they are.
+func (c *call) result(v any, err error) error {
+	if err != nil {
+		return err
+	}
+	return c.json(http.StatusOK, v)
+}
+
 // send answers with JSON text. A failed write means that the caller has gone, and leaves nothing to do.
 func (c *call) send(status int, data []byte) {
 	c.w.Header().Set("Content-Type", "application/json")

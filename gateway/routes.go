@@ -9,7 +9,8 @@ import (
 // routes is every route of the gateway. To add one:
 //
 //  1. Write its handler, a method of Server that takes a *call. The token's right and its access to the session {id} have
-//     been checked by then. It answers with c.json or c.stream, or returns an error; errors.go gives errors their status.
+//     been checked by then. It answers with c.result, c.json or c.stream, or returns an error, to which errors.go gives
+//     a status.
 //  2. Add a line here.
 //  3. Describe it in docs/openapi.json and docs/http.md. A test fails until openapi.json has it.
 var routes = []route{

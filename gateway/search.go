@@ -2,7 +2,6 @@ package gateway
 
 import (
 	"cmp"
-	"net/http"
 	"strconv"
 
 	"github.com/agentfold/agentfold/internal/base/memory"
@@ -37,15 +36,11 @@ func (s *Server) lookUp(c *call, find func(now *sessions.Fold) (any, error)) err
 	if err := memory.Reserve(c.ctx, memory.State, lookupBytes); err != nil {
 		return err
 	}
-	found, err := sessions.WithRepair(c.ctx, s.store, c.session, func() (any, error) {
+	return c.result(sessions.WithRepair(c.ctx, s.store, c.session, func() (any, error) {
 		now, err := sessions.Current(c.ctx, s.store, c.session, nil)
 		if err != nil {
 			return nil, err
 		}
 		return find(now)
-	})
-	if err != nil {
-		return err
-	}
-	return c.json(http.StatusOK, found)
+	}))
 }

@@ -128,6 +128,9 @@ func TestPagesAndRefsBelongToOneSession(t *testing.T) {
 		parent.get(pathOf("a", path)).is(404)
 	}
 	owner.get(pathOf("a.b", "/pages/"+page+"?pieces=32000")).is(404, "no_page", "without a cursor")
+	shard := page + "_9"
+	testbed.Check(t, r.store.Snapshots.Put(t.Context(), subjects.PageKey("a.b", shard), []byte(`{"sum":"0","block":{}}`)))
+	owner.get(pathOf("a.b", "/pages/"+shard)).is(404, "no_page")
 }
 
 func TestAnswersReachTheInbox(t *testing.T) {

@@ -70,10 +70,7 @@ func (s *Server) getStatus(c *call) error {
 	}
 	status, err := shared.status, shared.err
 	shared.mu.Unlock()
-	if err != nil {
-		return err
-	}
-	return c.json(http.StatusOK, status)
+	return c.result(status, err)
 }
 
 func (s *Server) me(c *call) error { return c.json(http.StatusOK, c.grant) }
