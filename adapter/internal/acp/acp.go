@@ -28,7 +28,7 @@ type reader struct {
 	out     *adapt.Output
 	session string
 	prompt  string // the id of the request that opened the turn, if the input has it
-	ended   bool   // the last turn had that request, so the next begins only with one
+	ended   bool   // the last turn began with such a request, so output alone does not open the next
 
 	block   *adapt.Block // the text that is streaming
 	aside   []byte       // the inside of a JSON string: text outside any turn, until something else comes

@@ -53,7 +53,7 @@ type Output struct {
 	ids     int
 	asides  int
 	inAside bool
-	failed  bool   // LastTurn has
+	failed  bool   // LastTurn has failed
 	echo    string // Prompt, until the input has repeated it
 	tree    tree
 	calls   map[string]*Call

@@ -71,12 +71,12 @@ func (o *Output) Shell(command string, output jsonx.Value, failed bool) {
 	})
 }
 
-// CorrectCall is EndCall for a result that replaces any earlier one, which may have been a placeholder.
-func (o *Output) CorrectCall(id, subagent string, failed bool, output jsonx.Value) {
+// CorrectCall is EndCall for a successful result that replaces any earlier one, which may have been a placeholder.
+func (o *Output) CorrectCall(id, subagent string, output jsonx.Value) {
 	if o.calls[id] == nil {
 		o.calls[id] = &Call{ID: id, Subagent: subagent}
 	}
-	o.endCall(o.calls[id], failed, output, Fields{}.Flag("replaces", true))
+	o.endCall(o.calls[id], false, output, Fields{}.Flag("replaces", true))
 }
 
 // EndCall gives a call its result, unless it has one. The call may have started in an earlier input; about then holds

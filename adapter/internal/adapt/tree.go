@@ -30,8 +30,8 @@ type exchange struct {
 	messageID string
 	events    []envelope.Event
 	bytes     int
-	forgotten bool // its events have been let go
-	missing   bool // so it could not be shown again
+	forgotten bool // its events were dropped to stay within keptBytes
+	missing   bool // the file came back to it after that, so it is not shown
 }
 
 func (e *exchange) level() int {

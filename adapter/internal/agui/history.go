@@ -34,7 +34,7 @@ type list struct {
 	calls    map[string]bool // the ids of its calls
 	results  map[string]int  // the index of each call's last result, which replaces any placeholder before it
 	prompt   int             // the index of the last message of the user, or -1
-	added    []adapt.Fields  // the items of the next messages.snapshot
+	added    []string        // the items of the next messages.snapshot, as JSON
 	streamed bool            // one of the messages so far was streamed by this run
 }
 
@@ -80,7 +80,7 @@ func (l *list) add(i int, message jsonx.Object, item adapt.Fields) {
 	earlier := l.out.Turn != "" && !l.streamed && (i <= l.prompt || l.streamsAfter(i))
 	var subagent string
 	l.out.Aside(func() { subagent = l.listedSubagent(message) })
-	l.added = append(l.added, item.Flag("earlier", earlier).Text("subagentId", subagent))
+	l.added = append(l.added, string(item.Flag("earlier", earlier).Text("subagentId", subagent).JSON()))
 }
 
 func (l *list) streamsAfter(i int) bool {
@@ -102,11 +102,7 @@ func (l *list) flush() {
 	if len(l.added) == 0 {
 		return
 	}
-	items := make([]string, len(l.added))
-	for i, item := range l.added {
-		items[i] = string(item.JSON())
-	}
-	l.out.Emit(envelope.MessagesSnapshot, "", adapt.Fields{}.Raw("messages", jsonx.Value("["+strings.Join(items, ",")+"]")))
+	l.out.Emit(envelope.MessagesSnapshot, "", adapt.Fields{}.Raw("messages", jsonx.Value("["+strings.Join(l.added, ",")+"]")))
 	l.added = nil
 }
 

@@ -140,7 +140,7 @@ func (r *reader) callPiece(phase, id string, event jsonx.Object) {
 		}
 		if phase == "RESULT" {
 			r.known["result "+event.Text("messageId")] = true
-			o.CorrectCall(id, r.subagent(event), false, event.Get("content"))
+			o.CorrectCall(id, r.subagent(event), event.Get("content"))
 		}
 	}
 }

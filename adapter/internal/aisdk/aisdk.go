@@ -235,7 +235,7 @@ func (r *reader) tool(phase string, chunk jsonx.Object) {
 		if output := chunk.Get("output"); chunk.Get("preliminary").True() {
 			o.Emit(envelope.ToolProgress, "", adapt.Fields{}.Text("message", adapt.LastLine(adapt.Describe(output)))).ToolCallID = o.CallID(id)
 		} else {
-			o.CorrectCall(id, "", false, output)
+			o.CorrectCall(id, "", output)
 		}
 	case "approval-request":
 		request := chunk.Set("type", nil).Set("actionType", jsonx.String(adapt.Approval)).Set("prompt", chunk.Get("reason"))

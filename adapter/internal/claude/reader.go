@@ -47,7 +47,7 @@ type reader struct {
 	agents     agents
 	requests   map[string]request // pending, by request id
 	process    process
-	lastTime   time.Time // that any line has had
+	lastTime   time.Time // of the latest line that had a time
 	turn       turn
 	transcript transcript
 }

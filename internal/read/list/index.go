@@ -67,7 +67,7 @@ type selection struct {
 	changed atomic.Pointer[chan struct{}]
 }
 
-// caughtUp sorts once: inserting 100,000 summaries one by one, in no order, would cost their square.
+// caughtUp sorts the summaries once both watches have loaded them. Inserting them one by one would take quadratic time.
 func (x *Index) caughtUp() {
 	x.mu.Lock()
 	defer x.mu.Unlock()
@@ -292,10 +292,7 @@ func (x *Index) Watch(ctx context.Context, q snapshot.SessionQuery) iter.Seq2[Pa
 					return
 				}
 			}
-			select {
-			case <-time.After(pageInterval):
-			case <-ctx.Done():
-			}
+			_ = retry.Sleep(ctx, pageInterval) // the select notices if ctx has ended
 			select {
 			case <-changed:
 			case <-ctx.Done():

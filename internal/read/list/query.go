@@ -2,17 +2,16 @@
 package list
 
 import (
-	"slices"
-
-	"golang.org/x/text/cases"
-	"golang.org/x/text/unicode/norm"
-
 	"encoding/base64"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
+
+	"golang.org/x/text/cases"
+	"golang.org/x/text/unicode/norm"
 
 	"github.com/agentfold/agentfold/internal/base/jsonx"
 	"github.com/agentfold/agentfold/snapshot"

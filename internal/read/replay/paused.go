@@ -17,15 +17,15 @@ const (
 	maxAheadBytes = 2 << 20
 )
 
-// replayFold is the fold behind a replay's pages. Starting one reads the session's whole index, so it is kept for a
-// while in case the next page is asked for.
+// replayFold is the fold behind a replay's pages. Starting one means finding an earlier head and folding on from it, so
+// it is kept for a while in case the next page is asked for.
 type replayFold struct {
 	past   *sessions.Fold
 	page   *replay // the one being filled
 	bytes  int     // of past, when it started
 	cursor string  // from which it can go on
 
-	// A page ends within a message, and the fold only after it.
+	// A page may end in the middle of a message, but the fold takes the whole message. These are its other events.
 	ahead      []projection.Outcome
 	aheadBytes int
 }
@@ -45,7 +45,8 @@ func (f *replayFold) observe(o *projection.Outcome) {
 	f.ahead, f.aheadBytes = append(f.ahead, kept), f.aheadBytes+envelopeBytes+len(o.Event.Payload)+len(o.Event.Title)+len(o.Event.Detail)
 }
 
-// leadsTo reports whether folding on comes to now. Another caller may have paused the fold later than now was read.
+// leadsTo reports whether the fold can go on to now. It may be past now already, if another caller paused it after now
+// was read.
 func (f *replayFold) leadsTo(ctx context.Context, now *sessions.Fold) bool {
 	return f.past.Coverage().Messages <= now.Coverage().Messages && f.past.LeadsTo(ctx, now) == nil
 }

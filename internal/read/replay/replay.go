@@ -81,8 +81,8 @@ type replay struct {
 	after, epoch, lastSeq int64
 	runtime               string
 
-	pending      []projection.Action // now, oldest first
-	stillPending map[[2]string]bool  // those, by their ids and their requests'
+	pending      []projection.Action // the actions that are pending now, oldest first
+	stillPending map[[2]string]bool  // the same, by action id and the id of the event that asked
 
 	offset int64 // what to add to the outcomes' numbers
 	page   snapshot.ReplayPage
@@ -148,7 +148,7 @@ func (r *replay) earlyEnough(s *sessions.Fold) bool {
 	return through < r.lastSeq || r.lastSeq > 0 && through == r.lastSeq && state.LatestSequence == through && s.Projector().Sequenced() == r.runtime
 }
 
-// begin notes that a fold may start right at the sequence.
+// begin stops looking for lastSeq if the fold starts right after it, since that event will then not be observed.
 func (r *replay) begin(past *sessions.Fold) {
 	if through, _ := past.Projector().Through(r.runtime); past.Projector().Runtime().Epoch == r.epoch && through >= r.lastSeq {
 		r.lastSeq = 0

@@ -14,14 +14,14 @@ import (
 	"github.com/agentfold/agentfold/snapshot"
 )
 
-// ErrWithdrawn means that a rewind withdrew the turn that was being followed.
-var ErrWithdrawn = errors.New("a rewind withdrew the turn")
+// errWithdrawn means that a rewind withdrew the turn that was being followed.
+var errWithdrawn = errors.New("a rewind withdrew the turn")
 
 // TurnFollower folds a session and picks out the events of one turn.
 type TurnFollower struct {
 	fold  *sessions.Fold
 	id    string
-	order int64 // of the turn's node, once known: ids come again
+	order int64 // of the turn's node, once known; a later turn may reuse the id
 	live  bool  // the fold has reached the log's end
 
 	turn    *projection.Node // nil until it starts
@@ -111,7 +111,7 @@ func (f *TurnFollower) observe(o *projection.Outcome) {
 		return
 	}
 	if (f.live || f.turn != nil) && slices.Contains(o.WithdrawnTurns, f.id) {
-		f.failure = ErrWithdrawn
+		f.failure = errWithdrawn
 		return
 	}
 	if f.id == "" {

@@ -22,7 +22,7 @@ import (
 const (
 	DefaultLimit  = 50
 	MaxLimit      = 1000
-	MaxQueryBytes = 800
+	maxQueryBytes = 800
 )
 
 // contextBytes is about how much text a match shows on each side.
@@ -50,7 +50,7 @@ type Result struct {
 
 // Find returns up to limit rows that contain a text, in any case.
 func Find(ctx context.Context, session *sessions.Fold, text string, limit int) (*Result, error) {
-	if text == "" || len(text) > MaxQueryBytes || !utf8.ValidString(text) {
+	if text == "" || len(text) > maxQueryBytes || !utf8.ValidString(text) {
 		return nil, ErrBadQuery
 	}
 	f := &finder{

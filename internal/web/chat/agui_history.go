@@ -28,7 +28,7 @@ func (w *aguiWriter) writeHistory() {
 		}
 		sent, _ := w.track(item)
 		if sent.length = len(item.Text); item.Kind == kindTool {
-			sent.input, sent.output = inputVersion(item), item.OutputVersion()
+			sent.input, sent.output = wholeInputVersion(item), item.outputVersion()
 		} else if item.isActivity() {
 			sent.rev = item.revision()
 		} else if item.isUserPrompt() && !item.answered() {
@@ -93,11 +93,11 @@ func (w *aguiWriter) messagesOf(item *chatItem) []aguiMessage {
 		return []aguiMessage{m}
 	}
 	call := aguiToolCall{ID: item.ID, Type: "function"}
-	if call.Function.Name = toolName(item); item.HasInput() {
+	if call.Function.Name = toolName(item); item.hasInput() {
 		call.Function.Arguments = string(w.out.inputOf(item))
 	}
 	messages := []aguiMessage{{ID: callMessageID(item), Role: "assistant", ToolCalls: []aguiToolCall{call}, SubagentRunID: subagentID(item)}}
-	if item.OutputVersion() != "" {
+	if item.outputVersion() != "" {
 		messages = append(messages, w.resultMessage(item))
 	}
 	return messages

@@ -30,7 +30,7 @@ func NewAGUIWriter(c *Conversation, plan *Plan, out *Output) Writer {
 
 func (w *aguiWriter) Write() (done bool, err error) {
 	w.start()
-	if !w.follow.Ready() {
+	if !w.follow.isReady() {
 		return false, w.out.err
 	}
 	changes := w.c.takeChanges()
@@ -56,7 +56,7 @@ func (w *aguiWriter) Write() (done bool, err error) {
 		}
 	}
 	w.markAnswered()
-	for w.follow.Advance() {
+	for w.follow.advance() {
 	}
 	return w.end(), w.out.err
 }
@@ -81,7 +81,7 @@ func (w *aguiWriter) outdated(item *chatItem) bool {
 	case sent == nil: // no event brings a prompt's files
 		return item.isUserPrompt() && len(item.Files) > 0
 	case item.Kind == kindTool:
-		return item.Hidden || sent.name != toolName(item) || sent.output != "" && item.OutputVersion() == ""
+		return item.Hidden || sent.name != toolName(item) || sent.output != "" && item.outputVersion() == ""
 	}
 	return item.Hidden || sent.rewrites != item.Rewrites
 }
@@ -109,7 +109,7 @@ func (w *aguiWriter) writeText(item *chatItem) {
 // replaces those of a call that is opened again.
 func (w *aguiWriter) writeTool(item *chatItem) {
 	sent, isNew := w.track(item)
-	if version := inputVersion(item); version != sent.input && version != "" {
+	if version := wholeInputVersion(item); version != sent.input && version != "" {
 		w.setOpen(item, sent, true)
 		args := aguiEvent{Type: "TOOL_CALL_ARGS", ToolCallID: item.ID, SubagentRunID: subagentID(item)}
 		for args.Delta = range splitText(w.out.inputOf(item)) {
@@ -120,7 +120,7 @@ func (w *aguiWriter) writeTool(item *chatItem) {
 	} else if isNew {
 		w.setOpen(item, sent, true)
 	}
-	if version := item.OutputVersion(); version != sent.output {
+	if version := item.outputVersion(); version != sent.output {
 		result := w.resultMessage(item)
 		w.out.emit(aguiEvent{
 			Type: "TOOL_CALL_RESULT", MessageID: result.ID, Role: result.Role, ToolCallID: item.ID, Content: result.Content,
@@ -130,11 +130,12 @@ func (w *aguiWriter) writeTool(item *chatItem) {
 	}
 }
 
-func inputVersion(item *chatItem) string {
-	if !item.HasInput() {
+// wholeInputVersion is empty until a call's arguments are whole, and changes when they do.
+func wholeInputVersion(item *chatItem) string {
+	if !item.hasInput() {
 		return ""
 	}
-	return "=" + item.InputVersion()
+	return "=" + item.inputVersion()
 }
 
 // track also notes what a later snapshot needs to know of a new item.
@@ -203,11 +204,11 @@ func (w *aguiWriter) writeSubagent(item *chatItem) {
 
 // end ends the run if it is over.
 func (w *aguiWriter) end() bool {
-	outcome, why := w.follow.Outcome()
+	outcome, why := w.follow.outcome()
 	asked := slices.DeleteFunc(w.c.unanswered(), func(action *chatItem) bool { return w.c.supersedes(w.follow.plan, action) })
 	// A durable request of an earlier reply holds nothing up, so it waits for the end of this one.
 	blocks := func(action *chatItem) bool {
-		return !action.Action.Durable || action.Message == w.follow.Reply()
+		return !action.Action.Durable || action.Message == w.follow.reply()
 	}
 	if outcome == projection.Running && !slices.ContainsFunc(asked, blocks) {
 		return false
@@ -230,7 +231,7 @@ func (w *aguiWriter) finish(asked []*chatItem, canceled bool) {
 	}
 	var calls []string
 	for _, action := range asked {
-		if action.IsDelegation() {
+		if action.isDelegation() {
 			calls = append(calls, action.Call.ID)
 		} else {
 			result.Type, result.Interrupts = "interrupt", append(result.Interrupts, interruptOf(action))
@@ -253,7 +254,7 @@ func (w *aguiWriter) finish(asked []*chatItem, canceled bool) {
 		}
 	}
 	finished := aguiEvent{Type: "RUN_FINISHED", ThreadID: &w.request.threadID, RunID: &w.request.runID, Outcome: result}
-	if turn := w.follow.Turn(); turn != nil && turn.Usage != (projection.Usage{}) {
+	if turn := w.follow.turn(); turn != nil && turn.Usage != (projection.Usage{}) {
 		u := turn.Usage
 		input := u.InputTokens + u.CacheReadTokens + u.CacheWriteTokens // in AG-UI, the cache's tokens are part of the input
 		finished.Usage = []aguiUsage{{input, u.OutputTokens, u.ReasoningTokens, u.CacheReadTokens, u.CacheWriteTokens}}
@@ -263,7 +264,7 @@ func (w *aguiWriter) finish(asked []*chatItem, canceled bool) {
 
 func interruptOf(action *chatItem) aguiInterrupt {
 	interrupt := aguiInterrupt{
-		ID: action.ID, Reason: "input_required", Message: action.Question(), SubagentRunID: subagentID(action),
+		ID: action.ID, Reason: "input_required", Message: action.question(), SubagentRunID: subagentID(action),
 		Metadata: &aguiMetadata{Agentfold: aguiFacts{ActionType: action.Action.ActionType, Request: action.Action.Request}},
 	}
 	if action.Call != nil {
@@ -272,7 +273,7 @@ func interruptOf(action *chatItem) aguiInterrupt {
 	if schema := jsonx.Value(action.Action.Request).Object().Get("responseSchema"); schema.IsObject() {
 		interrupt.ResponseSchema = []byte(schema)
 	}
-	if action.IsApproval() {
+	if action.isApproval() {
 		interrupt.Reason, interrupt.ResponseSchema = "confirmation", approvalSchema
 		if action.Call != nil {
 			interrupt.Reason = "tool_call"

@@ -123,7 +123,7 @@ func AISDKHistory(c *Conversation, v6 bool, out *Output) error {
 // awaitsClient reports whether a reply waits for a yes or a no, or for the result of a tool that the client runs.
 func awaitsClient(c *Conversation, reply *chatMessage) bool {
 	return slices.ContainsFunc(c.unanswered(), func(action *chatItem) bool {
-		return action.Message == reply && (action.IsApproval() || action.IsDelegation())
+		return action.Message == reply && (action.isApproval() || action.isDelegation())
 	})
 }
 
@@ -131,7 +131,7 @@ func awaitsClient(c *Conversation, reply *chatMessage) bool {
 func hasPart(item *chatItem) bool {
 	switch item.Kind {
 	case kindAction:
-		return item.Call == nil || !item.IsApproval() && !item.IsDelegation()
+		return item.Call == nil || !item.isApproval() && !item.isDelegation()
 	case kindText:
 		return !item.Hidden && !item.onlyFiles()
 	case kindPrompt:
@@ -142,7 +142,7 @@ func hasPart(item *chatItem) bool {
 
 // isToolPart reports whether an item is a tool part. The SDK knows only approvals of calls, so any other stands as a call.
 func isToolPart(item *chatItem) bool {
-	return item.Kind == kindTool || item.Kind == kindAction && item.IsApproval()
+	return item.Kind == kindTool || item.Kind == kindAction && item.isApproval()
 }
 
 // heldBack reports whether an item is a call that is under way while its reply waits for an approval. The SDK's
@@ -190,7 +190,7 @@ func partOf(item *chatItem, paused bool, out *Output) uiPart {
 	case item.Kind == kindAction:
 		a := item.Action
 		return dataPart("data-question", item, map[string]any{
-			"actionId": a.ActionID, "order": a.Order, "status": a.Status, "title": item.Question(), "request": a.Request, "answer": a.Answer,
+			"actionId": a.ActionID, "order": a.Order, "status": a.Status, "title": item.question(), "request": a.Request, "answer": a.Answer,
 		})
 	case item.Kind == kindCustom:
 		return uiPart{Type: "data-" + item.Custom.Name, ID: cmp.Or(item.Custom.ID, item.ID), Data: parseable(out.dataOf(item))}
@@ -247,11 +247,11 @@ func callState(item *chatItem) (string, *uiApproval) {
 	}
 	var approval *uiApproval
 	if action != nil {
-		approval = &uiApproval{ID: action.ID, RequestReason: action.Question()}
-		if action.Unanswered() {
+		approval = &uiApproval{ID: action.ID, RequestReason: action.question()}
+		if action.unanswered() {
 			return approvalRequested, approval
 		}
-		approved, decided := action.Verdict()
+		approved, decided := action.verdict()
 		if answer := action.Action.Answer; answer != nil {
 			approval.Reason = answer.Text
 		}
@@ -268,7 +268,7 @@ func callState(item *chatItem) (string, *uiApproval) {
 		return outputAvailable, approval
 	case hasEnded(item.Tool.Status):
 		return outputError, approval
-	case item.HasInput() || item.Delegation != nil:
+	case item.hasInput() || item.Delegation != nil:
 		return inputAvailable, nil
 	}
 	return inputStreaming, nil

@@ -53,8 +53,8 @@ type aisdkWriter struct {
 // POST; it then returns nil if there is no reply to send and none to wait for.
 func NewAISDKWriter(c *Conversation, plan *Plan, resuming bool, out *Output) Writer {
 	w := &aisdkWriter{response: newResponse(c, plan, out), resuming: resuming, holding: plan.request.held.id != ""}
-	if resuming && w.follow.Ready() && w.follow.Reply() == nil {
-		if outcome, _ := w.follow.Outcome(); outcome == projection.Completed || outcome == projection.Canceled {
+	if resuming && w.follow.isReady() && w.follow.reply() == nil {
+		if outcome, _ := w.follow.outcome(); outcome == projection.Completed || outcome == projection.Canceled {
 			return nil
 		}
 	}
@@ -62,15 +62,15 @@ func NewAISDKWriter(c *Conversation, plan *Plan, resuming bool, out *Output) Wri
 }
 
 func (w *aisdkWriter) Write() (done bool, err error) {
-	if !w.follow.Ready() {
+	if !w.follow.isReady() {
 		return false, nil
 	}
 	changes := w.c.takeChanges()
 	if changes.State && len(w.c.appState) > 0 {
 		w.out.emit(uiChunk{Type: "data-state", Data: parseable(w.c.appState), Transient: true})
 	}
-	for more := true; more; more = w.follow.Advance() {
-		reply := w.follow.Reply()
+	for more := true; more; more = w.follow.advance() {
+		reply := w.follow.reply()
 		if reply == nil {
 			continue
 		}
@@ -78,7 +78,7 @@ func (w *aisdkWriter) Write() (done bool, err error) {
 		if w.reply != nil && w.reply.ID != reply.ID && !changes.Reset {
 			w.writeReply(w.reply, changes, false) // its last changes may have come with the next one's first
 		}
-		outcome, _ := w.follow.Outcome()
+		outcome, _ := w.follow.outcome()
 		paused := awaitsClient(w.c, reply)
 		w.writeReply(reply, changes, paused && !w.request.V6)
 		if w.stuck {
@@ -90,7 +90,7 @@ func (w *aisdkWriter) Write() (done bool, err error) {
 			return true, w.out.err
 		}
 	}
-	outcome, why := w.follow.Outcome()
+	outcome, why := w.follow.outcome()
 	if outcome == projection.Running {
 		return false, w.out.err
 	}
@@ -243,7 +243,7 @@ func (w *aisdkWriter) writeCall(item *chatItem) {
 		now.approval = approval.ID
 	}
 	if item.Kind == kindTool && state != inputStreaming {
-		now.input, now.output = "="+item.Tool.Name+" "+item.InputVersion(), item.OutputVersion()
+		now.input, now.output = "="+item.Tool.Name+" "+item.inputVersion(), item.outputVersion()
 	}
 	now.delegated = item.Delegation != nil
 	before := w.sent[item]

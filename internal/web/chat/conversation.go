@@ -25,7 +25,7 @@ type Conversation struct {
 
 	items     map[rowKey]*chatItem
 	named     map[nameKey]*chatItem // by chatItem.ID
-	latest    map[nameKey]*chatItem // by the runtime's id, which may come again
+	latest    map[nameKey]*chatItem // by the runtime's id, which it may reuse
 	prompts   map[string]*chatItem  // by the id of their event
 	turns     map[int64]*chatTurn
 	turnsByID map[turnKey]*chatTurn
@@ -52,7 +52,7 @@ type nameKey struct {
 
 // changeSet is what a Writer has to catch up with.
 type changeSet struct {
-	// Reset says that nothing that was read before holds any more.
+	// Reset says that the conversation has started over. State says that appState has changed.
 	Reset bool
 	State bool
 	// Items has each item once, oldest first.
@@ -85,7 +85,7 @@ func (c *Conversation) Apply(p *projection.Patch) {
 	if state, ok := p.Session["state"]; ok {
 		c.appState, c.changes.State = state, true
 	}
-	// A row names its turn, subagent or call by an id that may come again, and means the latest one before itself. So
+	// A row names its turn, subagent or call by an id that may be reused, and means the latest one before itself. So
 	// the rows of all lists are read in one order; the sort is stable, and what others refer to comes first.
 	type step struct {
 		order int64
@@ -224,9 +224,9 @@ func (c *Conversation) readAction(action *projection.Action) {
 	if isNew {
 		if call := c.latest[nameKey{kindTool, action.ToolCallID}]; call != nil && !call.Hidden {
 			item.Call = call
-			if item.IsDelegation() {
+			if item.isDelegation() {
 				call.Delegation = item
-			} else if item.IsApproval() {
+			} else if item.isApproval() {
 				call.Approval = item
 			}
 		}
@@ -271,7 +271,7 @@ func (c *Conversation) markChanged(item *chatItem) {
 func (c *Conversation) unanswered() []*chatItem {
 	var items []*chatItem
 	for _, item := range c.pending {
-		if item.Unanswered() {
+		if item.unanswered() {
 			items = append(items, item)
 		}
 	}

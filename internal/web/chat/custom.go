@@ -58,7 +58,7 @@ func (w *aguiWriter) activityOf(item *chatItem) aguiMessage {
 // writeCustom sends each CUSTOM event once. The client does not keep them, so those of earlier replies are not history.
 func (w *aguiWriter) writeCustom(item *chatItem, first bool) {
 	if item.isCustomEvent() {
-		if item.Order > w.lastEvent && (!first || item.Message == w.follow.Reply()) {
+		if item.Order > w.lastEvent && (!first || item.Message == w.follow.reply()) {
 			w.out.emit(aguiEvent{Type: "CUSTOM", Name: item.Custom.Name, Value: w.out.dataOf(item), SubagentRunID: subagentID(item)})
 		}
 		w.lastEvent = max(w.lastEvent, item.Order)

@@ -30,9 +30,9 @@ type follower struct {
 	before int64
 }
 
-// Ready reports whether the conversation shows what the request recorded. Until then nothing may be sent, or the client
+// isReady reports whether the conversation shows what the request recorded. Until then nothing may be sent, or the client
 // would lose its own prompt or be asked again. The other methods need it to be true.
-func (f *follower) Ready() bool {
+func (f *follower) isReady() bool {
 	if f.ready {
 		return true
 	}
@@ -40,7 +40,7 @@ func (f *follower) Ready() bool {
 		return false
 	}
 	for _, id := range f.plan.answered {
-		if action := f.c.named[nameKey{kindAction, id}]; action != nil && action.Order <= f.plan.lastAction && action.Unanswered() {
+		if action := f.c.named[nameKey{kindAction, id}]; action != nil && action.Order <= f.plan.lastAction && action.unanswered() {
 			return false
 		}
 	}
@@ -79,7 +79,7 @@ func (f *follower) choose() {
 	}
 	f.awaited = slices.Clone(f.plan.answered)
 	for _, action := range c.pending {
-		if !action.Unanswered() {
+		if !action.unanswered() {
 			f.awaited = append(f.awaited, action.ID)
 		}
 	}
@@ -87,7 +87,7 @@ func (f *follower) choose() {
 		action := c.named[nameKey{kindAction, id}]
 		return action == nil || !action.Action.Durable || only != nil && action.Message != only
 	})
-	if turn := f.Turn(); turn != nil && hasEnded(turn.Status) && len(f.awaited) > 0 {
+	if turn := f.turn(); turn != nil && hasEnded(turn.Status) && len(f.awaited) > 0 {
 		f.before = turn.Order
 	}
 	// The turn that goes on with the reply may have begun, and said nothing yet.
@@ -99,16 +99,16 @@ func (f *follower) choose() {
 // pinned returns the reply that the request names, if the session has it.
 func (f *follower) pinned() *chatMessage { return f.c.replies[f.plan.request.held.id] }
 
-// Turn returns the turn that is followed now, or nil.
-func (f *follower) Turn() *chatTurn {
+// turn returns the turn that is followed now, or nil.
+func (f *follower) turn() *chatTurn {
 	if len(f.turns) == 0 {
 		return nil
 	}
 	return f.c.turns[f.turns[0]]
 }
 
-// Reply returns the reply of the turn that is followed now, or nil if it has none yet.
-func (f *follower) Reply() *chatMessage {
+// reply returns the reply of the turn that is followed now, or nil if it has none yet.
+func (f *follower) reply() *chatMessage {
 	if reply := f.pinned(); reply != nil {
 		return reply
 	}
@@ -124,7 +124,7 @@ func (f *follower) Reply() *chatMessage {
 
 // group returns the followed turn's group. For a runtime that answers without starting turns, it is the rows of no turn.
 func (f *follower) group() *group {
-	turn := f.Turn()
+	turn := f.turn()
 	switch {
 	case turn == nil && len(f.turns) > 0:
 		return nil
@@ -136,8 +136,8 @@ func (f *follower) group() *group {
 	return turn.group
 }
 
-// Advance moves on to the next turn to follow, if the current one is over and there is one.
-func (f *follower) Advance() bool {
+// advance moves on to the next turn to follow, if the current one is over and there is one.
+func (f *follower) advance() bool {
 	if outcome, _ := f.turnOutcome(); !f.idle && outcome != projection.Completed && outcome != projection.Canceled {
 		return false
 	}
@@ -159,9 +159,9 @@ func (f *follower) Advance() bool {
 	return false
 }
 
-// Outcome says where the response stands and, if it ends badly, why: Running, Completed, Canceled, Failed, or Stale if the
+// outcome says where the response stands and, if it ends badly, why: Running, Completed, Canceled, Failed, or Stale if the
 // runtime was lost or replaced.
-func (f *follower) Outcome() (projection.Status, string) {
+func (f *follower) outcome() (projection.Status, string) {
 	if f.idle {
 		return projection.Running, ""
 	}
@@ -181,7 +181,7 @@ func (f *follower) underway(id string) bool {
 	if action == nil {
 		return false
 	}
-	approved, _ := action.Verdict()
+	approved, _ := action.verdict()
 	return action.Action.Status == projection.Pending || approved && action.Call != nil && !hasEnded(action.Call.Tool.Status)
 }
 
@@ -192,7 +192,7 @@ const (
 )
 
 func (f *follower) turnOutcome() (projection.Status, string) {
-	if len(f.turns) > 0 && f.Turn() == nil { // a rewind has withdrawn it
+	if len(f.turns) > 0 && f.turn() == nil { // a rewind has withdrawn it
 		return projection.Canceled, ""
 	}
 	g := f.group()

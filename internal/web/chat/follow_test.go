@@ -17,10 +17,10 @@ func TestAnAnswerIsNotAwaitedOnALaterRequestWithTheSameID(t *testing.T) {
 	state := asking(1)
 	f := follower{c: New(state), plan: new(Plan)}
 	f.plan.Recorded(Answer{Action: &state.Actions[0], id: "p"})
-	if f.Ready() {
+	if f.isReady() {
 		t.Fatal("the response began before the state showed its answer")
 	}
-	if f.c.Reset(asking(9)); !f.Ready() {
+	if f.c.Reset(asking(9)); !f.isReady() {
 		t.Error("the response waits for an answer to a request that came after a rewind")
 	}
 }

@@ -80,15 +80,15 @@ func hasEnded(status projection.Status) bool {
 	return false
 }
 
-// Unanswered reports whether an action still waits for a person.
-func (it *chatItem) Unanswered() bool {
+// unanswered reports whether an action still waits for a person.
+func (it *chatItem) unanswered() bool {
 	return it.Action.Status == projection.Pending && it.Action.Answer == nil
 }
 
-// IsApproval reports whether an action is answered with yes or no. Any other is a question, answered with a value.
-func (it *chatItem) IsApproval() bool {
+// isApproval reports whether an action is answered with yes or no. Any other is a question, answered with a value.
+func (it *chatItem) isApproval() bool {
 	kind := it.Action.ActionType
-	if it.IsDelegation() {
+	if it.isDelegation() {
 		return false
 	}
 	for _, word := range []string{"confirm", "approv", "permission", "tool"} {
@@ -99,13 +99,13 @@ func (it *chatItem) IsApproval() bool {
 	return kind == "" && !asksForValue(jsonx.Value(it.Action.Request).Object())
 }
 
-// IsDelegation reports whether an action asks the client to run a call and send its result.
-func (it *chatItem) IsDelegation() bool {
+// isDelegation reports whether an action asks the client to run a call and send its result.
+func (it *chatItem) isDelegation() bool {
 	return it.Action.ActionType == envelope.ActionClientTool && it.Call != nil
 }
 
 // awaitsClient reports whether an item is a call that the client has yet to run.
-func (it *chatItem) awaitsClient() bool { return it.Delegation != nil && it.Delegation.Unanswered() }
+func (it *chatItem) awaitsClient() bool { return it.Delegation != nil && it.Delegation.unanswered() }
 
 // onlyFiles reports whether a text is there only to carry files, which have an item of their own.
 func (it *chatItem) onlyFiles() bool {
@@ -134,8 +134,8 @@ func asksForValue(request jsonx.Object) bool {
 		request.Get("responseSchema", "requested_schema").Object().Get("type") != nil
 }
 
-// Verdict returns how an approval was decided: by the runtime's own report, or else by the answer that was accepted.
-func (it *chatItem) Verdict() (approved, decided bool) {
+// verdict returns how an approval was decided: by the runtime's own report, or else by the answer that was accepted.
+func (it *chatItem) verdict() (approved, decided bool) {
 	decision := it.Action.Decision
 	if decision == "" && it.Action.Answer != nil {
 		decision = it.Action.Answer.Decision
@@ -149,26 +149,26 @@ func (it *chatItem) Verdict() (approved, decided bool) {
 	return false, false
 }
 
-// Question returns the words with which an action asks.
-func (it *chatItem) Question() string {
+// question returns the words with which an action asks.
+func (it *chatItem) question() string {
 	if text := jsonx.Value(it.Action.Request).Object().Text("prompt", "message"); text != "" {
 		return text
 	}
 	return it.Action.Title
 }
 
-// HasInput reports whether a call's arguments are as whole as they will get.
-func (it *chatItem) HasInput() bool {
+// hasInput reports whether a call's arguments are as whole as they will get.
+func (it *chatItem) hasInput() bool {
 	return len(it.Tool.Input) > 0 || it.Tool.InputRef != "" && !it.Streaming || it.Tool.Status != projection.Running
 }
 
-// InputVersion changes when the arguments do.
-func (it *chatItem) InputVersion() string {
+// inputVersion changes when the arguments do.
+func (it *chatItem) inputVersion() string {
 	return string(it.Tool.Input) + it.Tool.InputPreview + it.Tool.InputRef
 }
 
-// OutputVersion changes when the result or the way the call ended does. It is empty while the call has not ended.
-func (it *chatItem) OutputVersion() string {
+// outputVersion changes when the result or the way the call ended does. It is empty while the call has not ended.
+func (it *chatItem) outputVersion() string {
 	if !hasEnded(it.Tool.Status) {
 		return ""
 	}

@@ -18,10 +18,10 @@ func TestAnActionWithNoTypeIsAQuestionIfItAsksForAValue(t *testing.T) {
 		`{"input":{"questions":[{}]}}`:           false,
 	} {
 		item := chatItem{Action: &projection.Action{Request: []byte(request)}}
-		if item.IsApproval() != approval {
+		if item.isApproval() != approval {
 			t.Errorf("%s: an approval is %t, want %t", request, !approval, approval)
 		}
-		if item.Action.ActionType = "tool_confirmation"; !item.IsApproval() {
+		if item.Action.ActionType = "tool_confirmation"; !item.isApproval() {
 			t.Errorf("%s: a tool_confirmation is no approval", request)
 		}
 	}

@@ -31,9 +31,9 @@ type Request struct {
 	// ReadOnly says that the caller may not send prompts, so a request that could be a mere attach is one.
 	ReadOnly bool
 
-	prompts   []UserMessage // the user's messages after the last one of the agent
+	prompts   []userMessage // the user's messages after the last one of the agent
 	responses []actionResponse
-	context   jsonx.Object // what the request has for the runtime besides
+	context   jsonx.Object // the request's other members, which the runtime gets as metadata
 
 	// AI SDK: the reply that the response is written into, and the client's last reply if it holds that unfinished.
 	aiSDK       bool
@@ -51,8 +51,8 @@ type heldReply struct {
 	steps    int
 }
 
-// UserMessage is one message of the user.
-type UserMessage struct {
+// userMessage is one message of the user.
+type userMessage struct {
 	ID, Text string
 	Files    []envelope.Attachment
 
@@ -92,7 +92,7 @@ type Answer struct {
 
 // Prompt is a prompt to record.
 type Prompt struct {
-	UserMessage
+	userMessage
 	Metadata json.RawMessage
 	// Replaces names the prompt that an edit withdraws. Again says that the edit brings nothing new.
 	Replaces string
@@ -125,7 +125,7 @@ func (c *Conversation) Plan(in Request) (*Plan, error) {
 	plan.request.prompts, plan.request.responses, plan.request.context = nil, nil, nil
 	// A client repeats the shared state that it was sent. However large the runtime has made that, prompts must fit.
 	if state := in.context.Get("state"); len(state) > envelope.MaxInputBytes/2 && len(c.appState) > 0 && jsonx.Equal(state, jsonx.Value(c.appState)) {
-		in.context = slices.DeleteFunc(in.context, func(m jsonx.Member) bool { return string(m.Name) == "state" })
+		in.context = in.context.Set("state", nil)
 	}
 	for _, r := range in.responses {
 		answer, err := c.planAnswer(r)
@@ -138,7 +138,7 @@ func (c *Conversation) Plan(in Request) (*Plan, error) {
 		}
 	}
 	for i, m := range in.prompts {
-		prompt := Prompt{UserMessage: m, Metadata: metadataOf(in.context, m.own), Optional: i < len(in.prompts)-1}
+		prompt := Prompt{userMessage: m, Metadata: metadataOf(in.context, m.own), Optional: i < len(in.prompts)-1}
 		known := c.named[nameKey{kindPrompt, m.ID}]
 		switch {
 		case prompt.Optional && (known != nil || m.fault != nil):
@@ -167,7 +167,7 @@ func (c *Conversation) Plan(in Request) (*Plan, error) {
 
 // asksAnew reports whether a request's last message, which the session has, is an edit or asks for another reply. If not,
 // the request is a repeat or a reconnect.
-func (c *Conversation) asksAnew(in Request, m UserMessage, known *chatItem) bool {
+func (c *Conversation) asksAnew(in Request, m userMessage, known *chatItem) bool {
 	switch {
 	case m.regenerate || !m.sameAs(known):
 		return true
@@ -178,7 +178,7 @@ func (c *Conversation) asksAnew(in Request, m UserMessage, known *chatItem) bool
 	return m.answered && m.promptID == known.Part.SourceEventID && !in.ReadOnly && (in.Wait == nil || !*in.Wait)
 }
 
-func (m *UserMessage) sameAs(known *chatItem) bool {
+func (m *userMessage) sameAs(known *chatItem) bool {
 	return m.Text == string(known.Text) && slices.EqualFunc(m.Files, known.Files, isSameFile)
 }
 
@@ -193,7 +193,7 @@ func (c *Conversation) lastPrompt() *chatItem {
 
 func metadataOf(context jsonx.Object, own jsonx.Value) json.RawMessage {
 	if own.Present() {
-		context = slices.Clone(context).Set("message", own)
+		context = context.Set("message", own)
 	}
 	if len(context) == 0 {
 		return nil
@@ -221,23 +221,23 @@ func (c *Conversation) planAnswer(r actionResponse) (*Answer, error) {
 	}
 	if item == nil {
 		return nil, fmt.Errorf("%w: %.80q", ErrUnknownAction, r.ID)
-	} else if !item.Unanswered() {
+	} else if !item.unanswered() {
 		return nil, nil
 	}
 	answer := &Answer{Action: item.Action, Text: r.Reason, Optional: r.Optional, id: item.ID}
 	switch {
 	case r.Failed:
 		answer.Decision = envelope.DecisionDeny
-	case item.IsDelegation() && r.CallID != "":
+	case item.isDelegation() && r.CallID != "":
 		answer.Decision, answer.Value, answer.Text = envelope.DecisionAnswer, r.Value, ""
-	case !item.IsApproval() && len(r.Value) > 0:
+	case !item.isApproval() && len(r.Value) > 0:
 		answer.Decision, answer.Value = envelope.DecisionAnswer, r.Value
 		if kind := jsonx.Value(item.Action.Request).Object().Get("responseSchema").Object().Text("type"); kind != "" && kind != "string" {
 			answer.Value = json.RawMessage(unquoteJSON(jsonx.Value(r.Value)))
 		}
 	case r.Approved != nil && !*r.Approved:
 		answer.Decision = envelope.DecisionDeny
-	case !item.IsApproval():
+	case !item.isApproval():
 		return nil, fmt.Errorf("%w: %.80q is a question, and the response has no value", ErrInvalid, item.ID)
 	case r.Approved == nil:
 		return nil, fmt.Errorf(`%w: %.80q is an approval; answer it with {"approved": true} or {"approved": false}`, ErrInvalid, item.ID)
@@ -281,7 +281,7 @@ func (c *Conversation) Superseded(p *Plan) (denials []Answer) {
 
 func (c *Conversation) supersedes(p *Plan, action *chatItem) bool {
 	prompt := c.promptOf(p)
-	if prompt == nil || p.request.ReadOnly || !action.IsDelegation() && (!p.request.aiSDK || !action.IsApproval()) {
+	if prompt == nil || p.request.ReadOnly || !action.isDelegation() && (!p.request.aiSDK || !action.isApproval()) {
 		return false
 	}
 	earlier, later := action.Message.group.turn, prompt.Message.group.turn

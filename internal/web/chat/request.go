@@ -54,9 +54,7 @@ func ParseAISDK(body []byte) (chatID string, in Request, err error) {
 	} else if regenerates {
 		return "", in, fmt.Errorf("%w: only a reply that follows a user message can be regenerated", ErrInvalid)
 	}
-	extra := slices.DeleteFunc(slices.Clone(request), func(m jsonx.Member) bool {
-		return slices.Contains([]string{"id", "messages", "trigger", "messageId"}, string(m.Name))
-	})
+	extra := request.Set("id", nil).Set("messages", nil).Set("trigger", nil).Set("messageId", nil)
 	if len(extra) > 0 {
 		in.context = in.context.Set("body", extra.Append(nil))
 	}
@@ -126,7 +124,7 @@ func ParseAGUI(body []byte) (in Request, err error) {
 		own := message.Get("metadata").Object()
 		facts := own.Get("agentfold").Object()
 		prompt.promptID, prompt.answered, prompt.named = facts.Text("promptId"), facts.Get("answered").True(), true
-		if own = slices.DeleteFunc(own, func(m jsonx.Member) bool { return string(m.Name) == "agentfold" }); len(own) > 0 {
+		if own = own.Set("agentfold", nil); len(own) > 0 {
 			prompt.own = own.Append(nil)
 		}
 		in.prompts = append(in.prompts, prompt)
@@ -194,8 +192,8 @@ func parseBody(body []byte, lists ...string) (jsonx.Object, error) {
 }
 
 // readUserMessage reads a user's content, which is text or a list of parts in both protocols.
-func readUserMessage(id string, content jsonx.Value) UserMessage {
-	m := UserMessage{ID: id, Text: content.Text()}
+func readUserMessage(id string, content jsonx.Value) userMessage {
+	m := userMessage{ID: id, Text: content.Text()}
 	var texts []string
 	for _, value := range content.Items() {
 		if part := value.Object(); part.Text("type") == "text" {
