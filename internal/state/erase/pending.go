@@ -75,7 +75,7 @@ func (p *Pending) Finish(ctx context.Context, st *store.Store) error {
 	if p.Event != "" {
 		// Events that were published since the deletion are a new session. A late marker would delete that too, so it is
 		// written only if the session is still empty.
-		if err = st.AppendFirst(ctx, p.Session, []byte(p.Event)); errors.Is(err, store.ErrConflict) {
+		if err = st.NewAtomicAppend(p.Session, 0).Commit(ctx, []byte(p.Event)); errors.Is(err, store.ErrConflict) {
 			err = nil
 		}
 	}

@@ -43,6 +43,8 @@ func (a *AtomicAppend) next(data []byte, batched bool) *nats.Msg {
 	msg := &nats.Msg{Subject: a.store.NS.Events(a.session), Data: data, Header: nats.Header{}}
 	if a.count++; a.count == 1 {
 		msg.Header.Set(jetstream.ExpectedLastSubjSeqHeader, strconv.FormatUint(a.after, 10))
+		// A cluster of nats-server 2.12.2 would otherwise look for the subject before its transform, and never find it.
+		msg.Header.Set(jetstream.ExpectedLastSubjSeqSubjHeader, a.store.Log.Stored(a.session))
 	}
 	if batched {
 		msg.Header.Set("Nats-Batch-Id", a.id)

@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strconv"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -192,13 +193,14 @@ func (s *Store) Append(ctx context.Context, session, msgID string, data []byte) 
 	return s.publishOnce(ctx, s.NS.LogStream(), s.NS.Events(session), msgID, data, nats.Header{})
 }
 
-// AppendFirst stores a message in a session's log only if that is empty, and otherwise returns ErrConflict.
-func (s *Store) AppendFirst(ctx context.Context, session string, data []byte) error {
-	_, err := s.publishOnce(ctx, s.NS.LogStream(), s.NS.Events(session), "", data, nats.Header{jetstream.ExpectedLastSubjSeqHeader: {"0"}})
-	if errorCode(err) == codeWrongSequence {
-		return ErrConflict
+// AppendAfter is Append, but returns ErrConflict unless the message directly follows the session's message at a sequence.
+// A cluster of nats-server 2.12.2 always refuses it, since that looks for the subject before its transform.
+func (s *Store) AppendAfter(ctx context.Context, session string, after uint64, data []byte) (seq uint64, err error) {
+	header := nats.Header{jetstream.ExpectedLastSubjSeqHeader: {strconv.FormatUint(after, 10)}}
+	if seq, err = s.publishOnce(ctx, s.NS.LogStream(), s.NS.Events(session), "", data, header); errorCode(err) == codeWrongSequence {
+		err = ErrConflict
 	}
-	return err
+	return seq, err
 }
 
 // StoredSince reports whether a message that a stream stored at one time came after another time. A message that seems to

@@ -97,6 +97,17 @@ type Servers struct {
 // Cluster starts a cluster and waits until it has a leader. config is added to each node's configuration file.
 func Cluster(t testing.TB, size int, config ...string) *Servers {
 	t.Helper()
+	return startCluster(t, NATSBinary(t), size, config)
+}
+
+// ReleaseCluster starts a cluster of three nodes, of a release as for Release.
+func ReleaseCluster(t testing.TB, which string) *Servers {
+	t.Helper()
+	return startCluster(t, Need(t, "nats-server-"+which), 3, nil)
+}
+
+func startCluster(t testing.TB, binary string, size int, config []string) *Servers {
+	t.Helper()
 	c := &Servers{endpoint: endpoint{t: t}}
 	var listens, routes, urls []string
 	for i := range size {
@@ -106,6 +117,7 @@ func Cluster(t testing.TB, size int, config ...string) *Servers {
 	for i := range size {
 		cluster := fmt.Sprintf("cluster { name: test, listen: %q, routes: [%s] }\n", listens[i], strings.Join(routes, ", "))
 		n := newNode(t, fmt.Sprint("n", i), cluster+strings.Join(config, "\n"))
+		n.binary = binary
 		n.Start()
 		c.Nodes, urls = append(c.Nodes, n), append(urls, n.URL)
 	}
