@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -72,6 +73,7 @@ type Client struct {
 	watches    watch.Hub
 	replays    replay.Pager
 
+	claims sync.Map // for each session in which a pool of this client runs a turn, the log sequence of its claim
 	store  atomic.Pointer[store.Store]
 	scoped atomic.Bool // the NATS user has turned out not to be allowed to read the log
 }

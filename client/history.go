@@ -48,9 +48,12 @@ type ToolCall struct {
 }
 
 // History returns the main agent's conversation in a thread, by default the main one, as far as the snapshot has it. That
-// includes every turn whose claim has won. Each turn's messages are together, and inputs and outputs are whole. It leaves
+// includes every turn that this client runs. Each turn's messages are together, and inputs and outputs are whole. It leaves
 // out reasoning, what was retracted, and the prompts that have not run.
 func (c *Client) History(ctx context.Context, session string, threadID ...string) ([]Message, error) {
+	if claimedAt, running := c.claims.Load(session); running {
+		return c.historyThrough(ctx, session, lastOf(threadID), claimedAt.(uint64))
+	}
 	head, err := c.Snapshot(ctx, session)
 	if err != nil {
 		return nil, err
@@ -61,24 +64,30 @@ func (c *Client) History(ctx context.Context, session string, threadID ...string
 // History returns the conversation in the turn's thread as Client.History does. Unless the turn resumes, that ends with
 // its prompt.
 func (t *Turn) History(ctx context.Context) ([]Message, error) {
-	c, session := t.session.client, t.session.ID()
-	through := t.claimedAt // a verdict is announced once the snapshot has the claim
+	through := t.claimedAt
 	if through == 0 {
 		var err error
 		if through, err = t.session.pub.Flush(ctx); err != nil {
 			return nil, err
 		}
 	}
+	return t.session.client.historyThrough(ctx, t.session.ID(), t.delta.ThreadID, through)
+}
+
+// historyThrough returns the conversation once the snapshot has reached a sequence of the log.
+func (c *Client) historyThrough(ctx context.Context, session, threadID string, through uint64) ([]Message, error) {
 	var head *snapshot.Head
-	err := retry.Backoff{Min: 5 * time.Millisecond, Max: time.Second}.Do(ctx, func() (again bool, err error) {
+	err := retry.Backoff{Min: time.Millisecond, Max: time.Second}.Do(ctx, func() (again bool, err error) {
 		// A scoped read needs only a runtime's permissions, but may be answered by a replica that lags.
-		head, err = sessions.Read(ctx, c.names.Scoped(), session)
+		if head, err = sessions.ReadHead(ctx, c.names.Scoped(), session); err == nil && head.Log.Seq >= through && !head.Complete {
+			head, err = sessions.Read(ctx, c.names.Scoped(), session)
+		}
 		return errors.Is(err, store.ErrNotFound) || err == nil && head.Log.Seq < through, err
 	})
 	if err != nil {
 		return nil, err
 	}
-	return c.history(ctx, session, &head.State, t.delta.ThreadID)
+	return c.history(ctx, session, &head.State, threadID)
 }
 
 // history returns a state's conversation, with the inputs and outputs of which its rows have only previews.

@@ -57,7 +57,7 @@ func (c *Client) Serve(ctx context.Context, p Pool, handle func(context.Context,
 	defer release()
 	options := pool.Options{
 		Scope: subjects.Scope{All: p.Prefix == "" && len(p.Sessions) == 0, Prefix: p.Prefix, Sessions: p.Sessions},
-		Name:  p.Name, Lease: p.Lease, MaxAttempts: p.MaxAttempts, Concurrency: p.Concurrency,
+		Name:  p.Name, Lease: p.Lease, MaxAttempts: p.MaxAttempts, Concurrency: p.Concurrency, Early: true,
 	}
 	guarded, done := c.denials.Guard(ctx, `Subscription to "`+string(c.ns)+".epoch.", "$JS.ACK."+c.ns.OffersStream())
 	return done(pool.Serve(guarded, c.names, options, func(claim *pool.Claim) { c.runClaim(turns, claim, handle) }))
@@ -67,7 +67,9 @@ func (c *Client) Serve(ctx context.Context, p Pool, handle func(context.Context,
 func (c *Client) runClaim(ctx context.Context, claim *pool.Claim, handle func(context.Context, *Turn) error) {
 	s, err := c.newSession(claim.Item.SessionID, claim.Runtime)
 	s.listener.since, s.listener.delay = claim.Since, listenDelay
+	c.claims.Store(s.ID(), claim.Seq)
 	defer func() {
+		c.claims.CompareAndDelete(s.ID(), claim.Seq)
 		s.listener.stop(errTurnEnded)
 		// Close waits through an outage, so that a finished turn is not lost, but not for long past the drain.
 		ctx, cancel := syncx.Linger(ctx, time.Second)

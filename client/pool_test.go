@@ -15,6 +15,8 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/agentfold/agentfold/client"
+	"github.com/agentfold/agentfold/envelope"
+	"github.com/agentfold/agentfold/internal/storage/eventlog"
 	"github.com/agentfold/agentfold/internal/storage/store"
 	"github.com/agentfold/agentfold/internal/testkit/testbed"
 	"github.com/agentfold/agentfold/internal/worker/ops"
@@ -349,11 +351,81 @@ func TestAPromptThatWasDeletedIsRefused(t *testing.T) {
 	}
 }
 
-func TestLostOffersAreWrittenAgain(t *testing.T) {
-	d := deploy(t)
+// offerWithNoWorker stops the worker once it has offered a prompt in the session "s".
+func (d *deployment) offerWithNoWorker() {
 	d.prompt("s", "one")
 	d.untilTurns("s", projection.Queued)
 	d.stopWorker()
+}
+
+// refreshOffer makes the stored offer of the session "s" look as new as one that a worker has just written.
+func (d *deployment) refreshOffer() {
+	var offer envelope.Offer
+	st := d.store()
+	stored, _, err := st.Offers.Get(d.ctx, "s")
+	d.ok(errors.Join(err, json.Unmarshal(stored, &offer)))
+	offer.AsOf.Time = time.Now()
+	d.ok(st.Offers.Put(d.ctx, "s", must(json.Marshal(offer))(d)))
+}
+
+func TestAClaimThatDirectlyFollowsItsOfferNeedsNoVerdict(t *testing.T) {
+	d := deploy(t)
+	d.offerWithNoWorker()
+	d.refreshOffer()
+	started, histories := make(chan string, 1), make(chan []client.Message, 1)
+	var replica atomic.Pointer[client.Client]
+	c, _ := d.replica(client.Pool{}, func(ctx context.Context, turn *client.Turn) error {
+		started <- turn.Prompt
+		testbed.Eventually(t, func() bool { return replica.Load() != nil }, "the replica's client")
+		histories <- must(replica.Load().History(ctx, "s"))(d)
+		return nil
+	})
+	replica.Store(c)
+	testbed.Receive(t, started, "one")
+	d.startWorker()
+	if history := <-histories; len(history) != 1 || history[0].Text != "one" {
+		t.Errorf("the history is %+v; it should wait until the snapshot has the claim", history)
+	}
+	d.untilTurns("s", projection.Completed)
+}
+
+func TestAnOfferThatTheLogHasPassedRunsNothing(t *testing.T) {
+	d := deploy(t)
+	d.offerWithNoWorker()
+	d.ok(d.client.Cancel(d.ctx, "s", client.Cancel{}))
+	d.refreshOffer()
+	var ran ledger
+	d.replica(client.Pool{}, ran.echo)
+	st := d.store()
+	testbed.Eventually(t, func() bool {
+		last, err := eventlog.Last(d.ctx, st, "s")
+		return err == nil && strings.Contains(string(last.Data), envelope.TurnClaimed)
+	}, "the replica to claim the prompt")
+	d.startWorker()
+	d.prompt("s", "two")
+	d.untilTurns("s", projection.Canceled, projection.Completed)
+	if runs := ran.with(""); !slices.Equal(runs, []string{"two"}) {
+		t.Errorf("the replica ran %q", runs)
+	}
+}
+
+func TestTwoSuspendedTurnsBothGoOn(t *testing.T) {
+	d := deploy(t)
+	for range 2 {
+		session, turn := d.startTurn(d.client, "s")
+		d.ok(errors.Join(turn.Suspend(d.ctx, map[string]any{"prompt": "Go on?"}), session.Close(d.ctx)))
+	}
+	actions := d.untilTurns("s", projection.Waiting, projection.Waiting).Actions
+	d.replica(client.Pool{}, func(context.Context, *client.Turn) error { return nil })
+	must(d.client.Answer(d.ctx, "s", actions[0].ActionID, client.Answer{Decision: client.Allow}))(d)
+	d.untilTurns("s", projection.Completed, projection.Waiting)
+	must(d.client.Answer(d.ctx, "s", actions[1].ActionID, client.Answer{Decision: client.Allow}))(d)
+	d.untilTurns("s", projection.Completed, projection.Completed)
+}
+
+func TestLostOffersAreWrittenAgain(t *testing.T) {
+	d := deploy(t)
+	d.offerWithNoWorker()
 	st := d.store()
 	d.ok(st.JS.DeleteStream(d.ctx, st.Offers.Stream))
 	d.startWorker()

@@ -36,7 +36,7 @@ type Offer struct {
 	// Waiting counts the prompts, and the answers to durable requests. Since is when the oldest was logged.
 	Waiting int       `json:"waiting"`
 	Since   time.Time `json:"since,omitzero"`
-	// Item is the one that a new runtime can claim now. It is nil while the session is busy.
+	// Item is the one for which a new runtime's claim wins if it directly follows AsOf. It is nil while the session is busy.
 	Item *InboxItem `json:"item,omitempty"`
 	// Held says that an idle runtime still has its lease on the session, and may be about to claim the item.
 	Held bool `json:"held,omitzero"`

@@ -44,7 +44,8 @@ func (p claims) Judge(a *sequencer.Arrival, newEpoch bool) (verdict, reason stri
 		runs := func(runtimeID string) bool {
 			return runtimeID == other.RuntimeID && (runtimeID != e.RuntimeID || a.Payload.Get("serial").True())
 		}
-		return other != turn && other.isSuspended() || p.seq.Working(runs)
+		// Two suspended turns would otherwise wait for each other.
+		return other.isSuspended() && !turn.isSuspended() || p.seq.Working(runs)
 	}
 	if p.openTurn(blocks) != nil || newEpoch && p.seq.Working(anyRuntime) {
 		return envelope.ClaimBusy, "the session has other work open"
@@ -54,6 +55,17 @@ func (p claims) Judge(a *sequencer.Arrival, newEpoch bool) (verdict, reason stri
 		return envelope.ClaimBusy, "an older prompt waits"
 	}
 	return envelope.ClaimWon, ""
+}
+
+// claimable reports whether a claim for an input would win under a new epoch, if it were the next event. Runtimes rely on
+// an offer for exactly that, so this asks Judge and has no rules of its own.
+func (p *Projector) claimable(r *inputRow) bool {
+	claim := &sequencer.Arrival{Event: &envelope.Event{Type: envelope.TurnClaimed, TurnID: r.Item.TurnID, ActionID: r.Item.ActionID}}
+	if verdict, _ := (claims{p}).Judge(claim, true); verdict != envelope.ClaimWon {
+		return false
+	}
+	claimed, _ := p.claimedInput(claim, p.turnOf(r))
+	return claimed == r
 }
 
 // claimedInput returns the prompt or the answer that a claim is for, and whether that waits. A prompt that the projector

@@ -1,7 +1,6 @@
 package projection
 
 import (
-	"cmp"
 	"strconv"
 	"time"
 
@@ -143,13 +142,12 @@ func (p *Projector) openTurn(fits func(*nodeRow) bool) *nodeRow {
 
 func (r *nodeRow) isSuspended() bool { return r.Status == Waiting && r.Durable }
 
-// oldestInput returns the oldest waiting input of a kind that can be offered, or nil. With a turn, it is that turn's.
-func (p *Projector) oldestInput(kind string, turn *nodeRow) *inputRow {
+// oldestInput returns the oldest waiting input of a kind that can be offered and fits, or nil. fits may be nil.
+func (p *Projector) oldestInput(kind string, fits func(*inputRow) bool) *inputRow {
 	var oldest *inputRow
 	for _, record := range p.rows.Peek(group{Kind: waitingInput}) {
 		r := record.(*inputRow)
-		if r.Item.Kind == kind && !r.Imported && (turn == nil || r.Item.TurnID == turn.NodeID) && (oldest == nil || r.Of < oldest.Of) &&
-			p.turnOf(r) != nil {
+		if r.Item.Kind == kind && !r.Imported && (oldest == nil || r.Of < oldest.Of) && p.turnOf(r) != nil && (fits == nil || fits(r)) {
 			oldest = r
 		}
 	}
@@ -158,13 +156,13 @@ func (p *Projector) oldestInput(kind string, turn *nodeRow) *inputRow {
 
 // nextInput returns what a runtime of a new epoch can claim now, or nil.
 func (p *Projector) nextInput() *inputRow {
-	if p.seq.Working(anyRuntime) {
-		return nil
+	if answer := p.oldestInput(envelope.InboxAnswer, p.claimable); answer != nil {
+		return answer
 	}
-	if turn := p.openTurn((*nodeRow).isSuspended); turn != nil {
-		return p.oldestInput(envelope.InboxAnswer, turn)
+	if prompt := p.oldestInput(envelope.InboxPrompt, nil); prompt != nil && p.claimable(prompt) {
+		return prompt
 	}
-	return cmp.Or(p.oldestInput(envelope.InboxAnswer, nil), p.oldestInput(envelope.InboxPrompt, nil))
+	return nil
 }
 
 func anyRuntime(string) bool { return true }

@@ -84,15 +84,16 @@ func Repair(ctx context.Context, st *store.Store, id string, cause error, trimme
 }
 
 // replace is Commit for a rebuild.
-func (w *Writer) replace(ctx context.Context) (err error) {
+func (w *Writer) replace(ctx context.Context) error {
 	var head []byte
-	write := func() error {
+	saveOnce := func() (_ []byte, err error) {
 		if head == nil {
-			if head, err = w.save(ctx, nil); err != nil {
-				return err
-			}
+			head, err = w.save(ctx, nil)
 		}
-		if err := w.writeHead(ctx, head); err != nil {
+		return head, err
+	}
+	write := func() error {
+		if err := w.writeHead(ctx, saveOnce); err != nil {
 			return err
 		}
 		return w.writeSummaryIfDue(ctx)

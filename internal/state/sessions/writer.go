@@ -24,7 +24,7 @@ var ErrOutdated = errors.New("an older projector wrote the snapshot")
 // Hooks are what a Writer tells its owner. Each may be nil.
 type Hooks struct {
 	Observe Observer
-	// BeforeCommit is called before anything but pages is written. An error stops the commit.
+	// BeforeCommit is called before a commit writes anything. An error stops the commit.
 	BeforeCommit func() error
 	// Forwarded is told how many items a commit has put into the inbox.
 	Forwarded func(items int)
@@ -145,11 +145,7 @@ func (w *Writer) Commit(ctx context.Context) error {
 	if w.dirty {
 		buffer := headBuffers.Get().(*[snapshot.MaxHeadBytes]byte)
 		defer headBuffers.Put(buffer)
-		head, err := w.save(ctx, buffer[:0])
-		if err == nil {
-			err = w.writeHead(ctx, head)
-		}
-		if err != nil {
+		if err := w.writeHead(ctx, func() ([]byte, error) { return w.save(ctx, buffer[:0]) }); err != nil {
 			return err
 		}
 	} else if err := w.writeOffer(ctx); err != nil {
@@ -158,21 +154,25 @@ func (w *Writer) Commit(ctx context.Context) error {
 	return w.writeSummaryIfDue(ctx)
 }
 
-// writeHead fills the inbox and writes the offer first: once the stored head has passed an answer or a prompt, nobody
-// folds that again.
-func (w *Writer) writeHead(ctx context.Context, head []byte) error {
+// writeHead writes the offer and fills the inbox before the head: once the stored head has passed an answer or a prompt,
+// nobody folds that again. The offer even comes before save, since a runtime waits for it.
+func (w *Writer) writeHead(ctx context.Context, save func() (head []byte, err error)) error {
 	if w.hooks.BeforeCommit != nil {
 		if err := w.hooks.BeforeCommit(); err != nil {
 			return err
 		}
 	}
+	offered := w.offer.revision
+	if err := w.writeOffer(ctx); err != nil {
+		return err
+	}
+	head, err := save()
+	if err != nil {
+		return err
+	}
 	forwarded, err := w.inbox.Flush(ctx, w.st, w.id)
 	if forwarded > 0 && w.hooks.Forwarded != nil {
 		w.hooks.Forwarded(forwarded)
-	}
-	offered := w.offer.revision
-	if err == nil {
-		err = w.writeOffer(ctx)
 	}
 	if err != nil {
 		return err

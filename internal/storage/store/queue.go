@@ -35,8 +35,19 @@ type Delivery struct {
 // Ack says that the message is dealt with.
 func (d *Delivery) Ack() { d.reply("+ACK") }
 
-// Extend asks for another AckWait.
-func (d *Delivery) Extend() { d.reply("+WPI") }
+// Hold keeps the message from other readers until release is called.
+func (d *Delivery) Hold() (release func()) {
+	held, cancel := context.WithCancel(context.Background())
+	timer := time.AfterFunc(AckWait/3, func() {
+		for err := held.Err(); err == nil; err = retry.Sleep(held, AckWait/3) {
+			d.reply("+WPI")
+		}
+	})
+	return func() {
+		timer.Stop()
+		cancel()
+	}
+}
 
 // Return gives the message back, to be delivered again after a delay.
 func (d *Delivery) Return(delay time.Duration) { d.reply(fmt.Sprintf(`-NAK {"delay":%d}`, delay)) }

@@ -1,6 +1,6 @@
 // Package pool gets work for runtimes. A runtime claims a prompt, or the answer to a durable request, by an event in the
-// session's log. The fold accepts the first claim, and a worker announces its verdict. Offers only say what is worth
-// claiming, so one that is repeated or out of date does no harm.
+// session's log. The fold accepts the first claim, and a worker announces its verdict. An offer says which claim would win
+// at one place in the log, so one that is repeated or out of date does no harm.
 package pool
 
 import (
@@ -65,21 +65,32 @@ type Claim struct {
 
 // TryClaim claims a prompt or an answer once. It returns ErrTaken, ErrBusy or ErrFenced unless the claim wins.
 func TryClaim(ctx context.Context, st *store.Store, runtime Runtime, item envelope.InboxItem) (*Claim, error) {
-	return claim(ctx, st, runtime, item, false)
+	return (&claimant{st: st, runtime: runtime, item: item}).claim(ctx, false)
 }
 
 // AwaitClaim is TryClaim, but waits for as long as the session is busy.
 func AwaitClaim(ctx context.Context, st *store.Store, runtime Runtime, item envelope.InboxItem) (*Claim, error) {
-	return claim(ctx, st, runtime, item, true)
+	return (&claimant{st: st, runtime: runtime, item: item}).claim(ctx, true)
 }
 
-func claim(ctx context.Context, st *store.Store, runtime Runtime, item envelope.InboxItem, wait bool) (*Claim, error) {
+// claimant makes the claims of one runtime for one item.
+type claimant struct {
+	st      *store.Store
+	runtime Runtime
+	item    envelope.InboxItem
+	// winsAfter, if set, is the sequence up to which an offer had folded the session. A claim that the log stores directly
+	// after that has won, so the server's acknowledgement is its verdict.
+	winsAfter uint64
+	notices   chan envelope.Notice
+}
+
+func (c *claimant) claim(ctx context.Context, wait bool) (*Claim, error) {
+	item := c.item
 	if item.Kind != envelope.InboxPrompt && item.Kind != envelope.InboxAnswer {
 		return nil, fmt.Errorf("only a prompt or an answer can be claimed, and this is a %q", item.Kind)
 	}
-	runtime.Lease = cmp.Or(runtime.Lease, projection.DefaultLease)
-	c := &claimant{st: st, runtime: runtime, item: item, notices: make(chan envelope.Notice, 256)}
-	stop, err := Notices(st, item.SessionID, func(notice envelope.Notice) {
+	c.runtime.Lease, c.notices = cmp.Or(c.runtime.Lease, projection.DefaultLease), make(chan envelope.Notice, 64)
+	stop, err := Notices(c.st, item.SessionID, func(notice envelope.Notice) {
 		select {
 		case c.notices <- notice:
 		default: // the claim is sent again if this was its verdict
@@ -95,25 +106,17 @@ func claim(ctx context.Context, st *store.Store, runtime Runtime, item envelope.
 			if item.Kind == envelope.InboxPrompt {
 				item.Attempt = max(item.Attempt, 1)
 			}
-			return &Claim{Runtime: runtime, Item: item, Seq: seq}, nil
+			return &Claim{Runtime: c.runtime, Item: item, Seq: seq}, nil
 		}
 		if !wait || !errors.Is(err, ErrBusy) {
 			return nil, err
 		}
 		pause := retry.Backoff{Min: time.Second, Max: 30 * time.Second}
-		if runtime.Serial { // no notice tells of the end of its own turn while background work goes on
+		if c.runtime.Serial { // no notice tells of the end of its own turn while background work goes on
 			pause.Max = 5 * time.Second
 		}
 		c.awaitChange(ctx, pause.Delay(pauses))
 	}
-}
-
-// claimant makes the claims of one runtime for one item.
-type claimant struct {
-	st      *store.Store
-	runtime Runtime
-	item    envelope.InboxItem
-	notices chan envelope.Notice
 }
 
 func (c *claimant) newEvent() *envelope.Event {
@@ -153,8 +156,8 @@ func (c *claimant) decide(caller context.Context) (seq uint64, err error) {
 	var leaseEnd time.Time
 	for sends := 0; ctx.Err() == nil; sends++ {
 		sent := time.Now()
-		at, err := c.st.Append(ctx, c.item.SessionID, newLabel(), e.AppendJSON(nil))
-		if errors.Is(err, store.ErrUnavailable) || ctx.Err() != nil {
+		at, won, err := c.send(ctx, e)
+		if errors.Is(err, store.ErrUnavailable) || errors.Is(err, store.ErrConflict) || ctx.Err() != nil {
 			continue
 		} else if err != nil {
 			return 0, fmt.Errorf("claiming the turn: %w", err)
@@ -163,11 +166,14 @@ func (c *claimant) decide(caller context.Context) (seq uint64, err error) {
 			unbroken = at
 		}
 		leaseEnd = sent.Add(lease)
-		patience := min(retry.Backoff{Min: 500 * time.Millisecond, Max: 5 * time.Second}.Delay(sends), lease/3)
-		notice := c.await(ctx, patience, func(n envelope.Notice) bool {
-			return n.Claim == e.EventID && (n.Verdict != envelope.ClaimWon || n.Seq >= unbroken)
-		})
-		switch notice.Verdict {
+		verdict := envelope.ClaimWon
+		if !won {
+			patience := min(retry.Backoff{Min: 500 * time.Millisecond, Max: 5 * time.Second}.Delay(sends), lease/3)
+			verdict = c.await(ctx, patience, func(n envelope.Notice) bool {
+				return n.Claim == e.EventID && (n.Verdict != envelope.ClaimWon || n.Seq >= unbroken)
+			}).Verdict
+		}
+		switch verdict {
 		case envelope.ClaimWon:
 			if time.Until(leaseEnd) > lease/2 {
 				return seq, nil
@@ -181,6 +187,18 @@ func (c *claimant) decide(caller context.Context) (seq uint64, err error) {
 		}
 	}
 	return 0, fmt.Errorf("%w (%w)", context.Cause(caller), ErrUndecided)
+}
+
+// send appends a claim, and reports whether it is known to have won. Only the first send can use winsAfter, and it returns
+// store.ErrConflict if the session has gone on since.
+func (c *claimant) send(ctx context.Context, e *envelope.Event) (seq uint64, won bool, err error) {
+	after := c.winsAfter
+	if c.winsAfter = 0; after > 0 {
+		seq, err = c.st.AppendAfter(ctx, c.item.SessionID, after, e.AppendJSON(nil))
+	} else {
+		seq, err = c.st.Append(ctx, c.item.SessionID, "", e.AppendJSON(nil))
+	}
+	return seq, after > 0, err
 }
 
 // awaitChange waits until another claim has won or the session has become free, or for at most a time.

@@ -25,6 +25,8 @@ const (
 	DefaultConcurrency = 16
 	// headStart is how long an idle runtime that still holds a session gets to claim a prompt before a pool does.
 	headStart = 250 * time.Millisecond
+	// freshOffer is the age up to which an offer's sequence is trusted. An older one may be of a log that has been replaced.
+	freshOffer = 5 * time.Second
 	// ClockSkew is how far the clocks of the servers that lead the log and the inboxes may be apart.
 	ClockSkew = 10 * time.Minute
 )
@@ -36,6 +38,8 @@ type Options struct {
 	Lease       time.Duration
 	MaxAttempts int
 	Concurrency int // for Serve
+	// Early lets a claim win as soon as the log has it. Otherwise it also waits until the snapshot has it.
+	Early bool
 }
 
 // NewRuntime returns a runtime with a new epoch and id, for one claim.
@@ -137,14 +141,13 @@ func nextOffer(ctx context.Context, st *store.Store, scope subjects.Scope) (*off
 
 // claim returns nil and no error if the claim lost. A worker offers the session again after any verdict, if work waits.
 func (next *offered) claim(ctx context.Context, st *store.Store, o Options) (*Claim, error) {
-	waiting, decided := context.WithCancel(context.WithoutCancel(ctx))
-	go func() {
-		for retry.Sleep(waiting, store.AckWait/3) == nil {
-			next.delivery.Extend()
-		}
-	}()
-	claim, err := TryClaim(ctx, st, o.NewRuntime(), *next.Item)
-	decided()
+	c := &claimant{st: st, runtime: o.NewRuntime(), item: *next.Item}
+	if o.Early && !next.delivery.Again && time.Since(next.AsOf.Time).Abs() < freshOffer {
+		c.winsAfter = next.AsOf.Seq
+	}
+	release := next.delivery.Hold()
+	claim, err := c.claim(ctx, false)
+	release()
 	switch {
 	case err == nil:
 		claim.Since = next.AsOf.Time.Add(-ClockSkew)
