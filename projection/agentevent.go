@@ -55,6 +55,10 @@ func (p *Projector) agentEventToolStarts() {
 	}
 }
 
+func agentEventMayEndSubagent(e *envelope.Event) bool {
+	return e.SchemaVersion == envelope.AgentEventSchema && (e.Type == envelope.ToolResult || e.Type == envelope.ToolFailed)
+}
+
 // agentEventToolEnded ends the subagent that the call started.
 func (p *Projector) agentEventToolEnded(r *toolRow) {
 	if p.cur.isAgentEvent() {

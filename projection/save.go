@@ -132,10 +132,13 @@ func (p *Projector) budgets(whole bool) func(rowstore.Record) *int {
 		}
 		action, _ := r.(*actionRow)
 		fact, _ := r.(*factRow)
-		switch _, thread := r.(*threadRow); {
+		_, total := r.(*totalRow)
+		switch thread, _ := r.(*threadRow); {
+		case thread != nil && thread.ThreadID == MainThread: // nearly every event needs it
+			return nil
 		case action != nil && action.Status == Pending:
 			return &actions
-		case thread, fact != nil && len(fact.value) <= smallFact, p.seq.InUse(r), p.rows.Tracked(r):
+		case thread != nil, total, fact != nil && len(fact.value) <= smallFact, p.seq.InUse(r), p.rows.Tracked(r):
 			return &live
 		}
 		return &recent

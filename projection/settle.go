@@ -1,13 +1,13 @@
 package projection
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
 
 	"github.com/agentfold/agentfold/envelope"
 	"github.com/agentfold/agentfold/internal/base/jsonx"
-
 	"github.com/agentfold/agentfold/internal/fold/rowstore"
 )
 
@@ -171,6 +171,22 @@ func (p *Projector) reportInterruption(turn *nodeRow) {
 func (p *Projector) HasOpenWork(runtimeID string) bool {
 	return len(p.rows.Peek(group{Kind: byRuntime, Name: runtimeID})) > 0 ||
 		slices.ContainsFunc(p.core.Stopping, func(s stoppingTurn) bool { return s.RuntimeID == runtimeID && !s.Left })
+}
+
+// Encloses reports whether an event about a message or a tool call belongs to a turn or a subagent that is running, and
+// that the event does not end. Such an event cannot change HasOpenWork: what it opens ends with that turn or subagent.
+func (p *Projector) Encloses(e *envelope.Event) bool {
+	nodeType, id := NodeSubagent, e.SubagentID
+	if id == "" {
+		nodeType, id = NodeTurn, p.turnAlias(e.TurnID)
+	}
+	if id == "" {
+		if thread := rowstore.Find[*threadRow](p.rows, threadKey, cmp.Or(e.ThreadID, MainThread)); thread != nil {
+			id = thread.machine.activeTurn()
+		}
+	}
+	container := p.findNode(nodeType, id)
+	return container != nil && container.Status == Running && !container.Implied && !agentEventMayEndSubagent(e)
 }
 
 // settleEpoch ends what the current epoch leaves open. Its lost runtimes can no longer get their work back.

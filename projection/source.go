@@ -52,7 +52,7 @@ func (r *sourceRow) export(d *document, _ int64) { d.Fold.Sources = append(d.Fol
 
 // setSource says where a ref's value is, in place of whatever was said before.
 func (p *Projector) setSource(ref string, s Source) {
-	r := cmp.Or(rowstore.Find[*sourceRow](p.rows, sourceKey, ref), new(sourceRow))
+	r := cmp.Or(rowstore.FindInMemory[*sourceRow](p.rows, sourceKey, ref), new(sourceRow))
 	r.Ref, r.Source = ref, s
 	p.rows.Put(r)
 }

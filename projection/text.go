@@ -72,13 +72,13 @@ func textOf(v jsonx.Value) string {
 func rowID(kind string, order int64) string { return kind + "-" + strconv.FormatInt(order, 10) }
 
 // truncate returns at most n bytes of text. One that is cut ends between characters, with an ellipsis.
-func truncate(text string, n int) string {
+func truncate[S ~string | ~[]byte](text S, n int) string {
 	const ellipsis = "…"
 	if len(text) <= n {
-		return text
+		return string(text)
 	}
 	for n -= len(ellipsis); !utf8.RuneStart(text[n]); {
 		n--
 	}
-	return text[:n] + ellipsis
+	return string(text[:n]) + ellipsis
 }

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"encoding/json"
+	"strings"
 
 	"github.com/agentfold/agentfold/envelope"
 	"github.com/agentfold/agentfold/internal/base/jsonx"
@@ -19,6 +20,7 @@ type toolRow struct {
 	Tool
 	link
 	deltas    *Entry
+	arguments *strings.Builder // holds the input's text while that streams
 	scopeName cachedName
 }
 
@@ -91,7 +93,7 @@ func (r *Tool) part(rev int64) Part {
 }
 
 func (r *toolRow) enter(p *Projector, status Status) {
-	r.Status, r.nodeRev = status, r.Rev
+	r.Status, r.nodeRev, r.arguments = status, r.Rev, nil
 	if !status.Open() && r.Cause == "" {
 		r.Progress = ""
 	}
@@ -233,7 +235,12 @@ func (p *Projector) streamInput(r *toolRow, restart bool) {
 		p.orderInput(r, delta, restart)
 	case r.InputRef == "":
 		before := r.InputPreview + string(r.Input)
-		p.showInput(r, before+string(delta), Source{Number: p.nextRev(), Start: before})
+		if r.arguments == nil || r.arguments.String() != before {
+			r.arguments = new(strings.Builder)
+			r.arguments.WriteString(before)
+		}
+		r.arguments.Write(delta)
+		p.showInput(r, r.arguments.String(), Source{Number: p.nextRev(), Start: before})
 	}
 }
 
@@ -242,7 +249,7 @@ func (p *Projector) showInput(r *toolRow, text string, source Source) {
 	p.edit(r, func() {
 		switch {
 		case len(text) > PreviewBytes:
-			r.Input, r.InputPreview, r.InputRef = nil, truncate(text, keptPreview), rowID(sourceInput, r.Order)
+			r.Input, r.InputPreview, r.InputRef, r.arguments = nil, truncate(text, keptPreview), rowID(sourceInput, r.Order), nil
 			source.Streamed, source.Tool = true, r.Order
 			p.setSource(r.InputRef, source)
 		case text[len(text)-1] == '}' && !jsonx.Deeper([]byte(text), envelope.MaxDepth) && jsonx.Valid([]byte(text)):
@@ -258,7 +265,7 @@ func (p *Projector) setInput(r *toolRow, input jsonx.Value) {
 		p.rows.See(seenWholeInput, rowID(sourceInput, r.Order))
 	}
 	whole, preview, ref := p.valueOrRef(sourceInput, r.Order, input)
-	p.edit(r, func() { r.Input, r.InputPreview, r.InputRef, r.HalfRune = whole, preview, ref, 0 })
+	p.edit(r, func() { r.Input, r.InputPreview, r.InputRef, r.HalfRune, r.arguments = whole, preview, ref, 0, nil })
 }
 
 // valueOrRef returns a value that is small enough for a row, or else a preview and a ref.
@@ -266,15 +273,21 @@ func (p *Projector) valueOrRef(kind string, order int64, value jsonx.Value) (who
 	if len(value) <= PreviewBytes {
 		return jsonx.Compact(value), "", ""
 	}
-	text := value.Prefix(PreviewBytes + 1)
-	if !value.IsString() {
+	var text []byte
+	long := value.LongerThan(PreviewBytes)
+	switch {
+	case long:
+		text = value.Prefix(keptPreview + 1)
+	case value.IsString():
+		text = value.Bytes()
+	default:
 		text = jsonx.Compact(value)
 	}
 	switch {
-	case len(text) > PreviewBytes:
+	case long || len(text) > PreviewBytes:
 		ref = rowID(kind, order)
 		p.setSource(ref, Source{Position: p.cur.position, EventID: p.cur.event.EventID, Item: p.cur.item, Tool: order})
-		return nil, truncate(string(text[:keptPreview+1]), keptPreview), ref
+		return nil, truncate(text[:keptPreview+1], keptPreview), ref
 	case value.IsString():
 		return jsonx.AppendString(nil, text), "", ""
 	}

@@ -134,6 +134,13 @@ func (v Value) Prefix(n int) []byte {
 	return v.Bytes()
 }
 
+// LongerThan reports whether v is a string whose text surely has more than n bytes. It does not decode the text.
+func (v Value) LongerThan(n int) bool {
+	const longestEscape = len(`\u0000`)
+	start := v[:min(len(v), longestEscape*n+3)]
+	return v.IsString() && len(start)-len(`""`)-(longestEscape-1)*bytes.Count(start, []byte(`\`)) > n
+}
+
 // Text returns a string's text, and "" for any other value.
 func (v Value) Text() string { return string(v.Bytes()) }
 

@@ -2,108 +2,89 @@ package lease
 
 import (
 	"bytes"
-	"slices"
 	"strconv"
 
 	"github.com/agentfold/agentfold/envelope"
+	"github.com/agentfold/agentfold/internal/base/jsonx"
 	"github.com/agentfold/agentfold/projection"
 )
 
 const (
-	// backlogBytes is how much is noted before it is folded even though nobody has asked.
-	backlogBytes = 16 << 10
-	// plainTurnBytes takes its place during a plain turn, which need never be folded if it ends before that.
-	plainTurnBytes = 256 << 10
 	// maxFoldedBytes bounds the fold of a runtime that always has work open. Past it, work counts as open for good. That
 	// costs only renewals, whereas the opposite mistake would leave a dead runtime's work open.
 	maxFoldedBytes = 4 << 20
 	// maxIdleBytes bounds a fold that is kept with nothing open, because it has seen a subagent. A subagent that has ended
 	// may still publish, and a fold that has forgotten it would end that work with the turn, which a worker does not.
 	maxIdleBytes = 128 << 10
-	// maxStreams is how many streams of deltas may take turns before each delta is folded.
-	maxStreams = 64
 	// runtimeID names the one runtime of the private fold.
 	runtimeID = "self"
 )
 
 // openWork asks a private fold of a runtime's own events whether work is open, so that it cannot disagree with a worker
-// about what starts and ends work. The fold gets no text, is fed only when needed, and is dropped when nothing is open.
+// about what starts and ends work. The fold gets no text, and none of the messages and calls that their turn or subagent
+// will end anyway, which is nearly every event. It is dropped when nothing is open.
+//
 // It then forgets ids, so a tool call that ends twice and is started again under the same id can look ended to it, and
 // it never sees work that another runtime left. The Keeper's last renewal makes those mistakes harmless.
 type openWork struct {
 	fold      *projection.Projector
-	folded    int      // the bytes that fold has had
-	subagents bool     // fold has seen one
-	backlog   []byte   // JSON Lines that are still to be folded
-	streams   []stream // those that have had a delta since the last event of another type
-	plain     plainTurn
+	folded    int  // about the bytes that fold holds
+	subagents bool // fold has seen one
+	leaves    bool // fold has seen a message or a call, so it needs to see those that end
 	payload   []byte
+	line      []byte
 	ids       int
 }
-
-// stream is what tells a delta from the one before, apart from its text.
-type stream struct{ eventType, thread, turn, subagent, run, task, toolCall, status, payload string }
 
 func (w *openWork) note(e *envelope.Event) {
 	if w.folded > maxFoldedBytes || e.Type == envelope.LeaseRenewed || e.Type == envelope.LeaseReleased {
 		return
 	}
-	if w.plain.note(e, w.fold == nil && len(w.backlog) == 0) {
-		w.backlog, w.streams = w.backlog[:0], w.streams[:0]
-		return
-	}
-	delta := envelope.IsDelta(e.Type)
-	if delta && w.plain.intact && w.plain.started && e.Type != envelope.ToolArgs { // its turn is open for at least as long
-		return
-	}
-	if w.payload = appendWithoutText(w.payload[:0], e.Payload, delta); delta && w.continuesStream(e) {
-		return
-	} else if !delta {
-		w.streams = w.streams[:0]
-	}
-	light := *e
-	light.RuntimeID, light.Epoch, light.Sequence, light.ZeroSequence, light.Payload = runtimeID, envelope.Epoch{}, 0, false, w.payload
-	if w.ids++; light.EventID == "" {
-		light.EventID = runtimeID + "#" + strconv.Itoa(w.ids)
-	}
-	if w.backlog = append(light.AppendJSON(w.backlog), '\n'); len(w.backlog) > backlogBytes && (!w.plain.intact || len(w.backlog) > plainTurnBytes) {
-		w.open()
-	}
-}
-
-// continuesStream reports whether a delta only adds text to what an earlier one has opened, and remembers it if not.
-func (w *openWork) continuesStream(e *envelope.Event) bool {
-	s := stream{e.Type, e.ThreadID, e.TurnID, e.SubagentID, e.RunID, e.TaskID, e.ToolCallID, e.Status, ""}
-	for _, known := range slices.Backward(w.streams) {
-		if s.payload = known.payload; s.payload == string(w.payload) && s == known {
-			return true
+	switch e.Type {
+	case envelope.ModelDelta, envelope.ReasoningDelta, envelope.PlanDelta, envelope.ToolStarted, envelope.ToolArgs, envelope.ToolProgress:
+		if w.fold != nil && w.fold.Encloses(e) {
+			return
+		}
+		w.leaves = true
+	case envelope.ModelCompleted, envelope.ReasoningCompleted, envelope.ToolResult, envelope.ToolFailed:
+		if w.fold != nil && !w.leaves && w.fold.Encloses(e) {
+			return
+		}
+	case envelope.ActionRequired:
+		if w.fold != nil && w.fold.Encloses(e) { // the call that it is about may outlast a turn that is suspended
+			call := *e
+			call.Type, call.EventID, w.leaves = envelope.ToolProgress, "", true
+			w.apply(&call)
 		}
 	}
-	if len(w.streams) == maxStreams {
-		w.streams = w.streams[:0]
+	w.apply(e)
+}
+
+func (w *openWork) apply(e *envelope.Event) {
+	if w.fold == nil {
+		w.fold = projection.New(projection.Options{})
 	}
-	s.payload = string(w.payload)
-	w.streams = append(w.streams, s)
-	return false
+	w.payload = appendWithoutText(w.payload[:0], e.Payload)
+	light, delta := *e, envelope.IsDelta(e.Type)
+	light.RuntimeID, light.Epoch, light.Sequence, light.ZeroSequence, light.Payload = runtimeID, envelope.Epoch{}, 0, false, w.payload
+	if light.EventID == "" || delta { // the fold stores such ids as one range
+		w.ids++
+		light.EventID = runtimeID + "#" + strconv.Itoa(w.ids)
+	}
+	w.line = light.AppendJSON(w.line[:0])
+	_ = w.fold.ApplyMessage(envelope.Message{Data: w.line}) // only a fold with an archive can fail
+	if w.folded += len(w.payload); !delta {
+		w.folded += len(w.line)
+	}
+	if w.subagents = w.subagents || e.SubagentID != "" || e.Family() == "subagent"; w.canForget() {
+		*w = openWork{}
+	} else if w.folded > maxFoldedBytes {
+		*w = openWork{folded: w.folded}
+	}
 }
 
 func (w *openWork) open() bool {
-	for line := range bytes.Lines(w.backlog) {
-		if w.fold == nil {
-			w.fold = projection.New(projection.Options{Observe: func(o *projection.Outcome) {
-				w.subagents = w.subagents || o.Event.SubagentID != ""
-			}})
-		}
-		_ = w.fold.ApplyMessage(envelope.Message{Data: line}) // only a fold with an archive can fail
-		if w.folded += len(line); w.canForget() {
-			w.fold, w.folded, w.subagents = nil, 0, false
-		}
-	}
-	if w.backlog, w.payload, w.plain = nil, nil, (plainTurn{}); w.folded > maxFoldedBytes {
-		w.fold = nil
-		return true
-	}
-	return w.fold != nil && w.fold.HasOpenWork(runtimeID)
+	return w.folded > maxFoldedBytes || w.fold != nil && w.fold.HasOpenWork(runtimeID)
 }
 
 // canForget reports whether the fold can be dropped. A durable request is not open work, but resolving it resumes its tool.
@@ -111,35 +92,20 @@ func (w *openWork) canForget() bool {
 	return !w.fold.HasOpenWork(runtimeID) && w.fold.Runtime().PendingActions == 0 && (!w.subagents || w.folded > maxIdleBytes)
 }
 
-// appendWithoutText copies valid JSON, with "x" in place of each string that is too long for an id, and of a delta's text.
-func appendWithoutText(out, json []byte, delta bool) []byte {
+// appendWithoutText copies valid JSON, with "x" in place of each string that is too long for an id.
+func appendWithoutText(out, json []byte) []byte {
 	for {
 		start := bytes.IndexByte(json, '"')
 		if start < 0 {
 			return append(out, json...)
 		}
-		end := start + 1 + closingQuote(json[start+1:])
-		out = append(out, bytes.TrimSpace(json[:start])...)
-		text := delta && end > start+1 && (bytes.HasSuffix(out, []byte(`"delta":`)) || bytes.HasSuffix(out, []byte(`"text":`)))
-		if text || end-start-1 > envelope.MaxIDBytes {
-			out = append(out, `"x"`...)
-		} else {
-			out = append(out, json[start:end+1]...)
+		text := jsonx.Scalar(json[start:])
+		out, json = append(out, bytes.TrimSpace(json[:start])...), json[start+len(text):]
+		if len(text) > envelope.MaxIDBytes+len(`""`) {
+			text = jsonx.Value(`"x"`)
+		} else if text == nil { // it is not UTF-8
+			return append(out, json...)
 		}
-		json = json[end+1:]
-	}
-}
-
-// closingQuote returns where a string ends, given what follows its opening quote.
-func closingQuote(text []byte) int {
-	for at := 0; ; at++ {
-		next := bytes.IndexByte(text[at:], '"')
-		if next < 0 {
-			return len(text) - 1
-		}
-		at += next
-		if backslashes := at - len(bytes.TrimRight(text[:at], `\`)); backslashes%2 == 0 {
-			return at
-		}
+		out = append(out, text...)
 	}
 }

@@ -1,30 +1,34 @@
 package lease
 
 import (
+	"bytes"
 	"fmt"
 	"math/rand/v2"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
 
+	"github.com/agentfold/agentfold/adapter"
 	"github.com/agentfold/agentfold/envelope"
 	"github.com/agentfold/agentfold/internal/testkit/eventgen"
+	"github.com/agentfold/agentfold/internal/testkit/testbed"
 	"github.com/agentfold/agentfold/projection"
 )
 
-// compare gives one runtime's events to a keeper and to a whole fold, and asks both at random moments.
+// compare gives one runtime's events to a keeper and to a whole fold, and asks both after each.
 func compare(t *testing.T, seed uint64, events []envelope.Event, agree func(keeper, fold bool) bool) {
 	t.Helper()
-	oneIn := []int{3, 30}[seed%2] // turns pass unfolded only if it is seldom asked
 	var work openWork
-	fold, random := projection.New(projection.Options{}), rand.New(rand.NewPCG(seed, 1))
+	fold := projection.New(projection.Options{})
 	for i, e := range events {
 		e.EventID, e.RuntimeID, e.Epoch, e.Sequence, e.ZeroSequence = fmt.Sprint("r#", i+1), "r", envelope.Epoch{}, 0, false
 		work.note(&e)
 		if err := fold.Apply(&e); err != nil {
 			t.Fatal(err)
 		}
-		if (random.IntN(oneIn) == 0 || i == len(events)-1) && !agree(work.open(), fold.HasOpenWork("r")) {
+		if !agree(work.open(), fold.HasOpenWork("r")) {
 			for _, e := range events[max(i-12, 0) : i+1] {
 				t.Logf("%.300s", e.AppendJSON(nil))
 			}
@@ -73,7 +77,7 @@ func TestTheKeeperAgreesWithTheFoldOnOrderlyWork(t *testing.T) {
 	}
 }
 
-func TestAPlainTurnIsNotFoldedAndLeavesNothingOpen(t *testing.T) {
+func TestATurnOfMessagesAndCallsLeavesNothingOpen(t *testing.T) {
 	types := strings.Fields(`turn.submitted turn.started model.requested model.delta model.completed reasoning.delta reasoning.completed
 		tool.started tool.args tool.progress tool.result tool.failed session.updated`)
 	for seed := range uint64(500) {
@@ -89,7 +93,7 @@ func TestAPlainTurnIsNotFoldedAndLeavesNothingOpen(t *testing.T) {
 		for i := range events {
 			work.note(&events[i])
 		}
-		if len(work.backlog) > 0 || work.fold != nil {
+		if work.fold != nil {
 			t.Fatalf("seed %d: the turn was kept", seed)
 		}
 	}
@@ -113,4 +117,28 @@ func TestMemoryIsBounded(t *testing.T) {
 	if !work.open() || work.fold != nil {
 		t.Error("past its bound, it must drop the fold and count work as open")
 	}
+}
+
+func TestTheKeeperAgreesWithTheFoldOnRecordings(t *testing.T) {
+	for format, glob := range map[string]string{"claude": "claude/*.jsonl", "agui": "ag-ui/*", "pi": "pi/*.jsonl"} {
+		for _, path := range testbed.Recordings(t, glob) {
+			data, err := os.ReadFile(path)
+			testbed.Check(t, err)
+			var events []envelope.Event
+			_, err = adapter.Convert(t.Context(), bytes.NewReader(data), adapter.SinkFunc(func(e *envelope.Event) error {
+				events = append(events, e.Clone())
+				return nil
+			}), adapter.Options{Format: format})
+			testbed.Check(t, err)
+			t.Run(filepath.Base(path), func(t *testing.T) { compare(t, 0, events, func(keeper, fold bool) bool { return keeper == fold }) })
+		}
+	}
+}
+
+func TestACallThatOutlastsItsSuspendedTurnIsOpenWork(t *testing.T) {
+	compare(t, 0, []envelope.Event{
+		{Type: envelope.TurnStarted, TurnID: "t"}, {Type: envelope.ToolStarted, ToolCallID: "c"},
+		{Type: envelope.ActionRequired, ActionID: "a", Payload: []byte(`{"toolCallId":"c","durable":true}`)}, {Type: envelope.TurnSuspended},
+		{Type: envelope.ActionResolved, ActionID: "a"}, {Type: envelope.ToolResult, ToolCallID: "c"},
+	}, func(keeper, fold bool) bool { return keeper == fold })
 }
