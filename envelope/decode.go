@@ -16,6 +16,9 @@ import (
 // Decoder reads the three wire shapes into canonical events. The zero value is ready. It reuses its memory from one
 // event to the next, so one goroutine owns it.
 type Decoder struct {
+	// ReadOnly promises that the caller changes no event that it gets. A run of deltas is then decoded faster.
+	ReadOnly bool
+
 	event    Event
 	text     []byte
 	encoded  []byte
@@ -37,6 +40,7 @@ type Decoder struct {
 	times   timeCache
 	checked [24]string
 	pattern *pattern
+	matched bool // event was read by the pattern
 	ids     strings.Builder
 }
 
@@ -119,13 +123,13 @@ func (d *Decoder) reject(reason error) {
 		Type: Invalid, Detail: strings.ToValidUTF8(reason.Error(), "\uFFFD"), LoggedAt: e.LoggedAt,
 		Epoch: e.Epoch, RuntimeID: e.RuntimeID, Sequence: e.Sequence, ZeroSequence: e.ZeroSequence,
 	}
-	d.rejected = true
+	d.rejected, d.matched = true, false
 }
 
 // readMembers turns the parsed members into the event. It continues after an error, so that an invalid event keeps its
 // sequence.
 func (d *Decoder) readMembers() (firstErr error) {
-	d.event = Event{unknown: d.event.unknown[:0]}
+	d.event, d.matched = Event{unknown: d.event.unknown[:0]}, false
 	for i := range d.parser.Outer {
 		if m := &d.parser.Outer[i]; m.Value.Present() {
 			if err := d.member(m); firstErr == nil {
@@ -327,7 +331,7 @@ func (e *Event) takeTime(name string) (err error) {
 
 // Release drops the decoder's references to the last input, so that a large message can be garbage collected.
 func (d *Decoder) Release() {
-	d.event, d.text, d.encoded, d.innerText, d.parser.InnerText = Event{}, nil, nil, nil, nil
+	d.event, d.text, d.encoded, d.innerText, d.parser.InnerText, d.matched = Event{}, nil, nil, nil, nil, false
 	if p := d.pattern; p != nil && len(p.gaps) > 0 {
 		p.members[p.delta].Value = nil
 	}

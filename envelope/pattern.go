@@ -95,8 +95,10 @@ func (d *Decoder) matchPattern(data []byte) int {
 		if !bytes.HasPrefix(data[at:], p.text[from:g.from]) {
 			return 0
 		}
-		if i == 0 {
-			d.event = p.event
+		if i == 0 && (!d.ReadOnly || !d.matched) {
+			d.event, d.matched = p.event, true
+		} else if i == 0 {
+			d.event.EventID = "" // it may be one that applyPosition gave
 		}
 		at, from = at+g.from-from, g.to
 		if m.Name, m.Value = g.name, jsonx.Scalar(data[at:]); m.Value == nil || g.name != nil && d.member(&m) != nil {

@@ -15,13 +15,16 @@ var patternLines = []string{
 }
 
 // decodeAll describes each event of a message, with a decoder that keeps its pattern or forgets it after each event.
-func decodeAll(data []byte, forget bool) (events []string) {
-	var d Decoder
+func decodeAll(data []byte, readOnly, forget bool) (events []string) {
+	d := Decoder{ReadOnly: readOnly}
 	m := Message{Seq: 1, Data: data}
 	for _, e := range d.Events(m) {
 		text, rejected := d.Source()
 		events = append(events, fmt.Sprintf("%s\n%s\n%s %v\n%s", e.AppendJSON(nil), d.parsePayload(e).Append(nil), text, rejected, d.Export(nil, m)))
-		if e.TurnID = "changed by the caller"; forget {
+		if !readOnly {
+			e.TurnID = "changed by the caller"
+		}
+		if forget {
 			d.pattern = nil
 		}
 	}
@@ -42,8 +45,10 @@ func FuzzAPatternChangesNoEvent(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, first, second string) {
 		data := []byte(first + "\n" + second + "\n" + first + "\n" + second)
-		if with, without := decodeAll(data, false), decodeAll(data, true); !slices.Equal(with, without) {
-			t.Fatalf("with a pattern:\n%s\n\nwithout:\n%s", strings.Join(with, "\n"), strings.Join(without, "\n"))
+		for _, readOnly := range []bool{false, true} {
+			if with, without := decodeAll(data, readOnly, false), decodeAll(data, false, true); !slices.Equal(with, without) {
+				t.Fatalf("with a pattern:\n%s\n\nwithout:\n%s", strings.Join(with, "\n"), strings.Join(without, "\n"))
+			}
 		}
 		var d Decoder
 		d.Decode([]byte(first))

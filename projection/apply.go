@@ -14,23 +14,27 @@ import (
 
 // current is the event being applied. While work is settled between events, it holds only the time.
 type current struct {
-	event      *envelope.Event
-	id         string
-	position   envelope.Position
-	at         time.Time
-	loggedAt   time.Time
-	payload    jsonx.Object
-	scope      Scope
-	totalCost  *float64 // the last running total that its runtime reported; nil for a control event
-	thread     *threadRow
+	event     *envelope.Event
+	id        string
+	position  envelope.Position
+	at        time.Time
+	loggedAt  time.Time
+	payload   jsonx.Object
+	scope     Scope
+	totalCost *float64 // the last running total that its runtime reported; nil for a control event
+	thread    *threadRow
+	late      bool // see late.go
+	handled
+}
+
+// handled is what the handling of the current event has noted so far.
+type handled struct {
 	entry      *entryRow // nil for a delta, whose entry its part or tool keeps
 	item       int       // counts from 1 in a list of past messages
 	earlier    bool      // the listed message belongs before its turn's own rows
-	late       bool      // see late.go
 	endedSince *nodeRow  // for a late event of no turn, a turn that has ended since its hole
-	// inert is set if the event must not move the status.
-	inert     bool
-	diagnosed bool
+	inert      bool      // the event must not move the status
+	diagnosed  bool
 }
 
 // nextRev is the number of the event being applied, or of the next one.
@@ -59,13 +63,12 @@ func (p *Projector) newWork() Work {
 	return Work{Row: p.newRow(), Scope: c.scope, SourceEventID: c.id, Refs: orEmpty(slices.Clone(c.event.Refs)), CreatedAt: c.at}
 }
 
+// setCurrent sets all but the thread and the scope, which apply works out. Clearing those for every delta would be costly.
 func (p *Projector) setCurrent(a *sequencer.Arrival) *current {
 	c := &p.cur
-	*c = current{}
 	p.largeInput = p.largeInput || a.Event.PayloadRef != ""
 	c.event, c.id, c.position, c.at, c.payload, c.totalCost = a.Event, a.ID, a.Position, a.At, a.Payload, a.Total
-	c.loggedAt = a.LoggedAt
-	c.late = a.Late
+	c.loggedAt, c.late, c.handled = a.LoggedAt, a.Late, handled{}
 	return c
 }
 
@@ -79,8 +82,10 @@ func (p *Projector) apply(a *sequencer.Arrival) {
 	if c.thread.RuntimeID == "" && e.RuntimeID != "" {
 		p.edit(c.thread, func() { c.thread.RuntimeID = e.RuntimeID })
 	}
-	if p.core.Rewind.Count > 0 && p.core.RewindEpoch == p.seq.Epoch && p.absorb() {
-		return
+	if p.core.Rewind.Count > 0 && p.core.RewindEpoch == p.seq.Epoch {
+		if c.scope = (Scope{}); p.absorb() {
+			return
+		}
 	}
 	handle, known := (*Projector).textDelta, true
 	if e.Type != envelope.ModelDelta {

@@ -13,6 +13,7 @@ import (
 
 // refuse says why a control event does not apply, or returns "".
 func (p *Projector) refuse(a *sequencer.Arrival) string {
+	p.cur = current{}
 	switch c := p.setCurrent(a); c.event.Type {
 	case envelope.ActionAnswered:
 		return p.answerRefusal()

@@ -56,6 +56,23 @@ func (p *Projector) Save(buffer []byte) Saved {
 	if (p.paged || !p.saveWhole(&saved)) && !p.saveHead(&saved, p.budgets(false)) {
 		p.saveHead(&saved, nil) // escapes can make text six times its estimate
 	}
+	return p.withPages(saved)
+}
+
+// Spill is Save for a caller that only wants to free memory. It may leave out State and Fold, which are a large part of
+// the cost.
+func (p *Projector) Spill() Saved {
+	if !p.paged { // only encoding tells whether the state stays whole
+		return p.Save(nil)
+	}
+	p.seq.BeginSave()
+	p.rows.Spill(p.budgets(false), p.encodePage)
+	p.newCopies()
+	return p.withPages(Saved{})
+}
+
+// withPages ends a save, and adds what it has moved out of memory.
+func (p *Projector) withPages(saved Saved) Saved {
 	var pages []rowstore.Page
 	pages, saved.Index = p.rows.EndSave()
 	for _, page := range pages {

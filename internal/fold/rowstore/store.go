@@ -76,7 +76,7 @@ type Store struct {
 	tracking   bool // ResetChanges has been called
 	hasDeleted bool // hot and changes may hold deleted records
 	scratch    []byte
-	groups     Groups // scratch too
+	groups     Groups // scratch too, and empty between uses
 	pagedBytes int    // of the tracked records that are in pages, and stay in memory too
 	err        error
 }
@@ -133,7 +133,6 @@ func (s *Store) Delete(r Record) {
 	s.forgetPage(m)
 	s.forgetKey(m.key)
 	s.setKey(r, "")
-	s.groups = Groups{}
 	s.setGroups(m, r)
 	m.deleted, s.hasDeleted = true, true
 }
@@ -243,9 +242,9 @@ func (s *Store) indexRecord(r Record) {
 	if s.scratch = r.AppendKey(s.scratch[:0]); m.key != string(s.scratch) {
 		s.setKey(r, string(s.scratch))
 	}
-	s.groups = Groups{}
 	if m.id = r.Groups(&s.groups); m.id != 0 {
 		s.setGroups(m, r)
+		s.groups = Groups{}
 	}
 }
 

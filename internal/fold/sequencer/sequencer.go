@@ -7,6 +7,7 @@ package sequencer
 
 import (
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/agentfold/agentfold/envelope"
@@ -140,7 +141,7 @@ type Sequencer struct {
 
 // New returns a sequencer that goes on from a state. It keeps its records in rows, which the reducer may share.
 func New(state State, rows *rowstore.Store, reducer Reducer) *Sequencer {
-	return &Sequencer{State: state, rows: rows, reducer: reducer}
+	return &Sequencer{State: state, rows: rows, reducer: reducer, decoder: envelope.Decoder{ReadOnly: true}}
 }
 
 // Reset forgets every event, and empties the row store.
@@ -227,7 +228,9 @@ func (s *Sequencer) prepare(a *Arrival) bool {
 	}
 	members := s.members[:0]
 	for name, value := range s.decoder.PayloadMembers(a.Event) {
-		members = append(members, jsonx.Member{Name: name, Value: jsonx.Value(value)})
+		members = slices.Grow(members, 1)[:len(members)+1]
+		m := &members[len(members)-1] // filled in place, which is much faster than appending a whole member
+		m.Name, m.Value = name, jsonx.Value(value)
 	}
 	a.Payload, s.members = members, members
 	return true

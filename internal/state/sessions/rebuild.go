@@ -88,7 +88,7 @@ func (w *Writer) replace(ctx context.Context) error {
 	var head []byte
 	saveOnce := func() (_ []byte, err error) {
 		if head == nil {
-			head, err = w.save(ctx, nil)
+			head, err = w.save(ctx, []byte{})
 		}
 		return head, err
 	}

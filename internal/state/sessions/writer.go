@@ -207,18 +207,25 @@ const earlierHeadEvents = 4096
 // headBuffers spare a commit the garbage of a whole head.
 var headBuffers = sync.Pool{New: func() any { return new([snapshot.MaxHeadBytes]byte) }}
 
-// save writes the pages that the projector has ready, and appends the head that names them to dst.
+// save writes the pages that the projector has ready. Unless dst is nil, it appends the head that names them.
 func (w *Writer) save(ctx context.Context, dst []byte) ([]byte, error) {
 	w.ctx = ctx
 	if err := w.projector.Err(); err != nil {
 		return nil, damaged(err)
 	}
 	buffer := headBuffers.Get().(*[snapshot.MaxHeadBytes]byte)
-	saved := w.projector.Save(buffer[:])
+	defer headBuffers.Put(buffer)
+	h, count := &w.head, w.Cursor().Count
+	keepCopy := count >= lastRef(h.Earlier).Rev+earlierHeadEvents || w.lost
+	var saved projection.Saved
+	if dst == nil && !keepCopy {
+		saved = w.projector.Spill()
+	} else {
+		saved = w.projector.Save(buffer[:])
+	}
 	if err := w.projector.Err(); err != nil {
 		return nil, damaged(err)
 	}
-	h := &w.head
 	for _, page := range saved.Pages {
 		h.Pages = w.push(h.Pages, page.Data, page.Rev, nil)
 	}
@@ -229,14 +236,15 @@ func (w *Writer) save(ctx context.Context, dst []byte) ([]byte, error) {
 	}
 	h.Head = w.Head()
 	h.Complete, h.UpdatedAt = saved.Complete, time.Now().UTC()
-	if count := w.Cursor().Count; count >= lastRef(h.Earlier).Rev+earlierHeadEvents || w.lost {
+	if keepCopy {
 		w.lost = false
 		earlier := *h
 		earlier.Earlier = nil
 		h.Earlier = w.push(h.Earlier, earlier.append(nil, &saved), count, nil)
 	}
-	dst = h.append(dst, &saved)
-	headBuffers.Put(buffer)
+	if dst != nil {
+		dst = h.append(dst, &saved)
+	}
 	w.unsavedBytes = 0
 	return dst, w.storePages(ctx)
 }
