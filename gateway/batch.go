@@ -34,7 +34,7 @@ type batch struct {
 	latest []byte // the last event of the sender's own epoch
 }
 
-var decoders = sync.Pool{New: func() any { return new(envelope.Decoder) }}
+var decoders = sync.Pool{New: func() any { return &envelope.Decoder{ReadOnly: true} }}
 
 func (s *Server) publishBatch(c *call) error {
 	data, err := c.readBody(maxBatchBytes)

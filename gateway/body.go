@@ -73,7 +73,7 @@ func (c *call) readBody(limit int64) ([]byte, error) {
 	}
 	body := c.body(c.server.config.StallTimeout)
 	var data []byte
-	for _, step := range []int64{16 << 10, 1 << 20, 8 << 20, limit} {
+	for _, step := range []int64{64 << 10, 1 << 20, 8 << 20, limit} {
 		step = min(step, limit)
 		if err := memory.Reserve(c.ctx, memory.Input, bodyCopies*int(step)); err != nil {
 			return nil, err

@@ -76,15 +76,17 @@ func (c *copies) idle() bool {
 
 // latest returns the newest prompt or reply that is hot or on the screen, or nil.
 func (c *copies) latest(kind int) (latest *Part) {
-	for _, r := range slices.Backward(c.screen.copies) {
-		if r.part.pinKind() == kind && c.hot[r.Order] == nil {
-			latest = r.part
-			break
-		}
-	}
 	for _, r := range c.hot {
 		if r, ok := r.(*partRow); ok && r.pinKind() == kind && (latest == nil || r.Order > latest.Order) {
 			latest = &r.Part
+		}
+	}
+	for _, r := range slices.Backward(c.screen.copies) {
+		if latest != nil && r.Order <= latest.Order {
+			break
+		}
+		if r.pin == kind && c.hot[r.Order] == nil {
+			return r.message()
 		}
 	}
 	return latest
@@ -94,7 +96,7 @@ func (c *copies) latest(kind int) (latest *Part) {
 func (c *copies) lacksText(part *Part, n int) bool {
 	from := part.TextFrom
 	if at, found := c.screen.search(part.Order); found {
-		if paged := c.screen.copies[at].part; paged.TextFrom+len(paged.Text) >= from {
+		if paged := c.screen.copies[at].message(); paged.TextFrom+len(paged.Text) >= from {
 			from = min(from, paged.TextFrom)
 		}
 	}
@@ -134,7 +136,7 @@ func (c *copies) choose(room int) (map[int64]*copyRow, screenState) {
 func (c *copies) pin(kind int) {
 	at, found := c.screen.search(c.screen.Latest[kind])
 	for n := pinBytes[kind]; found && n > 0 && !c.addText(c.screen.copies[at], n); n /= 2 {
-		c.cramped = c.cramped || len(c.screen.copies[at].part.Attachments) < pinBytes[kind] // or no head would have room
+		c.cramped = c.cramped || len(c.screen.copies[at].message().Attachments) < pinBytes[kind] // or no head would have room
 	}
 }
 
@@ -142,14 +144,14 @@ func (c *copies) pin(kind int) {
 func (c *copies) addText(paged *copyRow, n int) bool {
 	hot, _ := c.hot[paged.Order].(*partRow)
 	switch {
-	case hot == nil && len(paged.part.Text) <= n:
+	case hot == nil && paged.textBytes <= n:
 		return c.add(paged)
 	case hot == nil:
-		return c.add(copyOf(paged.part.tail(n), nil))
+		return c.add(copyOf(paged.message().tail(n), nil))
 	case hot.TextFrom == 0 || len(hot.Text) >= n:
 		return true
 	}
-	older := paged.part.tail(n + max(paged.part.TextFrom+len(paged.part.Text)-hot.TextFrom, 0)) // to copy no more than that
+	older := paged.message().tail(n + max(paged.message().TextFrom+paged.textBytes-hot.TextFrom, 0)) // to copy no more than that
 	r := copyOf(hot.withEarlier(&older).tail(n), nil)
 	r.entry = new(hot.deltas)
 	return c.add(r)
@@ -185,7 +187,7 @@ func (c *copies) fill() int64 {
 		if r.Order < c.screen.From {
 			break
 		}
-		if r.tool == nil && c.addText(r, len(r.part.Text)+screenText) || r.tool != nil && (c.hot[r.Order] != nil || c.add(r)) {
+		if r.tool == nil && c.addText(r, r.textBytes+screenText) || r.tool != nil && (c.hot[r.Order] != nil || c.add(r)) {
 			continue
 		}
 		if c.chosen[r.Order] == nil && c.hot[r.Order] == nil {

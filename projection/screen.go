@@ -6,6 +6,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"github.com/agentfold/agentfold/internal/base/jsonx"
 	"github.com/agentfold/agentfold/internal/fold/rowstore"
 )
 
@@ -19,16 +20,18 @@ const (
 )
 
 // copyRow is a message, a tool with its part, or an action, as its newest page has it. What it shows never changes. A
-// session holds a hundred or so, which is most of its memory, so a tool keeps no more than it must.
+// session holds dozens, which is most of its memory and of the garbage collector's work, so most keep only their JSON.
 type copyRow struct {
 	shown
 	Row
-	part   *Part // toolPart for a tool, whose real part follows from it and from Rev
-	tool   *Tool // endedTool once a tool that has ended is encoded
-	action *Action
-	entry  *Entry // set if the copy stands in for a hot part, to give it more of its text
-	size   int
-	cost   int // the bytes that it adds to a head, once known
+	part      *Part // read it through message; toolPart for a tool, whose real part follows from it and from Rev
+	tool      *Tool // endedTool once a tool that has ended is encoded
+	action    *Action
+	entry     *Entry // set if the copy stands in for a hot part, to give it more of its text
+	pin       int    // the pinKind of its part
+	textBytes int
+	size      int
+	cost      int // the bytes that it adds to a head, once known
 }
 
 var toolPart, endedTool = &Part{Type: PartTool}, &Tool{Status: Completed}
@@ -50,12 +53,34 @@ func (r *copyRow) export(d *document, since int64) {
 	}
 }
 
+// message returns the copy's part, which it decodes if it has kept only the JSON.
+func (r *copyRow) message() *Part {
+	if r.part == nil {
+		r.part = new(Part)
+		_ = jsonx.Unmarshal(r.json.json[:r.json.ends[0]], r.part) // it was encoded from a Part
+	}
+	return r.part
+}
+
+// shrink encodes a copy, and lets go of its rows. A long text is left alone, since a head may have room for only its end.
+func (r *copyRow) shrink(pinned bool) {
+	if r.textBytes > shortText {
+		return
+	}
+	if r.cost == 0 {
+		r.measure()
+	}
+	if r.tool == nil && !pinned { // every save looks at a pinned one
+		r.part = nil
+	}
+}
+
 func (r *copyRow) isOpenTool() bool { return r.tool != nil && r.tool.Status.Open() }
 
 func copyOf(part Part, tool *Tool) *copyRow {
-	r := &copyRow{Row: part.Row, part: toolPart, tool: tool, size: copySize(&part, tool)}
+	r := &copyRow{Row: part.Row, part: toolPart, tool: tool, pin: part.pinKind(), size: copySize(&part, tool)}
 	if tool == nil {
-		r.part = new(part)
+		r.part, r.textBytes = new(part), len(part.Text)
 	}
 	return r
 }
@@ -144,8 +169,8 @@ func (s *screen) note(records []rowstore.Record) {
 			s.set(r.part(r.nodeRev), new(r.Tool))
 		case *partRow:
 			part := r.Part
-			if at, found := s.search(r.Order); found {
-				part = part.withEarlier(s.copies[at].part)
+			if at, found := s.search(r.Order); found && part.TextFrom > 0 {
+				part = part.withEarlier(s.copies[at].message())
 			}
 			part = part.tail(screenText)
 			part.Text = strings.Clone(part.Text) // or it would keep a longer text in memory
@@ -160,8 +185,8 @@ func (s *screen) set(part Part, tool *Tool) {
 		return
 	}
 	r := copyOf(part, tool)
-	if kind := r.part.pinKind(); kind != notPinned && (s.First[kind] == 0 || r.Order < s.First[kind]) {
-		s.First[kind] = r.Order
+	if r.pin != notPinned && (s.First[r.pin] == 0 || r.Order < s.First[r.pin]) {
+		s.First[r.pin] = r.Order
 	}
 	s.changed = true
 	if at, found := s.search(r.Order); found {
@@ -191,6 +216,7 @@ func (s *screen) trim() {
 		}
 		switch {
 		case r.Order >= s.From:
+			r.shrink(slices.Contains(s.Latest[:], r.Order))
 			room -= max(r.size, r.cost)
 		case r.isOpenTool() && r.size <= toolRoom:
 			toolRoom -= r.size
@@ -206,7 +232,7 @@ func (s *screen) trim() {
 func (s *screen) bytes() (n int) {
 	for _, r := range s.copies {
 		const copyBytes, rowBytes = 280, 600
-		if n += copyBytes + r.cost; r.tool != endedTool {
+		if n += copyBytes + r.cost; r.tool != endedTool && r.part != nil {
 			n += rowBytes + r.size
 		}
 	}
