@@ -29,6 +29,15 @@ func Must(v any) []byte {
 	return data
 }
 
+// Append appends the encoding of v to dst. Like Must, it panics if v cannot be encoded.
+func Append(dst []byte, v any) []byte {
+	out := bytes.NewBuffer(dst)
+	if err := json.MarshalWrite(out, v, options); err != nil {
+		panic("jsonx: " + err.Error())
+	}
+	return out.Bytes()
+}
+
 // WriteIndented streams v as indented JSON, followed by a newline.
 func WriteIndented(w io.Writer, v any) error {
 	return json.MarshalEncode(jsontext.NewEncoder(w, options, jsontext.WithIndent("  ")), v)
@@ -75,16 +84,13 @@ func Compact(raw []byte) []byte {
 	if len(raw) == 0 {
 		return nil
 	}
-	return appendCompact(nil, raw)
-}
-
-func appendCompact(dst, raw []byte) []byte {
-	plain := len(raw) > 0 && (raw[0] == '"' && raw[len(raw)-1] == '"' && !bytes.Contains(raw, []byte(`\u`)) && !bytes.Contains(raw, []byte(`\/`)) ||
-		bytes.IndexByte(raw, '\\') < 0 && !bytes.ContainsAny(raw, " \t\r\n")) // nothing that could be written otherwise
-	if !plain || !utf8.Valid(raw) {
-		raw = Must(jsontext.Value(raw))
+	if bytes.IndexByte(raw, '\\') < 0 && !bytes.ContainsAny(raw, " \t\r\n") || // nothing that could be written otherwise
+		raw[0] == '"' && raw[len(raw)-1] == '"' && !bytes.Contains(raw, []byte(`\u`)) && !bytes.Contains(raw, []byte(`\/`)) {
+		if utf8.Valid(raw) {
+			return bytes.Clone(raw)
+		}
 	}
-	return append(dst, raw...)
+	return Must(jsontext.Value(raw))
 }
 
 // Value is one valid JSON value, or empty for an absent one.

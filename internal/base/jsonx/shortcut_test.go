@@ -35,7 +35,7 @@ func FuzzAppendStringGivesTheLibrarysBytes(f *testing.F) {
 	addValues(f)
 	f.Fuzz(func(t *testing.T, data []byte) {
 		text := bytes.Trim(data, `"`)
-		if got, want := AppendString([]byte("x"), text), append([]byte("x"), Must(string(text))...); !bytes.Equal(got, want) {
+		if got, want := AppendString([]byte("x"), text), Append([]byte("x"), string(text)); !bytes.Equal(got, want) {
 			t.Fatalf("%q gives %q, want %q", text, got, want)
 		}
 	})
