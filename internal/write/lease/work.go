@@ -31,9 +31,16 @@ type openWork struct {
 	folded    int  // about the bytes that fold holds
 	subagents bool // fold has seen one
 	leaves    bool // fold has seen a message or a call, so it needs to see those that end
-	payload   []byte
-	line      []byte
-	ids       int
+	// enclosed is the scope of the last delta that fold enclosed, until fold changes. It spares the next ones a look-up.
+	enclosed scope
+	payload  []byte
+	line     []byte
+	ids      int
+}
+
+type scope struct {
+	set                    bool
+	thread, turn, subagent string
 }
 
 func (w *openWork) note(e *envelope.Event) {
@@ -42,7 +49,8 @@ func (w *openWork) note(e *envelope.Event) {
 	}
 	switch e.Type {
 	case envelope.ModelDelta, envelope.ReasoningDelta, envelope.PlanDelta, envelope.ToolStarted, envelope.ToolArgs, envelope.ToolProgress:
-		if w.fold != nil && w.fold.Encloses(e) {
+		if s := (scope{true, e.ThreadID, e.TurnID, e.SubagentID}); s == w.enclosed || w.fold != nil && w.fold.Encloses(e) {
+			w.enclosed = s
 			return
 		}
 		w.leaves = true
@@ -64,7 +72,7 @@ func (w *openWork) apply(e *envelope.Event) {
 	if w.fold == nil {
 		w.fold = projection.New(projection.Options{})
 	}
-	w.payload = appendWithoutText(w.payload[:0], e.Payload)
+	w.enclosed, w.payload = scope{}, appendWithoutText(w.payload[:0], e.Payload)
 	light, delta := *e, envelope.IsDelta(e.Type)
 	light.RuntimeID, light.Epoch, light.Sequence, light.ZeroSequence, light.Payload = runtimeID, envelope.Epoch{}, 0, false, w.payload
 	if light.EventID == "" || delta { // the fold stores such ids as one range
