@@ -109,10 +109,10 @@ func TestDescriptionHasExactlyTheRoutes(t *testing.T) {
 			listed = append(listed, fmt.Sprintf("%s %s %s", path, method, operation.Right))
 		}
 	}
-	slices.Sort(served)
-	slices.Sort(listed)
-	if !slices.Equal(served, listed) {
-		t.Errorf("served:\n%s\n\ndescribed:\n%s", strings.Join(served, "\n"), strings.Join(listed, "\n"))
+	for _, route := range slices.Concat(served, listed) {
+		if isServed, isListed := slices.Contains(served, route), slices.Contains(listed, route); isServed != isListed {
+			t.Errorf("%s: in routes.go %t, in docs/openapi.json %t", route, isServed, isListed)
+		}
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()

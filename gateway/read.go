@@ -5,7 +5,6 @@ import (
 	"errors"
 	"math"
 	"net/http"
-	"strings"
 
 	"github.com/agentfold/agentfold/client"
 	"github.com/agentfold/agentfold/envelope"
@@ -72,20 +71,14 @@ func (s *Server) streamState(c *call) error {
 	return nil
 }
 
-var errNoPage = errorf(http.StatusNotFound, "no_page", "the session has no such page; load its snapshot again, or connect without a cursor")
-
 func (s *Server) getPage(c *call) error {
 	pieces, err := c.number("pieces", 0, math.MaxInt16)
 	if err != nil {
 		return err
 	}
-	id := c.r.PathValue("pageId")
-	if strings.Contains(id, "_") { // a shard of the index or a later piece of a page, which are stored beside the pages
-		return errNoPage
-	}
-	page, err := s.client.Page(c.ctx, c.session, snapshot.PageRef{ID: id, Pieces: int(pieces)})
+	page, err := s.client.Page(c.ctx, c.session, snapshot.PageRef{ID: c.r.PathValue("pageId"), Pieces: int(pieces)})
 	if errors.Is(err, snapshot.ErrNoPage) { // no damage: the caller's head has been replaced, or never named it
-		return errNoPage
+		return errorf(http.StatusNotFound, "no_page", "the session has no such page; load its snapshot again, or connect without a cursor")
 	}
 	return c.result(page, err)
 }

@@ -8,9 +8,12 @@ type handler = func(*Projector)
 
 // handlers has every known type. To add one:
 //  1. Name it in envelope/types.go.
-//  2. Give it a handler here, or nil if a timeline entry is all that it needs.
-//  3. List it in docs/events.md, and add a scenario to testdata/. Tests fail if this table or that list lacks a type.
-//  4. Raise Version, since logs that already hold such events now fold to another state.
+//  2. Give it a handler here: nil if a timeline entry is all that it needs, or keepAs to show its payload in the state's
+//     session.
+//  3. List it in docs/events.md, and add a scenario to testdata/, in the syntax that scenario_test.go explains. Tests fail if
+//     this table or that list lacks a type.
+//  4. Raise Version, since logs that already hold such events now fold to another state. Give the new number in
+//     CHANGELOG.md and docs/format.md.
 var handlers map[string]handler
 
 func init() { // not an initializer, because handlers reach apply, which reads the table

@@ -5,8 +5,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strconv"
-	"strings"
 
 	"github.com/zeebo/xxh3"
 
@@ -23,7 +21,7 @@ const (
 	maxShards = 1024
 )
 
-func shardID(ref snapshot.PageRef, shard int) string { return ref.ID + "_" + strconv.Itoa(shard+1) }
+func shardID(ref snapshot.PageRef, shard int) string { return subID(ref, shard+1) }
 
 // shardRefs returns what holds the content under an index page: its shards, or the page itself if it is a block.
 func shardRefs(ref snapshot.PageRef) (refs []snapshot.PageRef) {
@@ -96,7 +94,7 @@ func wrapShard(id string, block []byte) []byte {
 // readBlock reads one of shardRefs.
 func (p pageReader) readBlock(ctx context.Context, ref snapshot.PageRef) ([]byte, error) {
 	data, err := p.read(ctx, ref)
-	if err != nil || !strings.Contains(ref.ID, "_") {
+	if err != nil || !isSubID(ref.ID) {
 		return data, err
 	}
 	_, block, _ := bytes.Cut(data, []byte(`"block":`))

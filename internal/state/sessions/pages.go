@@ -7,6 +7,7 @@ import (
 	"regexp"
 	"slices"
 	"strconv"
+	"strings"
 
 	"golang.org/x/sync/errgroup"
 
@@ -29,11 +30,16 @@ const (
 
 var pageID = regexp.MustCompile(`^[0-9a-zG]+-[0-9a-z]+(_[0-9]+)?$`)
 
+// subID is the id of a key that is stored beside a page: one of its later pieces, or a shard of the index. n counts from 1.
+func subID(r snapshot.PageRef, n int) string { return r.ID + "_" + strconv.Itoa(n) }
+
+func isSubID(id string) bool { return strings.Contains(id, "_") }
+
 // pieceIDs returns the id of each key that holds a part of a page.
 func pieceIDs(r snapshot.PageRef) []string {
 	ids := []string{r.ID}
 	for i := 1; i < r.Pieces; i++ {
-		ids = append(ids, r.ID+"_"+strconv.Itoa(i))
+		ids = append(ids, subID(r, i))
 	}
 	return ids
 }
@@ -87,6 +93,9 @@ func (p pageReader) page(ctx context.Context, ref snapshot.PageRef) (*snapshot.P
 
 // ReadPage returns one of a session's pages. Of ref it needs only ID and Pieces.
 func ReadPage(ctx context.Context, st *store.Store, id string, ref snapshot.PageRef) (*snapshot.Page, error) {
+	if isSubID(ref.ID) {
+		return nil, snapshot.ErrNoPage
+	}
 	return pageReader{st, id}.page(ctx, ref)
 }
 

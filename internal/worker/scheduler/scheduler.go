@@ -4,25 +4,8 @@
 // The caller passes in its partitions (Assign), the log's messages (Receive), the time (Advance) and the results of jobs
 // (Finish). It takes out jobs (Next) and checkpoints (Checkpoints). After any input, Ready says what can go on.
 //
-// Each session that the scheduler holds is in one of these states:
-//
-//	State        Meaning                                         Next
-//	evicted      Not in memory; kept for a deadline or a purge   waiting, urgent
-//	idle         In memory, with everything committed            waiting, urgent, evicted
-//	waiting      Waits for the commit interval                   folding, urgent, committing
-//	folding      A Fold job is looking for an urgent change      waiting, urgent, backingOff
-//	urgent       To be committed at once                         committing
-//	committing   A Commit job is running                         idle, waiting, urgent, backingOff
-//	backingOff   A job failed; its messages are kept             urgent
-//	quarantined  Its messages are dropped; waits for a repair    repairing
-//	repairing    A Repair job is reading its log                 repaired, quarantined, parked
-//	repaired     Lacks only what was dropped during that job     rejoining
-//	rejoining    A second Repair job; messages are kept again    idle, waiting, quarantined, parked
-//	parked       Quarantined, and pausing after a failure        quarantined
-//	abandoned    Quarantined while a job was running             quarantined, parked
-//	released     Forgotten, or another worker's                  none
-//
-// Any session can also be quarantined or released. At most one job uses a session's state at a time.
+// Each session that the scheduler holds is in one named state, and at most one job works on it at a time. session.go lists
+// the states, and docs/workers.md says what moves a session from one to the next.
 package scheduler
 
 import (

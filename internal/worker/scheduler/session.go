@@ -6,24 +6,24 @@ import (
 	"github.com/agentfold/agentfold/envelope"
 )
 
-// A state is one bit, so that a set of states is a state too. The package's doc describes them.
+// A state is one bit, so that a set of states is a state too.
 type state uint16
 
 const (
-	evicted state = 1 << iota
-	idle
-	waiting
-	folding
-	urgent
-	committing
-	backingOff
-	quarantined
-	repairing
-	repaired
-	rejoining
-	parked
-	abandoned
-	released
+	evicted     state = 1 << iota // not in memory; kept for a deadline or a purge
+	idle                          // in memory, with everything committed
+	waiting                       // waits for the commit interval
+	folding                       // a Fold job is looking for an urgent change
+	urgent                        // to be committed at once
+	committing                    // a Commit job is running
+	backingOff                    // a job failed; its messages are kept
+	quarantined                   // its messages are dropped; waits for a repair
+	repairing                     // a Repair job is reading its log
+	repaired                      // lacks only what was dropped during that job
+	rejoining                     // a second Repair job is running; messages are kept again
+	parked                        // to be quarantined after a pause
+	abandoned                     // to be quarantined when its running job ends
+	released                      // forgotten, or another worker's
 
 	commitPending = waiting | folding | urgent | committing | backingOff
 	dropsMessages = quarantined | repairing | repaired | parked | abandoned
