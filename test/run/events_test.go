@@ -78,6 +78,24 @@ func TestACommandServesASession(t *testing.T) {
 	})
 }
 
+// The command reads on after its turn, as one does that listens for a cancel, but runs no second prompt.
+func TestACommandForOnePromptLosesNone(t *testing.T) {
+	t.Parallel()
+	const turn = `read -r line; echo '{"type":"model.delta","payload":{"delta":"ok"}}'; echo '{"type":"turn.completed"}'; `
+	r := newRig(t)
+	first, second := r.in("a").prompt("one"), r.in("a").prompt("two")
+	r.run(nil, "a", "--format", "events", "--", "sh", "-c", turn+"timeout 0.1 cat >/dev/null; exit 0")
+	first.ends(projection.Completed, "ok")
+	second.ends(projection.Completed, "ok")
+
+	first, second = r.in("b").prompt("one"), r.in("b").prompt("two")
+	r.run(nil, "b", "--format", "events", "--", "sh", "-c", turn+"read -r line")
+	first.ends(projection.Completed, "ok")
+	if failed := second.ends(projection.Failed, ""); !strings.Contains(failed.Summary, "no output") {
+		t.Errorf("the failure says %q", failed.Summary)
+	}
+}
+
 func TestReplicasRunEachPromptOnceAndInOrder(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)

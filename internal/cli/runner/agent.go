@@ -10,6 +10,8 @@ import (
 	"io"
 	"slices"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"github.com/agentfold/agentfold/adapter"
 	"github.com/agentfold/agentfold/envelope"
@@ -48,8 +50,9 @@ type agent struct {
 	ownID       string // the command's id for its session
 	turn        string
 	prompts     int
-	promptStart int64 // how many bytes had been written before the last prompt
-	fault       error // why the command was stopped
+	promptStart int64     // how many bytes had been written before the last prompt
+	printedAt   time.Time // of its last line; zero if that was before the last prompt
+	fault       error     // why the command was stopped
 }
 
 func (s *session) startAgent(past *past) (_ *agent, err error) {
@@ -61,7 +64,7 @@ func (s *session) startAgent(past *past) (_ *agent, err error) {
 	var fromAgent *io.PipeReader
 	fromAgent, a.toAdapter = io.Pipe()
 	var reading sync.WaitGroup
-	reading.Go(a.readOutput)
+	reading.Go(func() { a.readOutput(&s.servesMany) })
 	reading.Go(func() {
 		err := s.convert(s.out.ctx, fromAgent, s.out)
 		fromAgent.Close()
@@ -95,12 +98,15 @@ func (a *agent) abort(err error) {
 	}
 }
 
-func (a *agent) readOutput() {
+func (a *agent) readOutput(servesMany *atomic.Bool) {
 	defer a.child.stdout.Close()
 	lines := bufio.NewScanner(a.child)
 	lines.Buffer(nil, envelope.MaxEventBytes)
 	for lines.Scan() {
 		a.mu.Lock()
+		if a.printedAt = time.Now(); a.prompts > 1 {
+			servesMany.Store(true)
+		}
 		keep, err := a.protocol.receive(jsonx.Value(bytes.TrimSpace(lines.Bytes())).Object())
 		if a.abort(err); keep && a.fault == nil {
 			a.record(lines.Bytes())
@@ -138,7 +144,7 @@ func (a *agent) send(item input) {
 	}
 	claimed, before := item.Kind == envelope.InboxPrompt || a.prompts == 0, a.child.written
 	if claimed {
-		a.turn = item.TurnID
+		a.turn, a.printedAt = item.TurnID, time.Time{}
 		a.prompts++
 	}
 	if a.abort(a.protocol.send(item)); claimed {
@@ -146,6 +152,23 @@ func (a *agent) send(item input) {
 		a.setOwnID(a.ownID)
 	}
 }
+
+// exitsAfterTurn reports whether a command that has ended its turn exits within exitWait of its last line.
+func (a *agent) exitsAfterTurn(ctx context.Context) bool {
+	a.mu.Lock()
+	deadline := a.printedAt.Add(exitWait)
+	a.mu.Unlock()
+	select {
+	case <-a.ended:
+		return true
+	case <-time.After(time.Until(deadline)):
+	case <-ctx.Done():
+	}
+	return false
+}
+
+// ignoredPrompt reports whether a command that had served earlier turns has exited with no output for the last prompt.
+func (a *agent) ignoredPrompt() bool { return a.prompts > 1 && a.printedAt.IsZero() }
 
 // missedPrompt reports whether a command that had served earlier turns has exited without reading any of the last prompt.
 func (a *agent) missedPrompt() bool { return a.prompts > 1 && a.child.consumed <= a.promptStart }

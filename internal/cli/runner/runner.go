@@ -15,6 +15,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/agentfold/agentfold/internal/base/syncx"
@@ -70,6 +71,8 @@ type replica struct {
 	Options
 	backend  Backend
 	watchdog *watchdog
+	// servesMany is set once a command has printed something for its second prompt.
+	servesMany atomic.Bool
 
 	mu       sync.Mutex
 	sessions []*session // those that take up a place, oldest first

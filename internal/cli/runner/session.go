@@ -13,8 +13,15 @@ import (
 	"github.com/agentfold/agentfold/internal/write/pool"
 )
 
-// cancelWait is how long a command gets to end a cancelled turn before it is stopped.
-const cancelWait = 5 * time.Second
+const (
+	// cancelWait is how long a command gets to end a cancelled turn before it is stopped.
+	cancelWait = 5 * time.Second
+	// exitWait is how long a command that may serve only one prompt gets to exit, before it is given another.
+	exitWait = time.Second
+)
+
+var errIgnored = errors.New("the agent read the prompt and exited with no output; if it serves only one prompt, " +
+	"it should leave out turn.completed and let its exit complete the turn")
 
 // session is a replica's hold on one session, under one epoch. The goroutine of run owns the fields after done.
 type session struct {
@@ -127,6 +134,10 @@ func (s *session) handle(ctx context.Context, item *envelope.InboxItem) {
 	case item.Kind == envelope.InboxPrompt:
 		s.canceled = nil
 		s.out.begin(item)
+		// On its way out it might still read the prompt, and nobody could tell whether that had run.
+		if s.Format == formatEvents && s.agent != nil && !s.servesMany.Load() && s.agent.exitsAfterTurn(ctx) {
+			s.agent = nil
+		}
 		s.start(ctx, item, true)
 	case s.agent == nil:
 	case item.Background: // stopping the command is the only way to cancel every kind of background work
@@ -178,10 +189,12 @@ func (s *session) agentEnded(ctx context.Context) {
 		s.start(ctx, s.item, false)
 	case a.missedPrompt(): // it was on its way out when the prompt came
 		s.start(ctx, s.item, true)
-	case a.fault == nil && a.child.code == 0 && s.Format == formatEvents:
-		s.out.end(envelope.TurnCompleted, object{})
-	default:
+	case a.fault != nil || a.child.code != 0 || s.Format != formatEvents:
 		s.fail(cmp.Or(a.fault, fmt.Errorf("the agent ended in mid-turn with exit code %d", a.child.code)), object{"exitCode": a.child.code})
+	case a.ignoredPrompt():
+		s.fail(errIgnored, object{"exitCode": 0})
+	default:
+		s.out.end(envelope.TurnCompleted, object{})
 	}
 }
 
