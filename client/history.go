@@ -84,10 +84,14 @@ func (c *Client) historyThrough(ctx context.Context, session, threadID string, t
 		}
 		return errors.Is(err, store.ErrNotFound) || err == nil && head.Log.Seq < through, err
 	})
-	if err != nil {
-		return nil, err
+	var messages []Message
+	if err == nil {
+		messages, err = c.history(ctx, session, &head.State, threadID)
 	}
-	return c.history(ctx, session, &head.State, threadID)
+	if err != nil {
+		return nil, cmp.Or(context.Cause(ctx), err) // a turn's context says whether it was cancelled or fenced
+	}
+	return messages, nil
 }
 
 // history returns a state's conversation, with the inputs and outputs of which its rows have only previews.

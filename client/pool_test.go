@@ -283,6 +283,45 @@ func TestASuspendedTurnGoesOnAtAnotherReplicaWithItsHistory(t *testing.T) {
 	}
 }
 
+func TestATurnThatResumesKnowsItsAttempt(t *testing.T) {
+	d := deploy(t)
+	attempts := make(chan int, 2)
+	d.replica(client.Pool{}, func(ctx context.Context, turn *client.Turn) error {
+		if turn.Resumed == nil {
+			return turn.Suspend(ctx, map[string]any{"prompt": "Go on?"})
+		}
+		attempts <- turn.Attempt
+		return errors.New("broken")
+	})
+	d.prompt("s", "go")
+	for want := 1; want <= 2; want++ {
+		actions := d.untilTurns("s", projection.Waiting).Actions
+		must(d.client.Answer(d.ctx, "s", actions[len(actions)-1].ActionID, client.Answer{Decision: client.Allow}))(d)
+		if got := <-attempts; got != want {
+			t.Errorf("attempt %d resumed as %d", want, got)
+		}
+		d.untilTurns("s", projection.Failed)
+		d.ok(d.client.Retry(d.ctx, "s", client.Retry{}))
+	}
+}
+
+func TestTheHistoryOfADeletedSessionsTurnSaysThatItIsFenced(t *testing.T) {
+	d := deploy(t)
+	failure := make(chan error, 1)
+	d.replica(client.Pool{}, func(ctx context.Context, turn *client.Turn) error {
+		<-ctx.Done()
+		_, err := turn.History(ctx)
+		failure <- err
+		return err
+	})
+	d.prompt("s", "go")
+	d.untilTurns("s", projection.Running)
+	must(d.store().Append(d.ctx, "s", "", []byte(`{"eventId":"d","type":"session.deleted"}`)))(d)
+	if err := <-failure; !errors.Is(err, client.ErrFenced) {
+		t.Error(err)
+	}
+}
+
 func TestAPromptQueuesInterruptsOrIsRejected(t *testing.T) {
 	d := deploy(t)
 	d.replica(client.Pool{}, func(ctx context.Context, turn *client.Turn) error {

@@ -17,6 +17,8 @@ type TurnStream = EventStream[TurnEvent, TurnResult]
 // TurnEvent is one event of a turn or of its subagents.
 type TurnEvent struct {
 	Event envelope.Event
+	// Attempt counts from 1. When it rises, the turn is being tried again, and the text so far has been retracted.
+	Attempt int
 	// Result is set on the last one. If the turn was interrupted, Event is what brought that about: the first event of a
 	// new epoch, the tick at which the lease had run out, or the runtime's farewell.
 	Result *TurnResult
@@ -60,7 +62,8 @@ func (c *Client) Run(ctx context.Context, session string, prompt Prompt) (*TurnS
 }
 
 // FollowTurn follows a turn, which may be still to come, until it or ctx ends. With no id, that is the turn that is open,
-// or else the next. A turn that has already started is read from the log, starting shortly before it.
+// or else the next. A turn that has already started is read from the log, from the start of its latest attempt. One that
+// its pool will try again has not ended.
 func (c *Client) FollowTurn(ctx context.Context, session, turnID string) (*TurnStream, error) {
 	st, err := c.openFor(ctx, session)
 	if err != nil {
@@ -77,14 +80,16 @@ func (c *Client) FollowTurn(ctx context.Context, session, turnID string) (*TurnS
 		release()
 	}()
 	go func() {
-		end, err := follower.Follow(ctx, func(e envelope.Event) error { return stream.Push(ctx, TurnEvent{Event: e}) })
+		end, err := follower.Follow(ctx, func(e envelope.Event, attempt int) error {
+			return stream.Push(ctx, TurnEvent{Event: e, Attempt: attempt})
+		})
 		if err == nil {
 			turn := end.Turn
 			result := &TurnResult{TurnID: turn.NodeID, Status: turn.Status, Text: end.Text, StopReason: turn.StopReason, Usage: turn.Usage, CostUSD: turn.CostUSD}
 			if turn.Status != projection.Completed {
 				result.Message = cmp.Or(turn.Cause, turn.Summary)
 			}
-			err = stream.Push(ctx, TurnEvent{end.Event, result})
+			err = stream.Push(ctx, TurnEvent{end.Event, max(turn.Attempt, 1), result})
 		}
 		stream.Fail(cmp.Or(context.Cause(ctx), err)) // it does nothing after the result
 	}()

@@ -3,8 +3,11 @@ package client_test
 import (
 	"context"
 	"errors"
+	"fmt"
+	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/agentfold/agentfold/client"
 	"github.com/agentfold/agentfold/envelope"
@@ -108,6 +111,53 @@ func TestAnInterruptionThatWasUndoneEndsNoTurnStream(t *testing.T) {
 	if text, result := d.drain(must(d.client.FollowTurn(d.ctx, "s", turn.ID))(t)); text != "ab" || result.Status != projection.Completed {
 		t.Errorf("%q and %+v", text, result)
 	}
+}
+
+func TestATurnStreamFollowsItsTurnIntoAnotherAttempt(t *testing.T) {
+	d := deploy(t)
+	p := client.Pool{Lease: 500 * time.Millisecond, MaxAttempts: 2}
+	release := make(chan struct{})
+	handle := func(ctx context.Context, turn *client.Turn) error {
+		_ = turn.Text(ctx, fmt.Sprint(turn.Attempt))
+		if turn.Attempt == 2 {
+			return errors.New("broken")
+		}
+		<-release
+		return nil
+	}
+	dying, _ := d.replica(p, handle)
+	t.Cleanup(func() { close(release) })
+	id := must(d.client.Prompt(d.ctx, "s", client.Prompt{Text: "go"}))(t)
+	follow := func() *client.TurnStream { return must(d.client.FollowTurn(d.ctx, "s", id))(t) }
+	expect := func(when string, stream *client.TurnStream, deltas, text string, status projection.Status) {
+		t.Helper()
+		if got, result := d.drain(stream); got != deltas || result.Text != text || result.Status != status {
+			t.Errorf("%s: %q and %+v", when, got, result)
+		}
+	}
+	d.until("s", func(s projection.State) bool { return slices.Contains(said(s), "1") })
+	during, attempts := follow(), follow()
+	dying.Conn().Close()
+	d.untilTurns("s", projection.Interrupted)
+	between := follow()
+	_, stop := d.replica(p, handle)
+	expect("from the first attempt", during, "12", "2", projection.Failed)
+	expect("from between the two", between, "12", "2", projection.Failed)
+	expect("after the second", follow(), "2", "2", projection.Failed)
+	for e, err := range attempts.Events(d.ctx) {
+		if d.ok(err); e.Delta() != "" && e.Delta() != fmt.Sprint(e.Attempt) {
+			t.Errorf("%q is said to be of attempt %d", e.Delta(), e.Attempt)
+		}
+	}
+
+	stop()
+	d.ok(errors.Join(d.client.Retry(d.ctx, "s", client.Retry{}), d.client.Cancel(d.ctx, "s", client.Cancel{})))
+	expect("after a retry that was cancelled", follow(), "", "2", projection.Canceled)
+	d.ok(d.client.Retry(d.ctx, "s", client.Retry{}))
+	queued := follow()
+	d.replica(p, func(ctx context.Context, turn *client.Turn) error { return turn.Text(ctx, fmt.Sprint(turn.Attempt)) })
+	expect("from a person's retry", queued, "3", "3", projection.Completed)
+	expect("after that", follow(), "3", "3", projection.Completed)
 }
 
 func TestFollowingAStartedTurnSkipsTheSessionsPast(t *testing.T) {

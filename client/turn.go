@@ -36,7 +36,7 @@ type Turn struct {
 	// Metadata is what the sender gave as the prompt's metadata, and By is who that was.
 	Metadata json.RawMessage
 	By       string
-	// Attempt is 1 unless the turn is being tried again. It is 0 for a turn that resumes.
+	// Attempt is 1 unless the turn is being tried again.
 	Attempt int
 	// Resumed is set, in place of the prompt, if the turn was suspended and goes on with this answer.
 	Resumed *InboxItem

@@ -54,7 +54,7 @@ type InboxItem struct {
 	Text string `json:"text,omitempty"`
 
 	// A prompt. Payload is the whole payload of its event; of an answer, it has only the metadata.
-	// Attempt is 1 unless its turn is being tried again.
+	// Attempt is 1 unless its turn is being tried again. An answer has it only in an offer.
 	Payload json.RawMessage `json:"payload,omitzero"`
 	Attempt int             `json:"attempt,omitzero"`
 

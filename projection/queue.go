@@ -182,6 +182,9 @@ func (p *Projector) Offer() (envelope.Offer, error) {
 	}
 	if next := p.nextInput(); next != nil {
 		offer.Item, offer.Held = next.item(), p.seq.LeaseHeld()
+		if offer.Item.Kind == envelope.InboxAnswer {
+			offer.Item.Attempt = max(p.turnOf(next).Attempt, 1)
+		}
 	}
 	return offer, p.Err()
 }

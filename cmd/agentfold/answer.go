@@ -130,7 +130,7 @@ func (a *answerCall) run(ctx context.Context, args []string) (err error) {
 		return a.sendPrompt(ctx)
 	case "--cancel":
 		err = a.client.Cancel(ctx, a.session, client.Cancel{TurnID: a.turn, Text: a.text, By: a.by})
-		done = "The cancel was accepted. A turn that is running ends when its runtime stops it."
+		done = "The cancel was accepted. A queued turn ends at once, and a running one when its runtime stops it."
 	case "--retry":
 		err = a.client.Retry(ctx, a.session, client.Retry{TurnID: a.turn, By: a.by})
 		done = "The turn is queued again."

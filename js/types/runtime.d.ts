@@ -78,7 +78,7 @@ export interface Turn extends Agent {
   /** The prompt's whole payload: `text`, `by`, `attachments`, `metadata` and whatever else its sender gave. */
   readonly payload: { readonly [name: string]: Json };
   readonly attachments: readonly Attachment[];
-  /** 1 unless the turn is being tried again, and 0 if it resumes. */
+  /** 1 unless the turn is being tried again. */
   readonly attempt: number;
   /** Set in place of the prompt if the turn was suspended, and goes on with this answer. */
   readonly resumed: Resumed | undefined;

@@ -23,11 +23,18 @@ type TurnFollower struct {
 	id    string
 	order int64 // of the turn's node, once known; a later turn may reuse the id
 	live  bool  // the fold has reached the log's end
+	// fromAttempt is the attempt at which FindTurn saw the turn. Earlier ones are skipped, with their ends.
+	fromAttempt int
 
 	turn    *projection.Node // nil until it starts
-	picked  []envelope.Event
+	picked  []pickedEvent
 	ending  *envelope.Event // the event with which the turn ended
 	failure error
+}
+
+type pickedEvent struct {
+	envelope.Event
+	attempt int
 }
 
 // TurnEnd is how a turn ended.
@@ -51,7 +58,7 @@ func FindTurn(ctx context.Context, st *store.Store, session, turnID string) (*Tu
 		f.fold, f.live = now, true
 		return f, err
 	}
-	f.id, f.order = turn.NodeID, turn.Order
+	f.id, f.order, f.fromAttempt = turn.NodeID, turn.Order, turn.Attempt
 	f.fold, err = now.Earlier(ctx, f.observe, func(past *sessions.Fold) bool {
 		known, err := past.Projector().Turn(turn.NodeID)
 		return err == nil && (known == nil || known.Order < turn.Order)
@@ -63,11 +70,11 @@ func FindTurn(ctx context.Context, st *store.Store, session, turnID string) (*Tu
 }
 
 // Follow calls each with the turn's events but its last, and returns when the turn has ended.
-func (f *TurnFollower) Follow(ctx context.Context, each func(envelope.Event) error) (*TurnEnd, error) {
+func (f *TurnFollower) Follow(ctx context.Context, each func(e envelope.Event, attempt int) error) (*TurnEnd, error) {
 	over := errors.New("the turn is over")
 	deliver := func() error {
 		for _, e := range f.picked {
-			if err := each(e); err != nil {
+			if err := each(e.Event, e.attempt); err != nil {
 				return err
 			}
 		}
@@ -94,7 +101,8 @@ func (f *TurnFollower) Follow(ctx context.Context, each func(envelope.Event) err
 	end := &TurnEnd{Turn: f.turn, Event: *f.ending}
 	// This fold has never been saved since before the turn started, so it has all of the turn's parts.
 	for _, part := range slices.Backward(f.fold.Projector().State().Messages) {
-		if part.Type == projection.PartText && part.Role == "assistant" && part.TurnID == f.id && part.SubagentID == "" && part.Order > f.turn.Order {
+		if part.Type == projection.PartText && part.Role == "assistant" && part.TurnID == f.id && part.SubagentID == "" &&
+			part.Order > f.turn.Order && part.State != projection.Retracted {
 			end.Text = part.Text
 			break
 		}
@@ -118,16 +126,16 @@ func (f *TurnFollower) observe(o *projection.Outcome) {
 		f.id = f.fold.Projector().Runtime().ActiveTurnID
 	}
 	turn, err := f.fold.Projector().Turn(f.id)
-	if turn == nil || turn.Status == projection.Queued || f.order != 0 && turn.Order != f.order {
+	if turn == nil || turn.Status == projection.Queued || turn.Attempt < f.fromAttempt || f.order != 0 && turn.Order != f.order {
 		f.failure = err
 		return
 	}
 	f.turn, f.id, f.order = turn, turn.NodeID, turn.Order
 	switch {
-	case turn.Status.Open():
-		f.ending = nil // its lost runtime is back
+	case turn.Status.Open() || turn.WillRetry:
+		f.ending = nil // its lost runtime may be back
 		if o.Verdict == projection.Applied && o.TurnID == f.id {
-			f.picked = append(f.picked, o.Event.Clone())
+			f.picked = append(f.picked, pickedEvent{o.Event.Clone(), max(turn.Attempt, 1)})
 		}
 	case f.ending == nil || o.TurnID == f.id && turn.Cause == "":
 		f.ending = new(o.Event.Clone())

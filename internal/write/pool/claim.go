@@ -103,9 +103,7 @@ func (c *claimant) claim(ctx context.Context, wait bool) (*Claim, error) {
 	for pauses := 0; ; pauses++ {
 		seq, err := c.decide(ctx)
 		if err == nil {
-			if item.Kind == envelope.InboxPrompt {
-				item.Attempt = max(item.Attempt, 1)
-			}
+			item.Attempt = max(item.Attempt, 1)
 			return &Claim{Runtime: c.runtime, Item: item, Seq: seq}, nil
 		}
 		if !wait || !errors.Is(err, ErrBusy) {

@@ -271,7 +271,7 @@ export class Turn extends Agent {
     this.prompt = item.kind === "prompt" ? (item.text ?? "") : "";
     this.payload = item.payload ?? {};
     this.attachments = /** @type {api.Attachment[]} */ (this.payload.attachments ?? []);
-    this.attempt = item.attempt ?? 0;
+    this.attempt = item.attempt ?? 1;
     if (item.kind === "answer") {
       const { request = {}, toolCallId } = item;
       this.resumed = { ...answerOf(item), request, tool: toolCallId ? this.tool(toolCallId, String(request.name ?? ""), request.input) : undefined };

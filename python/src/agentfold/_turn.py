@@ -53,8 +53,8 @@ class Turn(Agent):
         self.payload: dict[str, Any] = item.get("payload", {})
         """The prompt's whole payload: text, by, attachments, metadata and whatever else its sender gave."""
         self.attachments: list[Attachment] = self.payload.get("attachments", [])
-        self.attempt: int = item.get("attempt", 0)
-        """1 unless the turn is being tried again, and 0 if it resumes."""
+        self.attempt: int = item.get("attempt", 1)
+        """1 unless the turn is being tried again."""
         self.resumed: Resumed | None = None
         """Set in place of the prompt if the turn was suspended."""
         self.stop_reason: str | None = None
