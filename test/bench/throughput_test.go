@@ -71,7 +71,7 @@ func BenchmarkPublishTokens(b *testing.B) {
 	w := newWorkload(500, tokenStream(scaled(6000)))
 	bare := deploy(b, "").bare(w, 1)
 	ours, packed := withWorker(deploy(b, "")).endToEnd(w)
-	report("Publish to snapshot, token streams", ours, "/s", "bare JetStream", bare, ">= 2x")
+	report("Publish to snapshot, token streams", ours, "/s", "bare JetStream", bare, ">= 2.7x")
 	report("  the same", ours, "/s", fmt.Sprint("bare, also ", packed, " events a message"), deploy(b, "").bare(w, min(packed, 1024)), "")
 }
 
@@ -134,8 +134,8 @@ func BenchmarkBacklog(b *testing.B) {
 	d.verify(w)
 	rebuild := rate(w.total(), func() { testbed.Output(b, d.env(), "", "rebuild") })
 	d.verify(w)
-	report("Backlog of one-event messages", backlog, "/s", "a consumer that discards", discard, ">= 0.5x")
-	report("Full rebuild", rebuild, "/s", "a consumer that discards", discard, ">= 0.5x")
+	report("Backlog of one-event messages", backlog, "/s", "a consumer that discards", discard, ">= 0.7x")
+	report("Full rebuild", rebuild, "/s", "a consumer that discards", discard, ">= 0.6x")
 }
 
 // BenchmarkWorkers offers the same load to 1, 2 and 4 workers, and adds up the CPU time that they use and their writes.
