@@ -137,7 +137,7 @@ func (c *Client) Watch(ctx context.Context, session string, o WatchOptions) iter
 			if err != nil {
 				return yield(nil, err)
 			}
-			return yield(&Update{u.Cursor, u.Snapshot, u.Patch}, nil)
+			return yield(&Update{u.Cursor.String(), u.Snapshot, u.Patch}, nil)
 		})
 	}
 }

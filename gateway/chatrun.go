@@ -138,7 +138,7 @@ func (r *chatRun) open() (err error) {
 	}
 	r.request, r.plan.Answers, r.plan.Prompts = chat.Request{}, nil, nil // they hold the request's files
 	var out *stream
-	translator := r.begin(r.chat, r.plan, r.output(func(frame []byte) error { return out.send("", "", frame) }))
+	translator := r.begin(r.chat, r.plan, r.output(func(frame []byte) error { return out.send("", nil, frame) }))
 	if translator == nil {
 		return nil
 	}

@@ -150,7 +150,7 @@ func (s *Server) readInbox(c *call) error {
 	}
 	for item, err := range items {
 		if err == nil {
-			err = out.send("", item.Position, jsonx.Must(item))
+			err = out.send("", []byte(item.Position), jsonx.Must(item))
 		}
 		if err != nil {
 			return err

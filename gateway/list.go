@@ -39,7 +39,7 @@ func (s *Server) listSessions(c *call) error {
 	}
 	for page, err := range s.sessions.Watch(c.ctx, query) {
 		if err == nil {
-			err = out.send("", "", page.JSON())
+			err = out.send("", nil, page.JSON())
 		}
 		if err != nil {
 			return err

@@ -49,6 +49,7 @@ func (s *Server) streamState(c *call) error {
 	}
 	// Pages keep the earlier versions of rows, so a token that may only view gets whole snapshots instead.
 	options := watch.Options{Cursor: c.resumeFrom("cursor"), Background: view != "", Whole: !c.grant.Allows(auth.Read), OnlyJSON: true}
+	var id []byte
 	for update, err := range s.watches.Watch(c.ctx, s.store, c.session, options) {
 		if err != nil {
 			return err
@@ -61,7 +62,8 @@ func (s *Server) streamState(c *call) error {
 		if update.More {
 			send = out.send
 		}
-		if err := send(event, update.Cursor, update.JSON()); err != nil {
+		id = update.Cursor.Append(id[:0])
+		if err := send(event, id, update.JSON()); err != nil {
 			return err
 		}
 		if options.Whole {

@@ -69,20 +69,20 @@ func (c *call) stream() (*stream, error) {
 }
 
 // send queues one frame, whose data is one line. An empty event or id is left out.
-func (s *stream) send(event, id string, data []byte) error {
+func (s *stream) send(event string, id, data []byte) error {
 	defer s.signal()
 	return s.queue(event, id, data)
 }
 
 // sendAndFlush queues a frame and writes it, which saves waking the writer. It is for the last frame of a burst.
-func (s *stream) sendAndFlush(event, id string, data []byte) error {
+func (s *stream) sendAndFlush(event string, id, data []byte) error {
 	if err := s.queue(event, id, data); err != nil {
 		return err
 	}
 	return s.flush(false)
 }
 
-func (s *stream) queue(event, id string, data []byte) error {
+func (s *stream) queue(event string, id, data []byte) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for len(s.unsent) >= maxUnsent && s.err == nil {
@@ -96,11 +96,11 @@ func (s *stream) queue(event, id string, data []byte) error {
 }
 
 // appendFrame needs mu.
-func (s *stream) appendFrame(event, id string, data []byte) {
+func (s *stream) appendFrame(event string, id, data []byte) {
 	if event != "" {
 		s.unsent = append(append(append(s.unsent, "event: "...), event...), '\n')
 	}
-	if id != "" {
+	if len(id) > 0 {
 		s.unsent = append(append(append(s.unsent, "id: "...), id...), '\n')
 	}
 	s.unsent = append(append(append(s.unsent, "data: "...), data...), '\n', '\n')
@@ -114,7 +114,7 @@ func (s *stream) reportHealth() <-chan struct{} {
 	now := s.call.server.nats.Load()
 	if now.fault != s.health.fault {
 		s.mu.Lock()
-		s.appendFrame("health", "", now.frame())
+		s.appendFrame("health", nil, now.frame())
 		s.mu.Unlock()
 	}
 	s.health = now

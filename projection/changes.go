@@ -75,20 +75,20 @@ func (f *Feed) Skip() {
 	*f = p.feedNow()
 }
 
-// Delta returns the short form of what Next would return, or nil if that has none.
-func (f *Feed) Delta() *Delta {
+// Delta returns the short form of what Next would return, if that has one.
+func (f *Feed) Delta() (_ Delta, ok bool) {
 	since := f.hydration.EventCount
 	var grown *partRow
 	for _, r := range f.projector.rows.Changes() {
 		switch r := r.(type) {
 		case *partRow:
 			if grown != nil || r.grewFrom == 0 || r.reshaped || r.Rev <= since || r.deltas.Rev <= since || r.deltas.Order != r.Order {
-				return nil
+				return Delta{}, false
 			}
 			grown = r
 		case shownRecord, *withdrawnRow:
 			if r.Revision() > since {
-				return nil
+				return Delta{}, false
 			}
 		}
 	}
@@ -96,10 +96,10 @@ func (f *Feed) Delta() *Delta {
 	expected.hydration.EventCount = now.hydration.EventCount
 	expected.runtime.LatestEventID, expected.runtime.LatestSequence = now.runtime.LatestEventID, now.runtime.LatestSequence
 	if grown == nil || now != expected {
-		return nil
+		return Delta{}, false
 	}
 	text, _ := grown.added()
-	return &Delta{grown.Order, text, now.hydration.EventCount - since, now.runtime.LatestEventID, now.runtime.LatestSequence}
+	return Delta{grown.Order, text, now.hydration.EventCount - since, now.runtime.LatestEventID, now.runtime.LatestSequence}, true
 }
 
 // added returns the text that a feed has not sent yet, and where in the part's whole text it starts.

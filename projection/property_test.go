@@ -202,8 +202,8 @@ func TestPatchesBuildTheState(t *testing.T) {
 				if r.IntN(4) == 0 {
 					continue
 				}
-				delta := feed.Delta()
-				if delta != nil && r.IntN(2) == 0 {
+				delta, isDelta := feed.Delta()
+				if isDelta && r.IntN(2) == 0 {
 					feed.Skip()
 					view.Apply(expand(view.State(), delta))
 					short.Apply(expand(short.State(), delta))
@@ -213,7 +213,7 @@ func TestPatchesBuildTheState(t *testing.T) {
 				if patch == nil {
 					continue
 				}
-				if view.Apply(patch); delta != nil {
+				if view.Apply(patch); isDelta {
 					patch = expand(short.State(), delta)
 				}
 				short.Apply(patch)
@@ -229,7 +229,7 @@ func TestPatchesBuildTheState(t *testing.T) {
 }
 
 // expand does what the documentation of Delta says.
-func expand(s projection.State, d *projection.Delta) *projection.Patch {
+func expand(s projection.State, d projection.Delta) *projection.Patch {
 	part := s.Messages[slices.IndexFunc(s.Messages, func(p projection.Part) bool { return p.Order == d.Order })]
 	entry := s.Timeline[slices.IndexFunc(s.Timeline, func(e projection.Entry) bool { return e.Order == d.Order })]
 	s.Hydration.EventCount += d.Count

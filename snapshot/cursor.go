@@ -31,7 +31,12 @@ func ParseCursor(text string) (Cursor, error) {
 }
 
 // String returns the cursor's text.
-func (c Cursor) String() string { return c.History + "." + strconv.FormatInt(c.Count, 36) }
+func (c Cursor) String() string { return string(c.Append(make([]byte, 0, 32))) }
+
+// Append appends the cursor's text to dst.
+func (c Cursor) Append(dst []byte) []byte {
+	return strconv.AppendInt(append(append(dst, c.History...), '.'), c.Count, 36)
+}
 
 // Reaches reports whether an earlier cursor lies on the way to this one.
 func (c Cursor) Reaches(earlier Cursor) bool {

@@ -21,6 +21,8 @@ const (
 	// A viewer's queue is dropped when it passes either bound.
 	queuedChanges = 2048
 	queuedBytes   = 8 << 20
+	// keptChanges is the longest queue whose memory a viewer keeps.
+	keptChanges = 16
 	// A rebuild leaves no trace in the log, so a tail reads the stored head at least every headCheck.
 	headCheck = 8 * time.Second
 )
@@ -30,14 +32,20 @@ var (
 	errBehind = errors.New("the viewer has fallen behind the tail")
 )
 
-// change is what one message did to a session: a patch, or a short delta that only appends text.
+// change is what one message did to a session: a patch, or else a delta that only appends text.
+//
+// A delta must reach the socket without allocating. While Go collects garbage, every goroutine that allocates at all has
+// to do a fixed share of that work first. With two goroutines for each streaming session, they would do all of it, and
+// no viewer would get a token until the collection had ended.
 type change struct {
-	cursor snapshot.Cursor
-	Update
+	cursor  snapshot.Cursor
+	patch   *projection.Patch
+	encoded *encoding // of patch
+	delta   projection.Delta
 }
 
-func patchChange(cursor snapshot.Cursor, patch *projection.Patch) *change {
-	return &change{cursor, Update{Cursor: cursor.String(), Patch: patch, encoded: &encoding{value: patch}}}
+func patchChange(cursor snapshot.Cursor, patch *projection.Patch) change {
+	return change{cursor: cursor, patch: patch, encoded: &encoding{value: patch}}
 }
 
 // viewer is a watcher's queue. The tail's mutex guards it.
@@ -46,9 +54,21 @@ type viewer struct {
 	// streaming holds the parts whose whole row it has had from the tail, and that a short delta may therefore extend.
 	streaming map[int64]bool
 
-	changes []*change
+	changes []change
 	bytes   int
 	behind  bool
+	woken   chan struct{} // has room for one; it says that the queue or the tail's error may have changed
+}
+
+func newViewer(o Options) *viewer {
+	return &viewer{options: o, streaming: map[int64]bool{}, woken: make(chan struct{}, 1)}
+}
+
+func (v *viewer) wake() {
+	select {
+	case v.woken <- struct{}{}:
+	default:
+	}
 }
 
 // Hub holds one tail for each session that is being watched, which all its viewers share. The zero value is ready.
@@ -117,6 +137,9 @@ func (t *tail) run() {
 	defer t.mu.Unlock()
 	t.err = context.Cause(t.ctx)
 	t.moved.Notify()
+	for v := range t.viewers {
+		v.wake()
+	}
 }
 
 func (t *tail) caughtUp() error {
@@ -168,27 +191,24 @@ func (t *tail) fail(err error) error {
 
 // publish gives the viewers what a message has changed. Most messages only add text, and then nobody may need a patch.
 func (t *tail) publish(cursor snapshot.Cursor, bytes int) {
-	var short, full *change
-	delta := t.feed.Delta()
-	if delta != nil {
-		short = &change{cursor: cursor, Update: Update{Cursor: cursor.String(), short: encodeDelta(delta)}}
-	}
+	var full change
+	delta, isDelta := t.feed.Delta()
 	for v := range t.viewers {
-		if delta != nil && (v.options.Background || v.options.OnlyJSON && v.streaming[delta.Order]) {
-			v.push(short, bytes)
+		if isDelta && (v.options.Background || v.options.OnlyJSON && v.streaming[delta.Order]) {
+			v.push(change{cursor: cursor, delta: delta}, bytes)
 			continue
 		}
-		if full == nil {
+		if full.patch == nil {
 			patch := t.feed.Next()
 			if patch == nil {
 				return
 			}
 			full = patchChange(cursor, patch)
 		}
-		v.noteParts(full.Patch.Messages)
+		v.noteParts(full.patch.Messages)
 		v.push(full, bytes)
 	}
-	if full == nil { // Next has not moved the feed on
+	if full.patch == nil { // Next has not moved the feed on
 		t.feed.Skip()
 	}
 }
@@ -203,13 +223,14 @@ func (v *viewer) noteParts(parts []projection.Part) {
 	}
 }
 
-func (v *viewer) push(c *change, bytes int) {
+func (v *viewer) push(c change, bytes int) {
 	if v.bytes += bytes; len(v.changes) >= queuedChanges || len(v.changes) > 0 && v.bytes > queuedBytes {
 		v.changes, v.behind = nil, true
 	}
 	if !v.behind {
 		v.changes = append(v.changes, c)
 	}
+	v.wake()
 }
 
 // checkHead reads the stored head from time to time, and ends the tail once that has replaced it.
@@ -294,16 +315,24 @@ func (t *tail) detach(v *viewer) {
 	delete(t.viewers, v)
 }
 
-// take waits until a viewer's queue has something, and empties it. An error says that nothing will follow these changes.
-func (t *tail) take(ctx context.Context, v *viewer) ([]*change, error) {
+// take waits until a viewer is woken, and empties its queue. It reuses the memory of done, which is what it returned
+// last. An error says that nothing will follow these changes.
+func (t *tail) take(ctx context.Context, v *viewer, done []change) ([]change, error) {
+	if clear(done); cap(done) > keptChanges {
+		done = nil
+	}
+	select {
+	case <-v.woken:
+	case <-ctx.Done():
+		return nil, context.Cause(ctx)
+	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	err := t.waitUntil(ctx, func() bool { return len(v.changes) > 0 || v.behind })
 	changes := v.changes
-	if v.changes, v.bytes = nil, 0; v.behind {
+	if v.changes, v.bytes = done[:0], 0; v.behind {
 		return nil, errBehind
 	}
-	return changes, err
+	return changes, t.err
 }
 
 // renewAfter ends the tail after a viewer could not read its pages: a rebuild may have removed them.

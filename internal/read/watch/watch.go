@@ -28,9 +28,10 @@ type Options struct {
 }
 
 // Update is one step of a watched session: a Snapshot to start over from, or else a Patch for a projection.View.
-// Watchers of one session share it and what it points to, so they must not change them.
+// Watchers of one session share what it points to, so they must not change that. The Update and its JSON are valid only
+// until the next one.
 type Update struct {
-	Cursor   string
+	Cursor   snapshot.Cursor
 	Snapshot *snapshot.Head
 	Patch    *projection.Patch
 	// More says that the next update is ready, so a writer may wait with its flush.
@@ -57,9 +58,8 @@ func (u *Update) JSON() []byte {
 	return e.data
 }
 
-func encodeDelta(d *projection.Delta) []byte {
-	data := append(make([]byte, 0, len(d.Text)+len(d.LatestEventID)+40), '[')
-	data = jsonx.AppendString(append(strconv.AppendInt(data, d.Order, 10), ','), d.Text)
+func appendDelta(data []byte, d *projection.Delta) []byte {
+	data = jsonx.AppendString(append(strconv.AppendInt(append(data, '['), d.Order, 10), ','), d.Text)
 	data = jsonx.AppendString(append(strconv.AppendInt(append(data, ','), d.Count, 10), ','), d.LatestEventID)
 	return append(strconv.AppendInt(append(data, ','), d.LatestSequence, 10), ']')
 }
@@ -67,8 +67,9 @@ func encodeDelta(d *projection.Delta) []byte {
 // Watch yields a session's state and then every change to it, as client.Watch describes.
 func (h *Hub) Watch(ctx context.Context, st *store.Store, session string, o Options) iter.Seq2[*Update, error] {
 	return func(yield func(*Update, error) bool) {
-		w := &watcher{hub: h, st: st, session: session, options: o, yield: yield, shown: o.Cursor}
+		w := &watcher{hub: h, st: st, session: session, options: o, yield: yield}
 		w.cursor, _ = snapshot.ParseCursor(o.Cursor) // one that cannot be read gets a snapshot, as a stale one does
+		w.shown = w.cursor
 		var err error
 		for err == nil { // follow returns nil when a new tail should take over, which needs no pause
 			err = retry.Backoff{Min: 50 * time.Millisecond, Max: 2 * time.Second}.Do(ctx, func() (bool, error) {
@@ -84,6 +85,9 @@ func (h *Hub) Watch(ctx context.Context, st *store.Store, session string, o Opti
 
 var errStopped = errors.New("the caller has left the loop")
 
+// keptDeltaBytes is the longest delta whose memory a watcher keeps.
+const keptDeltaBytes = 1 << 10
+
 // watcher is one call of Watch.
 type watcher struct {
 	hub     *Hub
@@ -92,9 +96,11 @@ type watcher struct {
 	options Options
 	yield   func(*Update, error) bool
 	started bool
+	update  Update // the one that is being yielded
+	short   []byte // the memory of its JSON, if that is a delta
 
 	cursor    snapshot.Cursor // how far it has followed, including the changes that Background leaves out
-	shown     string          // the cursor that it was given last
+	shown     snapshot.Cursor // the cursor that it was given last
 	runtime   projection.Runtime
 	hydration projection.Status
 }
@@ -109,7 +115,7 @@ func (w *watcher) follow(ctx context.Context) error {
 		}
 	}
 	for {
-		v := &viewer{options: w.options, streaming: map[int64]bool{}}
+		v := newViewer(w.options)
 		err := w.attach(ctx, t, v)
 		if !w.options.Whole { // a viewer of the whole state keeps it
 			memory.Release(ctx, memory.State)
@@ -172,7 +178,7 @@ func (w *watcher) attach(ctx context.Context, t *tail, v *viewer) error {
 			w.cursor = snapshot.Cursor{}
 			return errRenew
 		}
-		return w.send(patchChange(now, patch), false)
+		return w.send(new(patchChange(now, patch)), false)
 	}
 	if head == nil {
 		if head, err = capture.Whole(ctx); err != nil {
@@ -183,10 +189,12 @@ func (w *watcher) attach(ctx context.Context, t *tail, v *viewer) error {
 }
 
 func (w *watcher) relay(ctx context.Context, t *tail, v *viewer) error {
+	var changes []change
 	for ctx.Err() == nil {
-		changes, err := t.take(ctx, v)
-		for i, c := range changes {
-			if err := w.send(c, i < len(changes)-1); err != nil {
+		var err error
+		changes, err = t.take(ctx, v, changes)
+		for i := range changes {
+			if err := w.send(&changes[i], i < len(changes)-1); err != nil {
 				return err
 			}
 		}
@@ -198,24 +206,26 @@ func (w *watcher) relay(ctx context.Context, t *tail, v *viewer) error {
 }
 
 func (w *watcher) reset(head *snapshot.Head, at snapshot.Cursor) error {
-	w.cursor, w.shown = at, head.Cursor
+	w.cursor, w.shown = at, at
 	w.runtime, w.hydration = withoutLatest(head.State.Runtime), head.State.Hydration.Status
-	return w.emit(&Update{Cursor: head.Cursor, Snapshot: head, encoded: &encoding{value: head}})
+	return w.emit(Update{Cursor: at, Snapshot: head, encoded: &encoding{value: head}})
 }
 
 func (w *watcher) send(c *change, more bool) error {
 	w.cursor = c.cursor
 	switch {
-	case w.options.Background && c.Patch == nil:
+	case w.options.Background && c.patch == nil:
 		return nil
 	case w.options.Background:
-		return w.sendInBackground(c.Patch)
-	case !more:
-		return w.emit(&c.Update)
+		return w.sendInBackground(c.patch)
+	case c.patch != nil:
+		return w.emit(Update{Cursor: c.cursor, Patch: c.patch, More: more, encoded: c.encoded})
 	}
-	u := c.Update
-	u.More = true
-	return w.emit(&u)
+	short := appendDelta(w.short[:0], &c.delta)
+	if cap(short) <= keptDeltaBytes {
+		w.short = short
+	}
+	return w.emit(Update{Cursor: c.cursor, More: more, short: short})
 }
 
 // withoutLatest clears the members of a runtime that change at every event.
@@ -235,11 +245,13 @@ func (w *watcher) sendInBackground(p *projection.Patch) error {
 	if len(patch.Actions) == 0 && patch.Runtime == nil && patch.Hydration == nil {
 		return nil
 	}
-	return w.emit(&Update{Cursor: w.shown, Patch: patch, encoded: &encoding{value: patch}})
+	return w.emit(Update{Cursor: w.shown, Patch: patch, encoded: &encoding{value: patch}})
 }
 
-func (w *watcher) emit(u *Update) error {
-	if w.started = true; !w.yield(u, nil) {
+func (w *watcher) emit(u Update) error {
+	w.started, w.update = true, u
+	more := w.yield(&w.update, nil)
+	if w.update = (Update{}); !more { // an idle watcher does not keep its snapshot
 		return errStopped
 	}
 	return nil

@@ -64,6 +64,7 @@ func TestAViewerGetsTheNewStateAfterARebuild(t *testing.T) {
 			defer stop()
 			before, err, _ := next()
 			testbed.Check(t, err)
+			generation := before.Snapshot.Generation
 			_, err = sessions.Repair(ctx, st, "s", errors.New("a rebuild was asked for"), 0, sessions.Hooks{})
 			testbed.Check(t, err)
 			if removed, err := sessions.Collect(ctx, st, "s"); removed == 0 || err != nil {
@@ -75,7 +76,7 @@ func TestAViewerGetsTheNewStateAfterARebuild(t *testing.T) {
 
 			after, err, _ := next()
 			testbed.Check(t, err)
-			if after.Snapshot == nil || after.Snapshot.Generation <= before.Snapshot.Generation || len(after.Snapshot.State.Tools) < 400 {
+			if after.Snapshot == nil || after.Snapshot.Generation <= generation || len(after.Snapshot.State.Tools) < 400 {
 				t.Fatalf("the update is not the rebuilt state: %.300s", after.JSON())
 			}
 			testbed.Check(t, st.Conn.Flush())
