@@ -15,6 +15,8 @@ const (
 	pausedFor = 10 * time.Second
 	// maxAheadBytes bounds the bytes of the events that a paused fold holds.
 	maxAheadBytes = 2 << 20
+	// maxGrowth bounds what a fold adds to its memory before a new one takes over.
+	maxGrowth = 512 << 10
 )
 
 // replayFold is the fold behind a replay's pages. Starting one means finding an earlier head and folding on from it, so
@@ -68,7 +70,7 @@ type Pager struct {
 
 // pause keeps a fold, unless that has lost events or outgrown what it would cost to start again.
 func (p *Pager) pause(f *replayFold, cursor string) {
-	if f.aheadBytes > maxAheadBytes || f.past.Outgrown(f.bytes) {
+	if f.aheadBytes > maxAheadBytes || f.past.Outgrown(f.bytes, maxGrowth) {
 		return
 	}
 	f.page, f.cursor = nil, cursor

@@ -23,6 +23,9 @@ const (
 	queuedBytes   = 8 << 20
 	// keptChanges is the longest queue whose memory a viewer keeps.
 	keptChanges = 16
+	// A tail gives way to a new one when its fold has grown by one to three times leastGrowth. The tails of a gateway that
+	// has just started would otherwise all be at their largest, and then be replaced, at the same moment.
+	leastGrowth = 128 << 10
 	// A rebuild leaves no trace in the log, so a tail reads the stored head at least every headCheck.
 	headCheck = 8 * time.Second
 )
@@ -91,6 +94,7 @@ type tail struct {
 	feed    *projection.Feed // nil until it has caught up
 	history string           // of the cursors that its viewers hold
 	bytes   int              // of the session, when it had caught up
+	growth  int              // how many more it may take
 	viewers map[*viewer]struct{}
 	err     error // why it has ended
 }
@@ -146,7 +150,7 @@ func (t *tail) caughtUp() error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.feed, t.history = t.session.Projector().Feed(), t.session.Cursor().History
-	t.bytes = t.session.Bytes()
+	t.bytes, t.growth = t.session.Bytes(), leastGrowth+rand.N(2*leastGrowth)
 	t.moved.Notify()
 	go t.checkHead()
 	return nil
@@ -176,7 +180,7 @@ func (t *tail) apply(m envelope.Message) error {
 	}
 	t.publish(cursor, len(m.Data))
 	t.moved.Notify()
-	if t.session.Outgrown(t.bytes) {
+	if t.session.Outgrown(t.bytes, t.growth) {
 		return errRenew
 	}
 	return nil

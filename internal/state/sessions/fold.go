@@ -217,9 +217,8 @@ func (f *Fold) Projector() *projection.Projector { return f.projector }
 func (f *Fold) Bytes() int { return f.projector.Bytes() + f.unsavedBytes }
 
 // Outgrown reports whether a reader's fold, which only ever adds to its memory, should give way to a new one from a head.
-// By then it has folded enough to pay for reading the index again.
-func (f *Fold) Outgrown(bytesAtStart int) bool {
-	const growth = 512 << 10
+// By then it has folded enough to pay for reading the index again, and growth more bytes.
+func (f *Fold) Outgrown(bytesAtStart, growth int) bool {
 	return f.Bytes() > 2*bytesAtStart+growth+2*f.projector.IndexBytes()
 }
 
