@@ -59,7 +59,8 @@ func place(session, token int) int { return (token + session*37) % tokensPerTurn
 // reader returns a function that notes the tokens in what a viewer or a watcher has read, and reports whether all have come.
 // A token is "~" and its number. A viewer must get each; a head may have dropped earlier ones.
 func (r *liveRun) reader(session int, into *[]float64) (saw func([]byte) bool) {
-	var delays, first []float64
+	var first []float64
+	delays := make([]float64, 0, r.tokens)
 	next := 0
 	return func(data []byte) bool {
 		had := next
@@ -96,6 +97,7 @@ func (r *liveRun) reader(session int, into *[]float64) (saw func([]byte) bool) {
 // runLive offers the live load for some time. A token's delay counts from when it was due, so a stalled publisher shows.
 func runLive(b *testing.B, name string, start newSystem, sessions int, length time.Duration) *liveRun {
 	r := &liveRun{sessions: sessions, tokens: int((warmUp + length) / eventGap)}
+	r.viewer = make([]float64, 0, sessions*r.tokens)  // growing it at the end of a long run would look like late tokens
 	defer debug.SetGCPercent(debug.SetGCPercent(800)) // the pauses of this process would count against every system
 	system := start(b, sessions)
 	ctx, cancel := context.WithCancel(b.Context())

@@ -6,7 +6,6 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"sync"
 	"time"
 
 	"github.com/agentfold/agentfold/envelope"
@@ -18,26 +17,10 @@ import (
 
 // Serve is pool.Serve. A scope of all sessions means those of the token.
 func (c *Client) Serve(ctx context.Context, o pool.Options, run func(*pool.Claim)) error {
-	if o.Concurrency < 0 {
-		return errors.New("the concurrency cannot be negative")
-	}
-	var running sync.WaitGroup
-	defer running.Wait()
-	for slots := make(chan struct{}, cmp.Or(o.Concurrency, pool.DefaultConcurrency)); ; {
-		select {
-		case slots <- struct{}{}:
-		case <-ctx.Done():
-			return context.Cause(ctx)
-		}
+	return pool.FillSlots(ctx, o.Concurrency, func() (job func(), err error) {
 		claim, err := c.take(ctx, o)
-		if err != nil {
-			return cmp.Or(context.Cause(ctx), err)
-		}
-		running.Go(func() {
-			defer func() { <-slots }()
-			run(claim)
-		})
-	}
+		return func() { run(claim) }, err
+	})
 }
 
 // take is pool.Take.

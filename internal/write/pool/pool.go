@@ -75,36 +75,47 @@ func Next(ctx context.Context, st *store.Store, scope subjects.Scope) (envelope.
 // Serve calls run, on a goroutine of its own, for each claim that it wins, with at most Concurrency at once. When ctx ends
 // or taking work fails, it waits for those calls and returns the cause.
 func Serve(ctx context.Context, st *store.Store, o Options, run func(*Claim)) error {
-	if o.Concurrency < 0 {
-		return errors.New("the concurrency cannot be negative")
-	}
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
-	var running sync.WaitGroup
-	defer running.Wait()
-	slots, served := make(chan struct{}, cmp.Or(o.Concurrency, DefaultConcurrency)), time.Now()
-	for {
-		select {
-		case slots <- struct{}{}:
-		case <-ctx.Done():
-			return context.Cause(ctx)
-		}
+	served := time.Now()
+	return FillSlots(ctx, o.Concurrency, func() (job func(), err error) {
 		next, err := nextOffer(ctx, st, o.Scope)
-		if errors.Is(err, store.ErrNotSetUp) && time.Since(served) > time.Second { // it was there, so a worker will recreate it
-			<-slots
-			_ = retry.Sleep(ctx, headStart)
-			continue
+		for errors.Is(err, store.ErrNotSetUp) && time.Since(served) > time.Second { // it was there, so a worker will recreate it
+			if err = retry.Sleep(ctx, headStart); err == nil {
+				next, err = nextOffer(ctx, st, o.Scope)
+			}
 		}
-		if err != nil {
-			return err
-		}
-		running.Go(func() {
-			defer func() { <-slots }()
+		return func() {
 			if claim, err := next.claim(ctx, st, o); claim != nil {
 				run(claim)
 			} else if err != nil && !errors.Is(err, store.ErrNotSetUp) {
 				fail(err)
 			}
+		}, err
+	})
+}
+
+// FillSlots is the loop of Serve, for any source of work. Whenever one of a replica's slots is free, it waits for next, and
+// runs that job in the slot. When ctx ends or next fails, it waits for the jobs and returns the cause.
+func FillSlots(ctx context.Context, concurrency int, next func() (job func(), err error)) error {
+	if concurrency < 0 {
+		return errors.New("the concurrency cannot be negative")
+	}
+	var running sync.WaitGroup
+	defer running.Wait()
+	for slots := make(chan struct{}, cmp.Or(concurrency, DefaultConcurrency)); ; {
+		select {
+		case slots <- struct{}{}:
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+		job, err := next()
+		if err != nil {
+			return cmp.Or(context.Cause(ctx), err)
+		}
+		running.Go(func() {
+			defer func() { <-slots }()
+			job()
 		})
 	}
 }
