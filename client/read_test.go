@@ -173,7 +173,8 @@ func TestALongSessionStartsWithABoundedScreen(t *testing.T) {
 
 func TestAWatcherThatFallsBehindGetsOnePatchAndOneThatWaitsSurvivesARestart(t *testing.T) {
 	r := newReading(t)
-	r.append(textDelta(1, "a"))
+	// A fold is replaced only once it has doubled, so this one lasts until the slow watcher's queue has overflowed.
+	r.append(textDelta(1, strings.Repeat("a", 400<<10)))
 	slow, quick := &follower{r: r}, &follower{r: r}
 	for _, f := range []*follower{slow, quick} {
 		f.connect(client.WatchOptions{Whole: true})
