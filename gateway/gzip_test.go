@@ -5,6 +5,7 @@ import (
 	"compress/gzip"
 	"fmt"
 	"net/http"
+	"reflect"
 	"strings"
 	"testing"
 
@@ -27,11 +28,28 @@ func (d door) viewAs(accepted, want string) *viewer {
 	return &viewer{response.Body, bufio.NewReader(text)}
 }
 
-func TestCompressedStreamDeliversEachFrameAsItComes(t *testing.T) {
+func TestCompressedStreamHasThePlainOnesFramesAsTheyCome(t *testing.T) {
 	r := newRig(t)
+	// When a fold is replaced, each viewer resumes from its own cursor and may get other frames. That happens only once
+	// the fold has doubled, so the session starts out larger than all that follows.
+	for i := range 4 {
+		r.publish("s", deltaLine(fmt.Sprint("start", i), strings.Repeat("a", 400<<10)))
+	}
 	g := r.gateway(Config{})
-	compressed := g.viewAs("br, gzip;q=0.5", "gzip")
-	compressed.until(t, `"state"`)
+	plain, compressed := g.viewAs("identity", ""), g.viewAs("br, gzip;q=0.5", "gzip")
+	// Nothing more is published until both have the frame, so one that the compressor held back would never come.
+	sameUntil := func(text string) {
+		t.Helper()
+		for seen := false; !seen; {
+			want, err := plain.next()
+			testbed.Check(t, err)
+			if got, err := compressed.next(); err != nil || !reflect.DeepEqual(got, want) {
+				t.Fatalf("got %.300q, %v\nwant %.300q", got, err, want)
+			}
+			seen = strings.Contains(string(want.data), text)
+		}
+	}
+	sameUntil(`"state"`)
 
 	// The sizes lie on both sides of a short write's, of the history's and of a deflate block's, and together they fill the history often.
 	sizes := []int{0, 1, shortWrite / 2, shortWrite, 3000, patchHistory, 2, 5 * patchHistory, 3, 100 << 10}
@@ -40,10 +58,9 @@ func TestCompressedStreamDeliversEachFrameAsItComes(t *testing.T) {
 		for n := i; text.Len() < sizes[i%len(sizes)]; n++ {
 			fmt.Fprint(&text, "wörd ", n%500)
 		}
-		fmt.Fprintf(&text, "(%d)", i)
-		r.publish("s", deltaLine(i, text.String()))
-		// Nothing more is published until the frame is here, so one that the compressor held back would never come.
-		compressed.until(t, text.String())
+		end := fmt.Sprintf("(%d)", i)
+		r.publish("s", deltaLine(i, text.String()+end))
+		sameUntil(end)
 	}
 
 	g.stop()
